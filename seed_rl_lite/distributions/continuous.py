@@ -1,0 +1,139 @@
+"""The distribution over a Box."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.distributions import NO_BOUND
+from seed_rl_lite.distributions.base import ParametricDistribution, flat_event, open_unit, with_event_shape
+
+MIN_STD = 1e-3
+_TANH_EDGE = 0.999  # As in SEED RL: actions beyond it share the tail's mass evenly.
+_HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+
+
+def scale_parameter(std: float) -> float:
+    """The parameter that gives deviation `std`."""
+    excess = std - MIN_STD
+    return excess + math.log(-math.expm1(-excess))
+
+
+def deviation(scales: tf.Tensor) -> tf.Tensor:
+    return tf.nn.softplus(scales) + MIN_STD
+
+
+class Normal(ParametricDistribution):
+    """Independent normals, with parameters `[means, scales]`.
+
+    A dimension with two bounds is squashed by tanh, or clipped, to [-1, 1] and stretched to its bounds.
+    One with a single bound is centred on it and clipped. One whose bounds are equal counts for nothing.
+    """
+
+    def __init__(self, space: gym.spaces.Box, squash: bool) -> None:
+        self.space = space
+        self._shape = space.shape
+        self._low, self._high = space.low.ravel(), space.high.ravel()
+        low, high = self._low.astype(np.float64), self._high.astype(np.float64)
+        has_low, has_high = low > -NO_BOUND, high < NO_BOUND
+        low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
+        self._whole = not np.issubdtype(self._low.dtype, np.floating)
+        self._free = self._low != self._high
+        self._bounded = has_low & has_high & self._free
+        self._squashed = self._bounded & squash
+        self._centre = np.where(has_low & has_high, (low + high) / 2, low + high)
+        # Half a unit of margin gives a whole-number action's two ends the same width as the rest.
+        self._radius = np.where(self._bounded, (high - low + self._whole) / 2, 1.0)
+        self.draw_size = self.noise_size = self.feature_size = low.size
+        self.param_size = 2 * low.size
+        self.log_volume = float(np.log(self._radius).sum())
+
+    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        mean, std = self._moments(parameters)
+        return mean + std * tf.math.ndtri(open_unit(noise))
+
+    def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
+        return self._moments(parameters)[0]
+
+    def draw_log_prob(self, parameters: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        return self._total(self._log_densities(parameters, draws))
+
+    def draw_entropy(self, parameters: tf.Tensor) -> tf.Tensor:
+        mean, std = self._moments(parameters)
+        entropy = tf.math.log(std) + (0.5 + _HALF_LOG_TAU)
+        if self._squashed.any():
+            # E[log tanh'(x)] has no closed form. Gauss-Hermite quadrature needs no random numbers.
+            slopes = _log_tanh_slope(mean[..., None] + std[..., None] * _NODES.tolist())
+            entropy += _select(
+                self._squashed, tf.reduce_sum(slopes * (_WEIGHTS / _WEIGHTS.sum()).tolist(), -1)
+            )
+        return self._total(entropy)
+
+    def kl(self, parameters: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+        (mean, std), (other_mean, other_std) = self._moments(parameters), self._moments(other)
+        ratio, shift = std / other_std, (mean - other_mean) / other_std
+        return self._total(0.5 * (tf.square(ratio) + tf.square(shift) - 1) - tf.math.log(ratio))
+
+    def to_action(self, draws: tf.Tensor) -> tf.Tensor:
+        # float32 holds the bounds of float32 and float16 spaces exactly, so clipping in it is safe.
+        dtype = tf.float32 if self.space.dtype in (np.float16, np.float32) else tf.float64
+        unit = tf.cast(self.features(draws), dtype)
+        actions = tf.constant(self._centre, dtype) + tf.constant(self._radius, dtype) * unit
+        actions = tf.round(actions) if self._whole else actions
+        largest = NO_BOUND if self._whole else float(np.finfo(self._low.dtype).max)
+        low, high = (
+            np.clip(bound.astype(np.float64), -largest, largest) for bound in (self._low, self._high)
+        )
+        actions = tf.clip_by_value(actions, tf.constant(low, dtype), tf.constant(high, dtype))
+        return with_event_shape(tf.cast(actions, self.space.dtype), self._shape)
+
+    def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
+        dtype = parameters.dtype
+        unit = flat_event(actions, self._shape, dtype) - tf.constant(self._centre, dtype)
+        unit /= tf.constant(self._radius, dtype)
+        draws = _select(self._squashed, tf.atanh(tf.clip_by_value(unit, -_TANH_EDGE, _TANH_EDGE)), unit)
+        densities = self._log_densities(parameters, draws)
+        if self._squashed.any():
+            import tensorflow_probability as tfp
+
+            mean, std = self._moments(parameters)
+            outward = tfp.distributions.Normal(tf.sign(unit) * mean, std)
+            tail = outward.log_survival_function(math.atanh(_TANH_EDGE)) - math.log(1 - _TANH_EDGE)
+            densities = tf.where((tf.abs(unit) >= _TANH_EDGE) & self._squashed, tail, densities)
+        return self._total(densities) - self.log_volume
+
+    def features(self, draws: tf.Tensor) -> tf.Tensor:
+        clipped = _select(self._bounded, tf.clip_by_value(draws, -1.0, 1.0), draws)
+        return _select(self._squashed, tf.tanh(draws), clipped)
+
+    def roles(self) -> np.ndarray:
+        return np.repeat(["mean", "scale"], self.draw_size)
+
+    def _moments(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        means, scales = tf.split(parameters, 2, -1)
+        return means, deviation(scales)
+
+    def _log_densities(self, parameters: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        mean, std = self._moments(parameters)
+        normal = -0.5 * tf.square((draws - mean) / std) - tf.math.log(std) - _HALF_LOG_TAU
+        return _select(self._squashed, normal - _log_tanh_slope(draws), normal)
+
+    def _total(self, per_dimension: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(_select(self._free, per_dimension), -1)
+
+
+def _log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
+    """log(1 - tanh(x)^2), finite for any x."""
+    return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))
+
+
+def _select(dimensions: np.ndarray, chosen: tf.Tensor, others: tf.Tensor | None = None) -> tf.Tensor:
+    """`chosen` in the given dimensions and `others` (or 0) elsewhere, at no cost when they all agree."""
+    if dimensions.all():
+        return chosen
+    if others is not None and not dimensions.any():
+        return others
+    return tf.where(dimensions, chosen, tf.zeros_like(chosen) if others is None else others)

@@ -1,0 +1,122 @@
+"""Distributions over Discrete, MultiDiscrete and MultiBinary spaces. A logit of -inf is never drawn."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.distributions.base import ParametricDistribution, flat_event, open_unit, with_event_shape
+
+
+class Categorical(ParametricDistribution):
+    """Independent softmaxes, one for each entry of the action. A draw holds their indices."""
+
+    def __init__(self, space: gym.spaces.Discrete | gym.spaces.MultiDiscrete) -> None:
+        self.space = space
+        self._shape = space.shape or ()
+        self._sizes = np.ravel(space.n if isinstance(space, gym.spaces.Discrete) else space.nvec).tolist()
+        self._starts = np.ravel(space.start).astype(np.int64)
+        self.param_size = self.noise_size = self.feature_size = sum(self._sizes)
+        self.draw_size = len(self._sizes)
+
+    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        return self.greedy(parameters - tf.math.log(-tf.math.log(open_unit(noise))))  # Gumbel-max
+
+    def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
+        best = [tf.argmax(logits, -1, tf.int32) for logits in tf.split(parameters, self._sizes, -1)]
+        return tf.cast(tf.stack(best, -1), parameters.dtype)
+
+    def draw_log_prob(self, parameters: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        log_probs = self._log_softmax(parameters)
+        return tf.reduce_sum(tf.where(self.features(draws) > 0, log_probs, tf.zeros_like(log_probs)), -1)
+
+    def draw_entropy(self, parameters: tf.Tensor) -> tf.Tensor:
+        log_probs = self._log_softmax(parameters)
+        return -_expectation(log_probs, log_probs)
+
+    def kl(self, parameters: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+        log_probs = self._log_softmax(parameters)
+        return _expectation(log_probs, log_probs - self._log_softmax(other))
+
+    def to_action(self, draws: tf.Tensor) -> tf.Tensor:
+        return with_event_shape(
+            tf.cast(tf.cast(draws, tf.int64) + self._starts, self.space.dtype), self._shape
+        )
+
+    def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
+        indices = flat_event(actions, self._shape, tf.int64) - self._starts
+        inside = tf.reduce_all((indices >= 0) & (indices < self._sizes), -1)
+        log_probs = self.draw_log_prob(parameters, tf.cast(indices, parameters.dtype))
+        return tf.where(inside, log_probs, tf.constant(-np.inf, parameters.dtype))
+
+    def features(self, draws: tf.Tensor) -> tf.Tensor:
+        indices = tf.unstack(tf.cast(draws, tf.int32), self.draw_size, -1)
+        return tf.concat([tf.one_hot(i, size) for i, size in zip(indices, self._sizes, strict=True)], -1)
+
+    def roles(self) -> np.ndarray:
+        return np.full(self.param_size, "logit")
+
+    def to_tfp(self, parameters: tf.Tensor) -> Any:
+        if self._shape or self._starts.any():
+            return super().to_tfp(parameters)
+        import tensorflow_probability as tfp
+
+        return tfp.distributions.Categorical(logits=parameters, dtype=tf.as_dtype(self.space.dtype))
+
+    def _log_softmax(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.concat([tf.nn.log_softmax(logits) for logits in tf.split(parameters, self._sizes, -1)], -1)
+
+
+class Bernoulli(ParametricDistribution):
+    """Independent bits, one logit each."""
+
+    def __init__(self, space: gym.spaces.MultiBinary) -> None:
+        self.space = space
+        self._shape = space.shape
+        self.param_size = self.draw_size = self.noise_size = self.feature_size = int(np.prod(space.shape))
+
+    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        return tf.cast(noise < tf.sigmoid(parameters), parameters.dtype)
+
+    def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.cast(parameters > 0, parameters.dtype)
+
+    def draw_log_prob(self, parameters: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.math.log_sigmoid(tf.where(draws > 0, parameters, -parameters)), -1)
+
+    def draw_entropy(self, parameters: tf.Tensor) -> tf.Tensor:
+        log_probs = self._both_outcomes(parameters)
+        return -_expectation(log_probs, log_probs)
+
+    def kl(self, parameters: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+        log_probs = self._both_outcomes(parameters)
+        return _expectation(log_probs, log_probs - self._both_outcomes(other))
+
+    def to_action(self, draws: tf.Tensor) -> tf.Tensor:
+        return with_event_shape(tf.cast(draws, self.space.dtype), self._shape)
+
+    def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
+        return self.draw_log_prob(parameters, flat_event(actions, self._shape, parameters.dtype))
+
+    def features(self, draws: tf.Tensor) -> tf.Tensor:
+        return draws
+
+    def roles(self) -> np.ndarray:
+        return np.full(self.param_size, "bit")
+
+    def to_tfp(self, parameters: tf.Tensor) -> Any:
+        import tensorflow_probability as tfp
+
+        logits = with_event_shape(parameters, self._shape)
+        bits = tfp.distributions.Bernoulli(logits=logits, dtype=tf.as_dtype(self.space.dtype))
+        return tfp.distributions.Independent(bits, len(self._shape))
+
+    def _both_outcomes(self, parameters: tf.Tensor) -> tf.Tensor:
+        return tf.math.log_sigmoid(tf.concat([parameters, -parameters], -1))
+
+
+def _expectation(log_probs: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
+    """Sum of p * value over the last axis, where an impossible outcome counts 0 whatever its value."""
+    probs = tf.exp(log_probs)
+    return tf.reduce_sum(probs * tf.where(probs > 0, values, tf.zeros_like(values)), -1)
