@@ -1,0 +1,84 @@
+"""What the learner sees of its actors, and the pool that has none."""
+
+import abc
+import time
+from typing import Any
+
+from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.envs.checks import BadData
+from seed_rl_lite.envs.group import make_group
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import TrainingError
+
+
+class Pool(abc.ABC):
+    """Groups of environments, numbered from 0. A group is either stepping or waiting for `send`.
+
+    Every group begins by stepping, to report its first observations, and so does a lost one.
+    """
+
+    def __init__(self, source: EnvSource, config: ActorConfig, seed: int, memory: Any = None) -> None:
+        assert config.env_batch_size is not None, "the layout must be planned first"
+        self.source, self.config, self.seed = source, config, seed
+        self.group_size = config.env_batch_size
+        steps = Steps.allocate(source.spaces, config.num_envs, memory)
+        self.groups = [
+            steps.rows(slice(first, first + self.group_size))
+            for first in range(0, config.num_envs, self.group_size)
+        ]
+        self.busy_seconds = 0.0  # Spent stepping, by the average actor.
+
+    @abc.abstractmethod
+    def start(self, resumed_at: int) -> None:
+        """Starts the environments. `resumed_at` salts their seeds, so a resumed run sees new episodes."""
+
+    @abc.abstractmethod
+    def send(self, group: int) -> None:
+        """Has a group take the actions that are in its rows."""
+
+    @abc.abstractmethod
+    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+        """The groups that have stepped, and those whose actor was lost. Returns as soon as there is any."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def name_env(self, number: int) -> str:
+        if self.source.make_vector is not None and self.group_size > 1:
+            return f"environments {number} to {number + self.group_size - 1} of {self.source.name}"
+        return f"environment {number} of {self.source.name}"
+
+
+class InlinePool(Pool):
+    """Steps environments in the learner's own thread, where a debugger can follow."""
+
+    def start(self, resumed_at: int) -> None:
+        self._busy_with = [0]
+        self._envs = [
+            make_group(
+                self.source, steps, index * self.group_size, (self.seed, resumed_at, 0), self._busy_with
+            )
+            for index, steps in enumerate(self.groups)
+        ]
+        self._due = [(index, group.start) for index, group in enumerate(self._envs)]
+
+    def send(self, group: int) -> None:
+        self._due.append((group, self._envs[group].step))
+
+    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+        began = time.perf_counter()
+        due, self._due = self._due, []
+        try:
+            for _, work in due:
+                work()
+        except BadData:
+            raise
+        except (Exception, SystemExit) as error:
+            raise TrainingError(f"{self.name_env(self._busy_with[0])} raised {error!r}") from error
+        self.busy_seconds += time.perf_counter() - began
+        return [group for group, _ in due], []
+
+    def close(self) -> None:
+        for group in getattr(self, "_envs", ()):
+            group.close()

@@ -1,0 +1,172 @@
+"""Actors on a running Ray cluster. Inference stays with the learner."""
+
+import contextlib
+import dataclasses
+import logging
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import ray
+
+from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.actors.supervision import Actor, SupervisedPool
+from seed_rl_lite.envs.checks import BadData
+from seed_rl_lite.envs.group import EnvGroup, make_group
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import TrainingError, UserError
+
+_log = logging.getLogger(__name__)
+_NO_ROOM_SECONDS = 60.0
+
+
+class EnvActor:
+    """Runs on a node. Steps travel as one block of bytes, which Ray serialises fastest."""
+
+    def __init__(self, path: list[str], source: bytes, group_size: int, seed: tuple[int, ...]) -> None:
+        sys.path.extend(entry for entry in path if entry not in sys.path)
+        self._source, self._group_size, self._seed = source, group_size, seed
+        self._groups: dict[int, EnvGroup] = {}
+        self._busy_with = [0]
+
+    def placed(self) -> None:
+        """Answers once Ray has found this actor a node."""
+
+    def step(self, index: int, actions: bytes | None) -> tuple[bytes, float]:
+        """Starts group `index` if there are no actions, and otherwise steps it."""
+        began = time.perf_counter()
+        try:
+            if actions is None:
+                source = cloudpickle.loads(self._source)
+                steps = Steps.allocate(source.spaces, self._group_size)
+                self._groups[index] = make_group(
+                    source, steps, index * self._group_size, self._seed, self._busy_with
+                )
+                self._groups[index].start()
+            else:
+                _unpack(actions, self._groups[index].steps.action)
+                self._groups[index].step()
+        except BadData:
+            raise
+        except (Exception, SystemExit) as error:
+            raise TrainingError(f"environment {self._busy_with[0]} raised {error!r}") from error
+        return _pack(self._groups[index].steps.results()), time.perf_counter() - began
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Remote(Actor):
+    handle: Any
+
+
+class RayPool(SupervisedPool[_Remote]):
+    """Each actor asks for one CPU. One that finds no room waits for it while the others train."""
+
+    def __init__(self, source: EnvSource, config: ActorConfig, seed: int) -> None:
+        super().__init__(source, config, seed)
+        self._calls: dict[
+            Any, tuple[_Remote, int | None]
+        ] = {}  # The group that each is for; None for `placed`.
+        self._unplaced: set[int] = set()
+        self._anyone_placed_at = time.monotonic()
+        self._remote_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvActor)
+
+    def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Remote:
+        handle = self._remote_class.remote(sys.path, cloudpickle.dumps(self.source), self.group_size, seed)
+        actor = _Remote(index=index, groups=groups, seed=seed, owed=0, handle=handle)
+        self._calls[actor.handle.placed.remote()] = actor, None
+        self._unplaced.add(index)
+        return actor
+
+    def send(self, group: int) -> None:
+        self._call(self.actors[group % len(self.actors)], group, _pack(self.groups[group].action))
+
+    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+        ready: list[int] = []
+        lost: list[int] = []
+        calls = list(self._calls)
+        if calls and ray.wait(calls, timeout=timeout)[0]:
+            for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
+                if call in self._calls:
+                    self._collect(call, ready, lost)
+        # Ray cannot say how far a group has come, so the timeout is granted to each of its environments.
+        patience = self.config.actor_timeout_secs * (1 if self.source.make_vector else self.group_size)
+        for actor in list(self.actors):
+            if actor.overdue(patience):
+                group = next(group for owner, group in self._calls.values() if owner is actor) or 0
+                where = f"group {group} of {self.source.name}, from environment {group * self.group_size}"
+                lost += self._lose(actor, f"hung past --actor_timeout_secs in {where}", "")
+        self._check_for_room()
+        return [group for group in ready if group not in lost], lost
+
+    def close(self) -> None:
+        for actor in getattr(self, "actors", ()):
+            ray.kill(actor.handle)
+
+    def _call(self, actor: _Remote, group: int, actions: bytes | None) -> None:
+        actor.asked()
+        self._calls[actor.handle.step.remote(group, actions)] = actor, group
+
+    def _collect(self, call: Any, ready: list[int], lost: list[int]) -> None:
+        actor, group = self._calls.pop(call)
+        try:
+            answer = ray.get(call)
+        except ray.exceptions.RayError as error:
+            if isinstance(cause := getattr(error, "cause", None), BadData):
+                raise cause from None
+            lost += self._lose(actor, f"failed while stepping {self.source.name}", str(error))
+            return
+        if group is None:
+            self._unplaced.discard(actor.index)
+            actor.born = time.monotonic()
+            for index in actor.groups:
+                self._call(actor, index, None)
+        else:
+            actor.answered(1)
+            _unpack(answer[0], self.groups[group].results())
+            self.busy_seconds += answer[1] / len(self.actors)
+            ready.append(group)
+
+    def _lose(self, actor: _Remote, fault: str, traceback: str) -> range:
+        ray.kill(actor.handle)
+        self._calls = {call: target for call, target in self._calls.items() if target[0] is not actor}
+        return self.replace(actor, fault, traceback)
+
+    def _check_for_room(self) -> None:
+        if len(self._unplaced) < len(self.actors):
+            self._anyone_placed_at = time.monotonic()
+        elif time.monotonic() - self._anyone_placed_at > self.config.actor_timeout_secs + _NO_ROOM_SECONDS:
+            raise TrainingError("the Ray cluster has had no free CPU for any actor: add a node, then resume")
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[int]:
+    """Joins the cluster, never starting one, and yields how many CPUs it has."""
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                if address != "auto":  # Ray itself would retry for minutes.
+                    host, _, port = address.removeprefix("ray://").rpartition(":")
+                    socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+            except (OSError, OverflowError) as error:
+                raise UserError(
+                    f"no Ray cluster answers at --ray_address={address}: start one first"
+                ) from error
+            stack.callback(ray.shutdown)
+        yield int(ray.cluster_resources().get("CPU", 0))
+
+
+def _pack(arrays: list[np.ndarray]) -> bytes:
+    return b"".join(array.tobytes() for array in arrays)
+
+
+def _unpack(data: bytes, arrays: list[np.ndarray]) -> None:
+    offset = 0
+    for array in arrays:
+        array[...] = np.ndarray(array.shape, array.dtype, data, offset)
+        offset += array.nbytes

@@ -1,0 +1,82 @@
+"""Replacing actors that fail, a bounded number of times."""
+
+import abc
+import dataclasses
+import logging
+import time
+from typing import Generic, TypeVar
+
+from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.errors import TrainingError
+
+_log = logging.getLogger(__name__)
+
+# An actor that lasted for this many answers or seconds is no longer failing "in a row".
+_HEALTHY_ANSWERS = 1000
+_HEALTHY_SECONDS = 600.0
+# Making environments may take longer than stepping them does.
+_START_SECONDS = 60.0
+
+
+@dataclasses.dataclass(kw_only=True)
+class Actor:
+    """One life of one actor."""
+
+    index: int
+    groups: range
+    seed: tuple[int, ...]
+    owed: int  # Answers that it has yet to give.
+    answers: int = 0
+    born: float = dataclasses.field(default_factory=time.monotonic)
+    heard: float = dataclasses.field(default_factory=time.monotonic)  # Its last sign of progress.
+
+    def asked(self) -> None:
+        if not self.owed:
+            self.heard = time.monotonic()
+        self.owed += 1
+
+    def answered(self, count: int) -> None:
+        self.owed -= count
+        self.answers += count
+        self.heard = time.monotonic()
+
+    def overdue(self, timeout: float) -> bool:
+        starting = self.answers < len(self.groups)
+        return self.owed > 0 and time.monotonic() - self.heard > timeout + starting * _START_SECONDS
+
+
+_A = TypeVar("_A", bound=Actor)
+
+
+class SupervisedPool(Pool, Generic[_A]):
+    """Deals the groups out to actors in turn, and launches an actor again when it fails."""
+
+    actors: list[_A]
+
+    def start(self, resumed_at: int) -> None:
+        count = self.config.num_actors or 1
+        self._failures = [0] * count
+        self.actors = []
+        for index in range(count):
+            self.actors.append(
+                self.launch(index, range(index, len(self.groups), count), (self.seed, resumed_at, 0))
+            )
+
+    @abc.abstractmethod
+    def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _A: ...
+
+    def replace(self, actor: _A, fault: str, traceback: str) -> range:
+        """Launches a successor to an actor that has been stopped, and returns the groups that were lost."""
+        if actor.answers >= _HEALTHY_ANSWERS or actor.heard - actor.born >= _HEALTHY_SECONDS:
+            self._failures[actor.index] = 0
+        self._failures[actor.index] += 1
+        failures = self._failures[actor.index]
+        report = f"actor {actor.index} {fault}"
+        if failures > self.config.max_actor_restarts:
+            summary = f"{report}; that is {failures} times in a row, more than --max_actor_restarts"
+            raise TrainingError(f"{summary}\n{traceback}".rstrip())
+        _log.warning("%s", f"{report}; replacing it\n{traceback}".rstrip())
+        self.actors[actor.index] = self.launch(
+            actor.index, actor.groups, (*actor.seed[:-1], actor.seed[-1] + 1)
+        )
+        return actor.groups

@@ -1,0 +1,97 @@
+"""The program of a local actor: `python -m seed_rl_lite.actors.worker`, with its `Job` on standard input."""
+
+import faulthandler
+import fcntl
+import mmap
+import os
+import pickle
+import signal
+import struct
+import sys
+import time
+import traceback
+from typing import Any, NamedTuple
+
+from seed_rl_lite.envs.checks import BadData
+from seed_rl_lite.envs.group import make_group
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.steps import Steps
+
+REQUEST = struct.Struct("i")  # The group to step.
+ANSWER = struct.Struct("if")  # The group that stepped, and the seconds it took.
+BAD_DATA_STATUS = 65
+DUMP_STACK = signal.SIGUSR1
+
+
+class Job(NamedTuple):
+    source: EnvSource
+    num_envs: int
+    group_size: int
+    groups: range
+    seed: tuple[int, ...]
+    marker_offset: int  # Where in the shared memory to say which environment is running.
+
+
+class Files(NamedTuple):
+    """Inherited descriptors."""
+
+    memory: int
+    requests: int
+    answers: int
+    report: int  # For the last words of an actor that fails.
+    lifeline: int  # A pipe that closes when the learner ends, however it ends.
+
+
+def marker(memory: mmap.mmap, offset: int) -> Any:
+    return memoryview(memory)[offset : offset + 8].cast("q")
+
+
+def serve(job: Job, files: Files) -> None:
+    memory = mmap.mmap(files.memory, 0)
+    steps, size = Steps.allocate(job.source.spaces, job.num_envs, memory), job.group_size
+    busy_with = marker(memory, job.marker_offset)
+    groups = {
+        index: make_group(
+            job.source, steps.rows(slice(index * size, (index + 1) * size)), index * size, job.seed, busy_with
+        )
+        for index in job.groups
+    }
+    try:
+        for index, group in groups.items():
+            group.start()
+            os.write(files.answers, ANSWER.pack(index, 0.0))
+        while requests := os.read(files.requests, 4096):
+            for (index,) in REQUEST.iter_unpack(requests):
+                began = time.perf_counter()
+                groups[index].step()
+                os.write(files.answers, ANSWER.pack(index, time.perf_counter() - began))
+    except BadData as error:
+        os.write(files.report, str(error).encode())
+        os._exit(BAD_DATA_STATUS)
+    for group in groups.values():
+        group.close()
+
+
+def _die_with_learner(lifeline: int) -> None:
+    """When the pipe closes, the kernel sends SIGIO to this process group. That ends even a hung C call."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def main() -> None:
+    files = Files(*map(int, sys.argv[1:]))
+    for descriptor in files:
+        os.set_inheritable(descriptor, False)
+    _die_with_learner(files.lifeline)
+    faulthandler.enable(files.report, all_threads=False)
+    faulthandler.register(DUMP_STACK, files.report, all_threads=False, chain=True)
+    try:
+        sys.path[:] = pickle.load(sys.stdin.buffer)
+        serve(pickle.load(sys.stdin.buffer), files)
+    except BaseException:
+        os.write(files.report, traceback.format_exc().encode(errors="replace"))
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

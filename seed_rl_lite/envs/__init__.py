@@ -1,0 +1,1 @@
+"""Making environments, describing their spaces, and the step format. No TensorFlow."""

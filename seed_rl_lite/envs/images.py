@@ -1,0 +1,37 @@
+"""Which Box spaces are images."""
+
+import math
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from seed_rl_lite.envs.spaces import Spaces
+
+_SMALLEST_SIDE = 16  # A smaller grid is better served by the MLP.
+
+
+class ImageLayout(NamedTuple):
+    """Where the two spatial axes lie. Whatever comes before or after them counts as channels."""
+
+    before: int
+    height: int
+    width: int
+    after: int
+
+
+def image_layout(space: gym.Space) -> ImageLayout | None:
+    """Recognises [H, W, C], [C, H, W], frame stacks [K, H, W, C] or [K, C, H, W], and uint8 [H, W]."""
+    if not isinstance(space, gym.spaces.Box):
+        return None
+    shape = space.shape
+    if not (len(shape) in (3, 4) or (len(shape) == 2 and space.dtype == np.uint8)):
+        return None
+    axis = max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
+    if min(shape[axis : axis + 2]) < _SMALLEST_SIDE:
+        return None
+    return ImageLayout(math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :]))
+
+
+def has_images(spaces: Spaces) -> bool:
+    return any(image_layout(leaf.space) for leaf in spaces.observation_leaves)
