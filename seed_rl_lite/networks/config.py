@@ -1,0 +1,34 @@
+"""The shape of the network."""
+
+from typing import Annotated, Literal
+
+from seed_rl_lite.settings import About, Settings, settings
+
+Activation = Literal["tanh", "relu", "elu", "silu"]
+
+
+@settings
+class NetworkConfig(Settings):
+    title = "Network"
+
+    mlp_sizes: Annotated[
+        tuple[int, ...],
+        About("Hidden layers, such as 64,64. They follow the CNN, if any.", least=1, fixed=True),
+    ] = (64, 64)
+    activation: Annotated[Activation, About("Of the MLP.", fixed=True)] = "tanh"
+    cnn: Annotated[Literal["nature", "impala"], About("The encoder of images.", fixed=True)] = "nature"
+    core: Annotated[Literal["none", "lstm", "gru"], About("The recurrent core.", fixed=True)] = "none"
+    core_size: Annotated[int, About("Units of the recurrent core.", least=1, fixed=True)] = 64
+    use_last_action: Annotated[bool, About("Give the network its previous action.", fixed=True)] = False
+    use_last_reward: Annotated[bool, About("Give the network the previous reward.", fixed=True)] = False
+    use_time_step: Annotated[bool, About("Give the network the step within the episode.", fixed=True)] = False
+    normalize_observations: Annotated[
+        bool, About("Standardise Box observations, other than images, by running statistics.", fixed=True)
+    ] = True
+    mixed_precision: Annotated[bool, About("Compute the encoders in bfloat16; all else stays float32.")] = (
+        False
+    )
+
+    @property
+    def has_memory(self) -> bool:
+        return self.core != "none" or self.use_last_action or self.use_time_step

@@ -1,0 +1,98 @@
+"""From preprocessed leaves to one feature vector."""
+
+from collections.abc import Callable, Sequence
+
+import keras
+import tensorflow as tf
+
+from seed_rl_lite.envs.images import image_layout
+from seed_rl_lite.envs.spaces import Spaces, nest
+from seed_rl_lite.networks.config import NetworkConfig
+
+# The user's layer, which all towers then share, or a function that makes one for each.
+CustomEncoder = keras.Layer | Callable[[], keras.Layer]
+
+
+def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwargs: object) -> keras.Layer:
+    return keras.layers.Dense(
+        units, activation, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs
+    )
+
+
+def _conv(
+    filters: int, size: int, stride: int, padding: str, activation: str | None, gain: float
+) -> keras.Layer:
+    initializer = keras.initializers.Orthogonal(gain)
+    return keras.layers.Conv2D(
+        filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer
+    )
+
+
+class NatureCnn(keras.Layer):
+    """Mnih et al., 2015. Images under 36 pixels a side, too small for it as published, are padded."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        padding = "valid" if side >= 36 else "same"
+        shapes = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+        self.convs = [_conv(*shape, padding, "relu", 2**0.5) for shape in shapes]
+        self.projection = dense(512, "relu")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        for conv in self.convs:
+            x = conv(x)
+        return self.projection(_flat(x))
+
+
+class ImpalaCnn(keras.Layer):
+    """The residual network of Espeholt et al., 2018, figure 3."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stacks = [
+            [_conv(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)
+        ]
+        self.projection = dense(256, "relu")
+
+    def call(self, x: tf.Tensor) -> tf.Tensor:
+        for entry, *blocks in self.stacks:
+            x = tf.nn.max_pool2d(entry(x), 3, 2, "SAME")
+            for first, second in (blocks[:2], blocks[2:]):
+                x += second(tf.nn.relu(first(tf.nn.relu(x))))
+        return self.projection(_flat(tf.nn.relu(x)))
+
+
+class Encoder(keras.Layer):
+    """A CNN for each image, then one MLP over all leaves and the `context`; or the user's layer."""
+
+    def __init__(self, spaces: Spaces, config: NetworkConfig, custom: CustomEncoder | None) -> None:
+        super().__init__()
+        self._spaces = spaces
+        outer_policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy("mixed_bfloat16" if config.mixed_precision else "float32")
+        try:
+            self.custom = custom if custom is None or isinstance(custom, keras.Layer) else custom()
+            layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
+            self.cnns = [
+                layout
+                and (ImpalaCnn() if config.cnn == "impala" else NatureCnn(min(layout.height, layout.width)))
+                for layout in layouts
+            ]
+            self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
+        finally:
+            keras.config.set_dtype_policy(outer_policy)
+
+    def encode(self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]) -> tf.Tensor:
+        """Leaves [N, ...] and further inputs [N, C] give float32 features [N, F]."""
+        if self.custom is not None:
+            parts = [self.custom(nest(self._spaces.observation, leaves))]
+        else:
+            parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=True)]
+        x = tf.concat([*(tf.cast(_flat(part), tf.float32) for part in parts), *context], -1)
+        for layer in self.mlp:
+            x = layer(x)
+        return tf.cast(x, tf.float32)
+
+
+def _flat(x: tf.Tensor) -> tf.Tensor:
+    return x if x.shape.rank == 2 else tf.reshape(x, [-1, x.shape[1:].num_elements()])

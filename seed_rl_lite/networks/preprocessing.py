@@ -1,0 +1,67 @@
+"""From observations as the environment gives them to float32 inputs of order 1."""
+
+from collections.abc import Sequence
+
+import gymnasium as gym
+import keras
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.distributions import NO_BOUND
+from seed_rl_lite.envs.images import ImageLayout, image_layout
+from seed_rl_lite.envs.spaces import Leaf, Spaces
+from seed_rl_lite.networks.statistics import RunningMoments
+
+_CLIP = 10.0  # Deviations. A feature that has been constant so far must not swamp the others.
+_MIN_STD = 1e-6
+
+
+class Preprocessor(keras.Layer):
+    """Images become [N, H, W, C] in [0, 1], discrete leaves one-hot, and other Boxes are standardised."""
+
+    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+        super().__init__()
+        self._spaces = spaces
+        self.moments = [
+            RunningMoments(leaf.space.shape)
+            if normalize and isinstance(leaf.space, gym.spaces.Box) and not image_layout(leaf.space)
+            else None
+            for leaf in spaces.observation_leaves
+        ]
+
+    def transform(self, observation: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        """Each leaf is [..., *shape]; its leading axes are merged into one."""
+        leaves = zip(self._spaces.observation_leaves, self.moments, observation, strict=True)
+        return [
+            _transform(leaf, moments, tf.reshape(x, [-1, *leaf.space.shape])) for leaf, moments, x in leaves
+        ]
+
+    def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
+        """Updates the statistics from leaves [T, B, ...]. Nothing else changes them."""
+        for moments, x in zip(self.moments, observation, strict=True):
+            if moments is not None:
+                moments.observe(tf.cast(x, tf.float32), real)
+
+
+def _transform(leaf: Leaf, moments: RunningMoments | None, x: tf.Tensor) -> tf.Tensor:
+    if leaf.choices is not None:
+        indices = (
+            tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
+        )
+        return tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
+    if layout := image_layout(leaf.space):
+        return _image(leaf.space, layout, x)
+    x = tf.cast(x, tf.float32)
+    return (
+        x if moments is None else tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP)
+    )
+
+
+def _image(space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
+    before, height, width, after = layout
+    x = tf.transpose(tf.reshape(x, [-1, before, height * width, after]), [0, 2, 1, 3])
+    x = tf.cast(tf.reshape(x, [-1, height, width, before * after]), tf.float32)
+    low, high = float(space.low.min()), float(space.high.max())
+    if not 0 < high - low < NO_BOUND:
+        return x
+    return (x - low if low else x) * (1 / (high - low))

@@ -1,0 +1,47 @@
+"""Statistics that leave filler out. `real` is a boolean mask, true on rows that count."""
+
+import keras
+import tensorflow as tf
+
+
+def masked_mean(values: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+    """The mean over the axes of `real`: [T, B, ...] and [T, B] give [...]. It is 0 if no row is real."""
+    axes = list(range(real.shape.rank))
+    mask = real[(..., *[None] * (values.shape.rank - real.shape.rank))]
+    return tf.reduce_sum(tf.where(mask, values, 0.0), axes) / tf.maximum(count(real), 1.0)
+
+
+def masked_moments(values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Mean and variance."""
+    mean = masked_mean(values, real)
+    return mean, masked_mean(tf.square(values - mean), real)
+
+
+def count(real: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(tf.cast(real, tf.float32))
+
+
+class RunningMoments(keras.Layer):
+    """Mean and variance of all that it has seen. With a `rate`, a batch always weighs at least that much."""
+
+    def __init__(self, shape: tuple[int, ...] = (), rate: float = 0.0) -> None:
+        super().__init__()
+        self._rate = rate
+        self.count = self.add_weight((), "zeros", trainable=False, autocast=False)
+        self.mean = self.add_weight(shape, "zeros", trainable=False, autocast=False)
+        self.variance = self.add_weight(shape, "ones", trainable=False, autocast=False)
+
+    def std(self, floor: float) -> tf.Tensor:
+        return tf.maximum(tf.sqrt(self.variance), floor)
+
+    def observe(self, values: tf.Tensor, real: tf.Tensor) -> None:
+        """`values` is [T, B, *shape]."""
+        batch_mean, batch_variance = masked_moments(values, real)
+        size = count(real)
+        share = tf.where(size > 0, tf.maximum(size / (self.count + size), self._rate), 0.0)
+        shift = batch_mean - self.mean
+        variance = (1 - share) * (self.variance + share * tf.square(shift)) + share * batch_variance
+        finite = tf.math.is_finite(variance)  # Squares of finite numbers can overflow.
+        self.mean.assign(tf.where(finite, self.mean + share * shift, self.mean))
+        self.variance.assign(tf.where(finite, variance, self.variance))
+        self.count.assign_add(size)
