@@ -1,0 +1,1 @@
+"""Central inference, unrolls, replay, the loop and devices. `config` and `plan` need no TensorFlow."""

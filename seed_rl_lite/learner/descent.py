@@ -1,0 +1,128 @@
+"""One gradient step, on one device or several, and many of them inside one graph."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.learner.agent import Logs
+from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.networks.statistics import count
+
+SKIPPED = "skipped_updates"
+LossFunction = Callable[[Any], tuple[tf.Tensor, Logs]]
+
+
+class Descent:
+    """Minimises losses over `variables`, with the config's optimizer, schedule and clipping."""
+
+    def __init__(self, config: LearnerConfig, variables: Sequence[keras.Variable]) -> None:
+        self._config, self._variables = config, list(variables)
+        if config.optimizer == "adam":
+            self.optimizer = keras.optimizers.Adam(config.learning_rate, epsilon=1e-7)
+        else:
+            self.optimizer = keras.optimizers.RMSprop(config.learning_rate, rho=0.99, epsilon=1e-10)
+        self.optimizer.build(self._variables)
+        devices = [f"{kind}:{number}" for kind, number in config.devices]
+        # Variables and optimizer stay on the first device, so agents need no distribution-aware code.
+        self._strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
+
+    @property
+    def splits_batches(self) -> bool:
+        return self._strategy is not None
+
+    def rate(self, progress: tf.Tensor) -> tf.Tensor:
+        factor = {
+            "constant": lambda: tf.ones_like(progress),
+            "linear": lambda: 1 - progress,
+            "cosine": lambda: (1 + tf.cos(math.pi * progress)) / 2,
+        }[self._config.learning_rate_schedule]()
+        return self._config.learning_rate * factor
+
+    def step(self, loss: LossFunction, data: Any, real: tf.Tensor, rate: tf.Tensor) -> Logs:
+        """Takes a step, unless the gradient is not finite.
+
+        Args:
+            loss: maps `data`, or a share of it, to a loss and logs. The loss and each scalar log must be a
+                mean over the real rows. Any other log must have the batch as its last axis.
+            data: a nest of tensors with the batch as axis 1.
+            real: [T, B], the rows that count.
+            rate: the learning rate.
+        """
+        gradients, logs = self._shared(loss, data, real) if self._strategy else self._gradients(loss, data)
+        norm = tf.linalg.global_norm(gradients)
+        finite = tf.math.is_finite(norm)
+        limit = self._config.clip_norm
+        scale = limit / tf.maximum(norm, limit) if limit else 1.0
+        self.optimizer.learning_rate.assign(tf.where(finite, rate, 0.0))
+        self.optimizer.apply(
+            [tf.where(finite, gradient * scale, 0.0) for gradient in gradients], self._variables
+        )
+        return logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: tf.cast(~finite, tf.float32)}
+
+    def _gradients(self, loss: LossFunction, data: Any) -> tuple[list[tf.Tensor], Logs]:
+        variables = [variable.value for variable in self._variables]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(variables)
+            total, logs = loss(data)
+        gradients = tape.gradient(total, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+        return [tf.convert_to_tensor(gradient) for gradient in gradients], logs
+
+    def _shared(self, loss: LossFunction, data: Any, real: tf.Tensor) -> tuple[list[tf.Tensor], Logs]:
+        """Each device's mean is weighted by its real rows, which gives the whole batch's mean exactly."""
+        strategy = self._strategy
+        assert strategy is not None
+        sizes = [len(part) for part in np.array_split(range(real.shape[1]), strategy.num_replicas_in_sync)]
+
+        def share(context: tf.distribute.experimental.ValueContext) -> Any:
+            start, size = (
+                sum(sizes[: context.replica_id_in_sync_group]),
+                sizes[context.replica_id_in_sync_group],
+            )
+            return tf.nest.map_structure(lambda x: x[:, start : start + size], (data, real))
+
+        def weighted(part: Any, part_real: tf.Tensor) -> tuple[list[tf.Tensor], Logs]:
+            weight = count(part_real) / tf.maximum(count(real), 1.0)
+            gradients, logs = self._gradients(loss, part)
+            return [g * weight for g in gradients], {
+                k: x if x.shape.rank else x * weight for k, x in logs.items()
+            }
+
+        results = strategy.run(weighted, strategy.experimental_distribute_values_from_function(share))
+        gradients, logs = zip(*strategy.experimental_local_results(results), strict=True)
+        return tf.nest.map_structure(lambda *parts: tf.add_n(parts), *gradients), tf.nest.map_structure(
+            lambda *parts: tf.concat(parts, -1) if parts[0].shape.rank else tf.add_n(parts), *logs
+        )
+
+
+def repeat(times: int, body: Callable[[tf.Tensor], Logs], until: str | None = None) -> Logs:
+    """Runs `body(0)`, `body(1)`, ... in a graph loop, traced once.
+
+    It ends early after a pass whose log named `until` is positive. Scalar logs are averaged over the
+    passes that ran, and the others are stacked.
+    """
+    traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+    specs = traced.structured_outputs
+    scalars = sorted(name for name, spec in specs.items() if not spec.shape.rank)
+    stacks = {
+        name: tf.TensorArray(spec.dtype, times, element_shape=spec.shape)
+        for name, spec in specs.items()
+        if spec.shape.rank
+    }
+
+    def goes_on(index: tf.Tensor, sums: tf.Tensor, stacks: dict[str, tf.TensorArray]) -> tf.Tensor:
+        return (index < times) & ~(sums[scalars.index(until)] > 0) if until else index < times
+
+    def one_pass(index: tf.Tensor, sums: tf.Tensor, stacks: dict[str, tf.TensorArray]) -> tuple[Any, ...]:
+        logs = traced(index)
+        written = {name: stack.write(index, logs[name]) for name, stack in stacks.items()}
+        return index + 1, sums + tf.stack([logs[name] for name in scalars]), written
+
+    passes, sums, stacks = tf.while_loop(
+        goes_on, one_pass, (0, tf.zeros(len(scalars)), stacks), parallel_iterations=1
+    )
+    means = dict(zip(scalars, tf.unstack(sums / tf.cast(passes, tf.float32)), strict=True))
+    return means | {name: stack.stack() for name, stack in stacks.items()}

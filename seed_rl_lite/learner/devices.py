@@ -1,0 +1,79 @@
+"""Starting TensorFlow: its threads and kernels, the devices to use, and whether to use XLA on them."""
+
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import tempfile
+from typing import NamedTuple
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.learner.plan import is_heavy
+from seed_rl_lite.settings import require
+
+
+class Placement(NamedTuple):
+    devices: list[str]  # The first holds the model.
+    xla_inference: bool
+    xla_update: bool
+
+    def __str__(self) -> str:
+        return f"{' + '.join(self.devices)}, updates {'with' if self.xla_update else 'without'} XLA"
+
+
+def import_tensorflow(onednn: bool | None = None) -> None:
+    """Imports it quietly. It writes its banners straight to descriptor 2, whatever the log level."""
+    if "tensorflow" in sys.modules:
+        return
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = (
+        os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1") if onednn is None else str(int(onednn))
+    )
+    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    with contextlib.ExitStack() as stack:
+        if quiet:
+            console = os.dup(2)
+            stack.callback(os.close, console)
+            stack.callback(os.dup2, console, 2)
+            os.dup2(stack.enter_context(tempfile.TemporaryFile()).fileno(), 2)
+        if gc.isenabled():  # Collecting while a million lasting objects are made only costs time.
+            gc.disable()
+            stack.callback(gc.enable)
+            stack.callback(gc.freeze)
+        tf = importlib.import_module("tensorflow")
+        importlib.import_module("keras")
+        tf.config.list_physical_devices()
+    if quiet:
+        tf.get_logger().setLevel("ERROR")
+
+
+def place(config: LearnerConfig, spaces: Spaces) -> Placement:
+    import_tensorflow(config.onednn)
+    import tensorflow as tf
+
+    cpus = 1 + max((number for kind, number in config.devices if kind == "CPU"), default=0)
+    # These can be set only before TensorFlow's first operation. In a process that is past it, they stand.
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(config.num_threads or 0)
+        tf.config.threading.set_inter_op_parallelism_threads(1 + max(1, len(config.devices)))
+    with contextlib.suppress(RuntimeError):
+        if cpus > 1:
+            split = [tf.config.LogicalDeviceConfiguration()] * cpus
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], split)
+
+    present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
+    devices = [f"{kind}:{number}" for kind, number in config.devices] or [
+        "GPU:0" if "GPU:0" in present else "CPU:0"
+    ]
+    for device in devices:
+        require(
+            device in present, f"--device asks for {device}, but TensorFlow sees only {', '.join(present)}"
+        )
+    on_gpu = devices[0].startswith("GPU")
+    if config.deterministic and any(device.startswith("GPU") for device in devices):
+        tf.config.experimental.enable_op_determinism()
+    # On a CPU, XLA wins where operations are small, and loses to oneDNN where they are large.
+    xla = config.xla == "on" or (config.xla == "auto" and (on_gpu or not is_heavy(config, spaces)))
+    return Placement(devices, xla, xla and len(devices) == 1)

@@ -1,0 +1,45 @@
+"""Returns and lengths of finished episodes."""
+
+import collections
+from collections.abc import Iterable
+
+import numpy as np
+
+WINDOW = 100
+
+
+class Episodes:
+    """Follows every environment through its unrolls, and keeps the last `WINDOW` episodes."""
+
+    def __init__(self, num_envs: int, recent: Iterable[Iterable[float]] = ()) -> None:
+        self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)  # (return, length)
+        self._running = np.zeros((num_envs, 2))
+
+    def add(self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray) -> None:
+        """Takes [T, B] steps: their unclipped rewards, whether they are real, and whether they end an episode."""
+        totals = (
+            np.cumsum(np.stack([rewards * real, real], -1), axis=0, dtype=np.float64) + self._running[envs]
+        )
+        columns, times = np.nonzero(ends.T)
+        at_end = totals[times, columns]
+        same_env = columns[1:] == columns[:-1]
+        finished = at_end.copy()
+        finished[1:][same_env] -= at_end[:-1][same_env]
+        self.recent.extend(map(tuple, finished[np.argsort(times, kind="stable")[-WINDOW:]].tolist()))
+        running = totals[-1].copy()
+        running[columns] = running[columns] - at_end  # Where a column repeats, its last end counts.
+        self._running[envs] = running
+
+    def abandon(self, envs: slice) -> None:
+        self._running[envs] = 0
+
+    @property
+    def mean_return(self) -> float | None:
+        return self._mean(0)
+
+    @property
+    def mean_length(self) -> float | None:
+        return self._mean(1)
+
+    def _mean(self, column: int) -> float | None:
+        return sum(episode[column] for episode in self.recent) / len(self.recent) if self.recent else None

@@ -1,0 +1,204 @@
+"""The one loop: answer the groups that are ready, collect their steps, hand full batches to the trainer."""
+
+import collections
+import concurrent.futures
+import dataclasses
+import time
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.learner.agent import Agent
+from seed_rl_lite.learner.config import LearnerConfig, ReplayConfig
+from seed_rl_lite.learner.devices import Placement
+from seed_rl_lite.learner.episodes import WINDOW
+from seed_rl_lite.learner.inference import Inference
+from seed_rl_lite.learner.ledger import Ledger
+from seed_rl_lite.learner.plan import rounds_ahead
+from seed_rl_lite.learner.trainer import Trained, make_trainer
+from seed_rl_lite.learner.unrolls import Batcher, Columns, Track
+
+_PATIENCE = 0.1  # No turn waits longer, so that the caller can report progress and notice signals.
+_SHORT_PATIENCE = 0.001  # While an update may release waiting groups at any moment.
+
+
+@dataclasses.dataclass
+class _Update:
+    future: concurrent.futures.Future[Trained]
+    steps: int
+    lag: float
+    booked: bool = False
+
+
+class Learner:
+    """Acts in the calling thread and trains in a second one; TensorFlow releases the interpreter lock.
+
+    Flow control: a group may begin an unroll only while all unrolls that are begun and not yet learned from
+    fit in `rounds_ahead + 1` batches. That bounds memory and lag, and with 0 it makes training on-policy.
+
+    With `deterministic`, groups are served one at a time in the order in which they were sent, and new
+    weights are adopted only when the next batch is handed over. So nothing depends on timing.
+    """
+
+    def __init__(
+        self, config: LearnerConfig, agent: Agent, pool: Pool, placement: Placement, ledger: Ledger
+    ) -> None:
+        self._config, self._pool, self._ledger = config, pool, ledger
+        acting_rng, training_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
+        policy, size = agent.policy, pool.group_size
+        self._inference = Inference(agent, len(pool.groups), size, placement.xla_inference, acting_rng)
+        self._inference.version = ledger.updates
+        self._weights = [tf.identity(weight.value) for weight in policy.weights]
+        self._trainer = make_trainer(config, agent, placement, training_rng)
+        self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
+        self._tracks = [
+            Track(policy, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)
+        ]
+        self._batcher = Batcher(policy, config.unroll_length, config.unrolls_per_batch)
+        self._capacity = (rounds_ahead(config) + 1) * config.unrolls_per_batch
+        self._overlap = min(1, rounds_ahead(config))
+
+        self._stepping = collections.deque(range(len(pool.groups)))  # In the order in which they were sent.
+        self._arrived: list[int] = []
+        self._waiting: list[int] = []  # For actions.
+        self._admitted: set[int] = set()  # In the middle of an unroll.
+        self._updates: collections.deque[_Update] = collections.deque()
+        self._steps = ledger.steps  # Including those that the trainer has yet to get to.
+        self._inference_seconds = self._waiting_seconds = 0.0
+        self.finished = self._is_finished()
+
+    def turn(self) -> None:
+        if self._adopt_updates():
+            self._act()
+            self._receive()
+
+    def settle(self) -> None:
+        """Waits until the variables, and the ledger, reflect every batch handed over. Acting is unaffected."""
+        for update in self._updates:
+            self._book(update)
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def busy_seconds(self) -> dict[str, float]:
+        """They overlap: actors, trainer and this thread run side by side."""
+        inline = self._config.num_actors == 0
+        return {
+            "environment": self._pool.busy_seconds,
+            "inference": self._inference_seconds,
+            "update": self._trainer.busy_seconds,
+            "waiting": self._waiting_seconds - inline * self._pool.busy_seconds,
+        }
+
+    def _adopt_updates(self) -> bool:
+        """Takes over the weights of finished updates. Returns False while acting must wait for one."""
+        updates, deterministic, adopted = self._updates, self._config.deterministic, 0
+        stalled = not self._stepping and not any(map(self._may_act, self._waiting))
+        needed = max(stalled and bool(updates), deterministic * (len(updates) - self._overlap))
+        if needed > 0:
+            began = time.perf_counter()
+            pending = concurrent.futures.wait([updates[needed - 1].future], _PATIENCE).not_done
+            self._waiting_seconds += time.perf_counter() - began
+            if pending:
+                return False
+        while updates and (adopted < needed if deterministic else updates[0].future.done()):
+            self._weights = self._book(updates.popleft()).weights or self._weights
+            adopted += 1
+        if adopted:
+            self._inference.load(self._weights, self._inference.version + adopted)
+        return True
+
+    def _book(self, update: _Update) -> Trained:
+        """Waits for an update and enters it in the ledger, once."""
+        trained, ledger = update.future.result(), self._ledger
+        if not update.booked:
+            update.booked = True
+            ledger.steps, ledger.updates = ledger.steps + update.steps, ledger.updates + 1
+            ledger.log(trained.logs | {"policy_lag": update.lag})
+        return trained
+
+    def _may_act(self, group: int) -> bool:
+        if group in self._admitted:
+            return True
+        unlearned = self._batcher.filled + len(self._updates) * self._config.unrolls_per_batch
+        return unlearned + (len(self._admitted) + 1) * self._pool.group_size <= self._capacity
+
+    def _act(self) -> None:
+        due, held = [], []
+        for group in self._waiting:
+            if self._may_act(group):
+                self._admitted.add(group)
+                due.append(group)
+            else:
+                held.append(group)
+        self._waiting = held
+        if due:
+            began = time.perf_counter()
+            self._inference.act([self._tracks[group] for group in due], self._steps)
+            for group in due:
+                self._pool.send(group)
+            self._stepping.extend(due)
+            self._inference_seconds += time.perf_counter() - began
+
+    def _receive(self) -> None:
+        stepping, arrived, deterministic = self._stepping, self._arrived, self._config.deterministic
+        if not (stepping and stepping[0] in arrived):
+            began = time.perf_counter()
+            soon = self._waiting and self._updates and not deterministic
+            ready, lost = self._pool.receive(
+                0 if self._updates and not stepping else _SHORT_PATIENCE if soon else _PATIENCE
+            )
+            self._waiting_seconds += time.perf_counter() - began
+            for group in lost:
+                self._lose(group)
+            stepping.extend(group for group in ready if group not in stepping)  # Back after a loss.
+            arrived += ready
+        # Deterministic runs take one group a turn, in order.
+        for group in [g for g in list(stepping)[:1] if g in arrived] if deterministic else arrived.copy():
+            stepping.remove(group)
+            arrived.remove(group)
+            self._observe(group)
+
+    def _observe(self, group: int) -> None:
+        track = self._tracks[group]
+        self._waiting.append(group)
+        if track.observe():
+            self._admitted.discard(group)
+            batches = list(self._batcher.add(track.columns))
+            track.roll_over(self._ledger.episodes)
+            for batch in batches:
+                if not self.finished:
+                    self._hand_over(batch)
+
+    def _lose(self, group: int) -> None:
+        for holder in (self._stepping, self._arrived, self._waiting, self._admitted):
+            if group in holder:
+                holder.remove(group)
+        self._tracks[group].abandon(self._ledger.episodes, self._inference.version)
+
+    def _hand_over(self, batch: Columns) -> None:
+        config = self._config
+        lags = self._inference.version + len(self._updates) - batch.version
+        real = ~batch.done[:-1]
+        if config.max_policy_lag is not None and not isinstance(config, ReplayConfig):
+            # Only a group that others have overtaken can break the limit. They need not wait for it.
+            stale = real & (lags > config.max_policy_lag)
+            self._ledger.stale_steps += int(stale.sum())
+            real &= ~stale
+        steps = int(real.sum())
+        progress = self._steps * config.num_action_repeats / config.total_environment_frames
+        future = self._thread.submit(self._trainer.train, batch, real, progress)
+        self._updates.append(_Update(future, steps, float(lags[real].mean()) if steps else 0.0))
+        self._steps += steps
+        self._ledger.consider(self._weights)
+        self.finished = self._is_finished()
+
+    def _is_finished(self) -> bool:
+        config, episodes = self._config, self._ledger.episodes
+        if self._steps * config.num_action_repeats >= config.total_environment_frames:
+            return True
+        target = config.target_return
+        return (
+            target is not None and len(episodes.recent) == WINDOW and (episodes.mean_return or 0.0) >= target
+        )

@@ -1,0 +1,101 @@
+"""Settles what the user left open, and refuses what would not fit, before anything starts."""
+
+import dataclasses
+import itertools
+import math
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from seed_rl_lite.envs.images import has_images
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.steps import size_in_bytes
+from seed_rl_lite.learner.config import LearnerConfig, ReplayConfig
+from seed_rl_lite.settings import require
+
+_C = TypeVar("_C", bound=LearnerConfig)
+_GROUPS_PER_ACTOR = 2  # One steps while the other awaits its actions.
+_LARGE_LAYER = 200 * 200
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def is_heavy(config: LearnerConfig, spaces: Spaces) -> bool:
+    """Whether arithmetic outweighs the cost of dispatching operations: convolutions or wide layers."""
+    widths = [*config.mlp_sizes, *[config.core_size] * 2 * (config.core != "none")]
+    return has_images(spaces) or any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise(widths))
+
+
+def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
+    """`config` with the number of actors, the size of a group and the number of threads filled in."""
+    heavy = is_heavy(config, source.spaces)
+    # Stepping Python environments is usually the larger part; otherwise the learner needs half the cores.
+    wanted = actor_cores if config.ray_address or not (source.make_vector or heavy) else actor_cores // 2
+    actors = max(1, wanted) if config.num_actors is None else config.num_actors
+    size = config.env_batch_size or _group_size(config, actors)
+    require(
+        _can_fill_batches(config, size),
+        f"groups of --env_batch_size={size} cannot fill batches of {config.unrolls_per_batch} unrolls within "
+        f"--max_policy_lag={config.max_policy_lag}: make it divide --batch_size, or leave it unset",
+    )
+    actors = min(actors, config.num_envs // size)
+    require(
+        not (config.ray_address and config.deterministic and actors > actor_cores),
+        f"--deterministic waits for every actor, but the Ray cluster has only {actor_cores} CPUs: lower --num_actors",
+    )
+    threads = config.num_threads or (usable_cores() if heavy else 1)
+    return dataclasses.replace(config, num_actors=actors, env_batch_size=size, num_threads=threads)
+
+
+def rounds_ahead(config: LearnerConfig) -> int:
+    """How many batches may be in the making beyond the next one to be trained on."""
+    if config.max_policy_lag is None:
+        return math.ceil(config.num_envs / config.unrolls_per_batch)
+    return config.max_policy_lag
+
+
+def check_memory(config: LearnerConfig, spaces: Spaces) -> None:
+    row = size_in_bytes(spaces, 1024) / 1024
+    unrolls = config.num_envs + (rounds_ahead(config) + 2) * config.unrolls_per_batch
+    needs = {
+        "--num_envs, --unroll_length, --batch_size or --max_policy_lag": row
+        * unrolls
+        * (config.unroll_length + 1)
+    }
+    if isinstance(config, ReplayConfig):
+        needs["--replay_buffer_size"] = (row + 16) * config.rows_per_env * config.num_envs
+        needs["--batch_size"] = row * config.batch_size * (config.item_length + 1)
+    limits = [
+        int(text)
+        for path in _CONTAINER_LIMITS
+        if path.exists() and (text := path.read_text().strip()).isdigit()
+    ]
+    available, needed = min([psutil.virtual_memory().available, *limits]), sum(needs.values())
+    require(
+        needed <= available,
+        f"the buffers need {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is available: "
+        f"lower {max(needs, key=needs.__getitem__)}",
+    )
+
+
+def _group_size(config: LearnerConfig, actors: int) -> int:
+    largest = max(1, config.num_envs // max(1, actors * _GROUPS_PER_ACTOR))
+    divisors = (
+        d
+        for n in range(1, math.isqrt(config.num_envs) + 1)
+        if config.num_envs % n == 0
+        for d in (n, config.num_envs // n)
+    )
+    return max(size for size in divisors if size <= largest and _can_fill_batches(config, size))
+
+
+def _can_fill_batches(config: LearnerConfig, size: int) -> bool:
+    """Whether a group may always start while a batch is incomplete. Otherwise the run would stall."""
+    batch = config.unrolls_per_batch
+    return size <= rounds_ahead(config) * batch + math.gcd(size, batch)

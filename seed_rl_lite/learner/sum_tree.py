@@ -1,0 +1,35 @@
+"""Sampling in proportion to priorities, in logarithmic time and for whole batches at once."""
+
+import numpy as np
+
+_FAN_OUT = 16  # Wide nodes make the tree shallow, and a NumPy call costs more than a few more additions.
+
+
+class SumTree:
+    def __init__(self, size: int) -> None:
+        self._levels: list[np.ndarray] = []  # From the leaves up, each [nodes, _FAN_OUT].
+        while not self._levels or size > 1:
+            size = -(-size // _FAN_OUT)
+            self._levels.append(np.zeros((size, _FAN_OUT)))
+
+    @property
+    def total(self) -> float:
+        return float(self._levels[-1].sum())
+
+    def get(self, indices: np.ndarray) -> np.ndarray:
+        return self._levels[0].reshape(-1)[indices]
+
+    def set(self, indices: np.ndarray, priorities: np.ndarray | float) -> None:
+        # Parents are summed afresh, not adjusted, so rounding errors never pile up.
+        for level in self._levels:
+            level.reshape(-1)[indices] = priorities
+            indices = indices // _FAN_OUT
+            priorities = level[indices].sum(-1)
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Independent draws. An index of priority 0 is never among them."""
+        nodes = np.zeros(count, np.int64)
+        for level in reversed(self._levels):
+            bounds = level.take(nodes, axis=0).cumsum(-1)
+            nodes = nodes * _FAN_OUT + (bounds > rng.random((count, 1)) * bounds[:, -1:]).argmax(-1)
+        return nodes
