@@ -1,0 +1,79 @@
+"""A run's figures over time: metrics.jsonl, and the same for TensorBoard."""
+
+import collections
+import contextlib
+import json
+import time
+from typing import Any
+
+import tensorflow as tf
+
+from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.learner.ledger import Ledger
+from seed_rl_lite.runs.folder import RunFolder, replacing
+
+_RATE_SECONDS = 5.0  # Rates and shares of time are taken over about this long.
+
+
+class Metrics:
+    def __init__(self, folder: RunFolder, ledger: Ledger, repeats: int) -> None:
+        self._folder, self._ledger, self._repeats = folder, ledger, repeats
+        # Rows past the checkpoint tell of training that a crash undid.
+        kept = [row for row in folder.read_metrics() if row["steps"] <= ledger.steps and ledger.steps]
+        with replacing(folder.metrics) as draft:
+            draft.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        ledger.seconds = max([ledger.seconds, *(row["seconds"] for row in kept)])
+        self._began = time.monotonic() - ledger.seconds
+        self._marks = collections.deque([(ledger.seconds, ledger.steps, collections.Counter[str]())])
+        self._logs: dict[str, float] = {"policy_lag": 0.0}
+        with tf.device("CPU:0"):
+            self._events = tf.summary.create_file_writer(str(folder.path), max_queue=1000)
+
+    def tick(self) -> float:
+        """Brings the ledger's clock up to date."""
+        self._ledger.seconds = time.monotonic() - self._began
+        return self._ledger.seconds
+
+    def write(self, busy_seconds: dict[str, float]) -> dict[str, Any]:
+        ledger, now = self._ledger, self.tick()
+        while len(self._marks) > 1 and now - self._marks[1][0] > _RATE_SECONDS:
+            self._marks.popleft()
+        then, steps_then, busy_then = self._marks[0]
+        self._marks.append((now, ledger.steps, collections.Counter(busy_seconds)))
+        self._logs |= ledger.take_logs()
+        span = max(now - then, 1e-9)
+        row = {
+            "steps": ledger.steps,
+            "frames": ledger.steps * self._repeats,
+            "seconds": now,
+            "steps_per_second": (ledger.steps - steps_then) / span,
+            "episode_return": ledger.episodes.mean_return,
+            "episode_length": ledger.episodes.mean_length,
+            "updates": ledger.updates,
+            "stale_steps": ledger.stale_steps,
+            **{
+                f"time/{part}": min(1.0, (seconds - busy_then[part]) / span)
+                for part, seconds in busy_seconds.items()
+            },
+            **self._logs,
+        }
+        try:
+            with self._folder.metrics.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+            self._write_events(row)
+        except (OSError, tf.errors.OpError) as error:
+            raise TrainingError(f"writing metrics to {self._folder.path} failed: {error}") from None
+        return row
+
+    def close(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # A full disk has been reported already.
+            self._events.close()
+
+    def _write_events(self, row: dict[str, Any]) -> None:
+        """One event for the whole row: a `tf.summary.scalar` call for each figure would stall acting."""
+        values = [{"tag": tag, "simple_value": value} for tag, value in row.items() if value is not None]
+        with tf.device("CPU:0"), self._events.as_default():
+            tf.summary.experimental.write_raw_pb(
+                tf.compat.v1.Summary(value=values).SerializeToString(), row["frames"]
+            )
+            self._events.flush()

@@ -1,0 +1,55 @@
+"""What the user sees of a run, on standard error."""
+
+import sys
+import time
+from typing import Any
+
+from tqdm import tqdm
+
+_LINE_SECONDS = 5.0
+_REMEDIES = {
+    "environment": "more --num_actors help, given the cores",
+    "inference": "more --num_envs make each call count for more",
+    "update": "a smaller network, fewer passes over the data or a GPU help",
+}
+
+
+def say(message: str) -> None:
+    tqdm.write(message, file=sys.stderr)
+
+
+class Progress:
+    """A live bar on a terminal, and plain lines anywhere else."""
+
+    def __init__(self, steps: int, total_steps: int) -> None:
+        self._total = total_steps
+        self._bar = tqdm(
+            total=total_steps,
+            initial=min(steps, total_steps),
+            disable=None,
+            dynamic_ncols=True,
+            bar_format="{percentage:3.0f}%|{bar}| {desc}",
+        )
+        self._last_line = time.monotonic()
+
+    def show(self, row: dict[str, Any], final: bool = False) -> None:
+        steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
+        left = tqdm.format_interval(max(0, self._total - steps) / rate) if rate else "?"
+        text = (
+            f"{steps:,} steps, {rate:,.0f}/s, return {'-' if score is None else f'{score:,.2f}'}, {left} left"
+        )
+        if not self._bar.disable:
+            self._bar.n = min(steps, self._total)
+            self._bar.set_description_str(text)
+        elif final or time.monotonic() - self._last_line >= _LINE_SECONDS:
+            self._last_line = time.monotonic()
+            say(f"{min(1, steps / self._total):4.0%} {text}")
+
+    def close(self) -> None:
+        self._bar.close()
+
+
+def summary(steps: int, seconds: float, busy_seconds: dict[str, float]) -> str:
+    shares = ", ".join(f"{part} {min(1, busy / seconds):.0%}" for part, busy in busy_seconds.items())
+    worst = max(_REMEDIES, key=busy_seconds.__getitem__)
+    return f"Trained {steps:,} steps in {seconds:,.1f} s; {shares}. The bottleneck is the {worst}: {_REMEDIES[worst]}."

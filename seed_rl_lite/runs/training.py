@@ -1,0 +1,123 @@
+"""A run from its first step to its export."""
+
+import contextlib
+import logging
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.learner.devices import Placement
+from seed_rl_lite.learner.loop import Learner
+from seed_rl_lite.networks.encoders import CustomEncoder
+from seed_rl_lite.runs import checkpoints, progress
+from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.runs.export import Exporter
+from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.runs.metrics import Metrics
+from seed_rl_lite.runs.profiler import Profiler
+from seed_rl_lite.runs.state import RunState
+
+_log = logging.getLogger(__name__)
+# Rows come often at first, so that a short run has a curve too.
+_SHORTEST_REPORT_SECONDS, _LONGEST_REPORT_SECONDS = 0.2, 3.0
+
+
+class Training:
+    def __init__(
+        self,
+        config: RunConfig,
+        folder: RunFolder,
+        source: EnvSource,
+        encoder: CustomEncoder | None,
+        placement: Placement,
+    ) -> None:
+        self._config, self._folder, self._placement = config, folder, placement
+        with tf.device(placement.devices[0]):
+            self._state = RunState(config, source.spaces, encoder)
+            resumed = self._state.open(folder)
+        self._ledger = self._state.ledger
+        self._saved_steps = self._ledger.steps if resumed else None
+        folder.write_flags(config.values())
+        actors = (
+            f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
+        )
+        progress.say(
+            f"{f'Resuming from step {self._ledger.steps:,}:' if resumed else 'Training'} {config.agent} on {source.name}; "
+            f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; device {placement}"
+        )
+
+    def run(self, pool: Pool, signals: list[int]) -> dict[str, Any]:
+        config, ledger = self._config, self._ledger
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(tf.device(self._placement.devices[0]))
+            learner = Learner(config, self._state.agent, pool, self._placement, ledger)
+            stack.callback(learner.close)
+            metrics = stack.enter_context(
+                contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats))
+            )
+            total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
+            bar = stack.enter_context(contextlib.closing(progress.Progress(ledger.steps, total_steps)))
+            first_step, first_second = ledger.steps, ledger.seconds
+            try:
+                self._loop(learner, metrics, bar, signals)
+                learner.settle()
+            except TrainingError:
+                self._save_what_is_good(learner)
+                raise
+            metrics.tick()
+            self._save()
+            row = metrics.write(learner.busy_seconds())
+            bar.show(row, final=True)
+        self._export()
+        if ledger.steps > first_step:
+            progress.say(
+                progress.summary(
+                    ledger.steps - first_step, ledger.seconds - first_second, learner.busy_seconds()
+                )
+            )
+        ending = "Stopped; the same command resumes." if signals else "Finished."
+        progress.say(f"{ending} The policy at step {ledger.steps:,} is in {self._folder.model()}")
+        return row
+
+    def _loop(self, learner: Learner, metrics: Metrics, bar: progress.Progress, signals: list[int]) -> None:
+        config, ledger = self._config, self._ledger
+        began = metrics.tick()
+        next_report, next_save = began + _SHORTEST_REPORT_SECONDS, began + config.save_checkpoint_secs
+        with contextlib.closing(Profiler(self._folder.path, ledger.updates)) as profiler:
+            while not learner.finished and not signals:
+                learner.turn()
+                now = metrics.tick()
+                if config.profile:
+                    profiler.follow(ledger.updates)
+                if now >= next_report:
+                    bar.show(metrics.write(learner.busy_seconds()))
+                    next_report = now + min(
+                        max((now - began) / 40, _SHORTEST_REPORT_SECONDS), _LONGEST_REPORT_SECONDS
+                    )
+                if now >= next_save:
+                    learner.settle()
+                    self._save()
+                    next_save = metrics.tick() + config.save_checkpoint_secs
+
+    def _save(self) -> None:
+        if self._ledger.steps != self._saved_steps:
+            checkpoints.save(self._folder.checkpoints, self._state.checkpoint())
+            self._saved_steps = self._ledger.steps
+
+    def _save_what_is_good(self, learner: Learner) -> None:
+        """The failure that led here is the one to report, whatever else goes wrong."""
+        try:
+            learner.settle()
+            self._save()
+        except TrainingError:
+            _log.warning("no new checkpoint was saved; the earlier ones stand")
+
+    def _export(self) -> None:
+        policy, ledger = self._state.agent.policy, self._ledger
+        exporter, last = Exporter(policy), [weight.value for weight in policy.weights]
+        exporter.write(self._folder.model(), last, ledger.steps)
+        exporter.write(self._folder.model(best=True), ledger.best_weights or last, ledger.steps)

@@ -1,0 +1,116 @@
+"""Recording the episodes of an evaluation."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from seed_rl_lite.envs import atari
+from seed_rl_lite.envs.group import EnvGroup, PythonGroup
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.errors import UserError, missing_extra
+from seed_rl_lite.runs.evaluation import evaluation_group, score
+from seed_rl_lite.runs.folder import replacing
+from seed_rl_lite.runs.served import LoadedPolicy
+from seed_rl_lite.settings import require
+
+_FORMATS = (".mp4", ".webm", ".gif")
+
+
+def check_video(path: Path) -> None:
+    require(path.suffix.lower() in _FORMATS, f"--video must end in {', '.join(_FORMATS)}, not {path.name!r}")
+    require(not path.is_dir(), f"--video must name a file, but {path} is a folder")
+    if importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise missing_extra("--video", "video")
+
+
+def record(
+    policy: LoadedPolicy, source: EnvSource, num_episodes: int, seed: int, sample: bool, path: Path
+) -> dict[str, float]:
+    """Like `score`, with the episodes played one after another on film."""
+    import imageio_ffmpeg
+
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card, noisily.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    codec, pixels = {
+        ".mp4": ("libx264", "yuv420p"),
+        ".webm": ("libvpx-vp9", "yuv420p"),
+        ".gif": ("gif", "rgb8"),
+    }[path.suffix.lower()]
+    with replacing(path) as draft, contextlib.ExitStack() as stack:
+        source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, seed))
+        writer = None
+
+        def on_step(group: EnvGroup) -> None:
+            nonlocal writer
+            frame = film(group)
+            if writer is None:
+                options = {
+                    "codec": codec,
+                    "pix_fmt_out": pixels,
+                    "output_params": ["-f", path.suffix.lower()[1:]],
+                }
+                writer = imageio_ffmpeg.write_frames(
+                    str(draft),
+                    frame.shape[1::-1],
+                    fps=fps,
+                    macro_block_size=2,
+                    ffmpeg_log_level="error",
+                    **options,
+                )
+                stack.callback(writer.close)
+                writer.send(None)
+            writer.send(frame.tobytes())
+
+        return score(policy, source, num_episodes, seed, sample, num_envs=1, on_step=on_step)
+
+
+@contextlib.contextmanager
+def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
+    def film(group: PythonGroup) -> Any:
+        try:
+            return group.envs[0].render()
+        except Exception as error:
+            raise UserError(
+                f"rendering {source.name} failed ({' '.join(str(error).split())}); without a screen, MuJoCo "
+                "needs MUJOCO_GL=egl or osmesa"
+            ) from error
+
+    with contextlib.closing(source.make()) as env:
+        metadata, renders_already = env.metadata, env.render_mode == "rgb_array"
+    require(
+        "rgb_array" in metadata.get("render_modes", ()),
+        f"{source.name} cannot be filmed: --video needs it to offer the render mode rgb_array",
+    )
+    make = source.make if renders_already else functools.partial(source.make, render_mode="rgb_array")
+    yield (
+        dataclasses.replace(source, make=make, make_vector=None),
+        metadata.get("render_fps", 30) / source.repeats,
+        film,
+    )
+
+
+@contextlib.contextmanager
+def _atari_camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
+    """ale-py's vector environment cannot render, so a twin with the same seed and actions shows the screen."""
+    assert source.make_vector is not None
+    spaces = Spaces(gym.spaces.Box(0, 255, (1, 210, 160, 3), "uint8"), source.spaces.action)  # type: ignore[arg-type]
+    make_twin = functools.partial(source.make_vector, **atari.SCREEN_ARGUMENTS)
+    with contextlib.closing(
+        evaluation_group(dataclasses.replace(source, spaces=spaces, make_vector=make_twin), 1, seed)
+    ) as twin:
+        moves = iter([twin.start])
+
+        def film(group: EnvGroup) -> Any:
+            twin.steps.action[0][:] = group.steps.action[0]
+            next(moves, twin.step)()
+            return twin.steps.observation[0][0, 0]
+
+        yield source, 15, film
