@@ -1,0 +1,1 @@
+"""Advantage actor-critic (Mnih et al., 2016)."""

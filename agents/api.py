@@ -1,0 +1,154 @@
+"""What the commands do, as functions."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
+from seed_rl_lite.learner.devices import import_tensorflow
+from seed_rl_lite.runs import evaluation, video
+from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.runs.folder import RunFolder, replacing, user_path
+from seed_rl_lite.runs.launch import launch
+from seed_rl_lite.runs.served import load_policy, read_manifest
+from seed_rl_lite.settings import require
+
+from .catalog import AGENTS
+from .flags import parse_settings
+
+if TYPE_CHECKING:
+    from seed_rl_lite.networks.encoders import CustomEncoder
+
+PathLike = str | os.PathLike[str]
+_EXPORT_ENTRIES = {"assets", "assets.extra", "fingerprint.pb", "saved_model.pb", "variables"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """`episode_return` is the mean of the last 100 episodes of training, or None if none has ended."""
+
+    steps: int
+    episode_return: float | None
+    saved_model: Path
+
+
+def train(
+    config: RunConfig, env: str | EnvFactory | None = None, *, encoder: "CustomEncoder | None" = None
+) -> Result:
+    """Trains, or resumes the run in `config.logdir`, and exports the policy.
+
+    Args:
+        config: an agent's settings.
+        env: a Gymnasium id, or a function that makes one environment. By default, `config.env_name`.
+        encoder: a Keras layer to take the place of the CNN and the MLP, or a function that makes one.
+    """
+    require(
+        isinstance(config, RunConfig),
+        f"config must be an agent's config, such as PPOConfig(), not {config!r}",
+    )
+    if env is not None:
+        require(config.env_name in ("", env), "give the environment once: as env, or as config.env_name")
+    if isinstance(env, str):
+        config, env = dataclasses.replace(config, env_name=env), None
+    folder, source = RunFolder(config.logdir), resolve(config, env)
+    able = [name for name, other in AGENTS.items() if other.handles(source.spaces)]
+    require(
+        config.handles(source.spaces),
+        f"{config.agent} cannot act in {' '.join(str(source.spaces.action).split())}: use --agent={', '.join(able)}",
+    )
+    row = launch(config, source, encoder)
+    return Result(row["steps"], row["episode_return"], folder.model())
+
+
+def evaluate(
+    logdir: PathLike,
+    env: str | EnvFactory | None = None,
+    *,
+    num_episodes: int = 10,
+    seed: int = 0,
+    sample: bool = False,
+    best: bool = False,
+    video_path: PathLike | None = None,
+) -> dict[str, float]:
+    """Scores a run's policy, greedily unless `sample`: `episodes`, `mean_return`, `std_return`, `mean_length`.
+
+    `env` is needed only for a run that was given a factory, or to score on another environment.
+    """
+    require(num_episodes >= 1, f"num_episodes must be at least 1, not {num_episodes}")
+    folder = RunFolder(logdir)
+    config = _config_of(folder)
+    require(
+        env is not None or bool(config.env_name),
+        "this run was given an environment factory: score it from Python, with evaluate(logdir, env)",
+    )
+    source = (
+        resolve(dataclasses.replace(config, env_name=env)) if isinstance(env, str) else resolve(config, env)
+    )
+    if video_path is not None:
+        video.check_video(user_path(video_path))
+    with _current_export(folder, best, source) as directory:
+        policy = load_policy(directory)
+    if video_path is None:
+        return evaluation.score(policy, source, num_episodes, seed, sample)
+    return video.record(policy, source, num_episodes, seed, sample, user_path(video_path))
+
+
+def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Path:
+    """Writes the run's newest policy as a SavedModel. Only an earlier export is ever overwritten."""
+    require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
+    folder, target = RunFolder(logdir), user_path(export_dir).resolve()
+    _config_of(folder)
+    entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
+    require(
+        not target.is_file()
+        and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
+        f"--export_dir {target} holds other files, which exporting would replace: choose a new or empty folder",
+    )
+    with _current_export(folder, best, None) as directory:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as draft:
+            shutil.copytree(directory, draft)
+    return target
+
+
+def _config_of(folder: RunFolder) -> RunConfig:
+    flags = folder.read_flags()
+    require(
+        flags.get("agent") in AGENTS,
+        f"there is no run in {folder.path}: give the --logdir that train was given",
+    )
+    config_class = AGENTS[flags.pop("agent")]
+    # The devices that it was trained on need not exist here.
+    return config_class(**parse_settings(config_class, flags | {"device": "auto"}))
+
+
+@contextlib.contextmanager
+def _current_export(folder: RunFolder, best: bool, source: EnvSource | None) -> Iterator[Path]:
+    """The run's own export, or a fresh one from the checkpoint if the run was killed or still goes on."""
+    manifest = read_manifest(folder.model(best))
+    if manifest is not None and manifest["steps"] >= folder.newest_checkpoint_steps():
+        yield folder.model(best)
+        return
+    import_tensorflow()
+    from seed_rl_lite.runs import checkpoints
+    from seed_rl_lite.runs.export import Exporter
+    from seed_rl_lite.runs.state import RunState
+
+    config, checkpoint = _config_of(folder), checkpoints.newest(folder.checkpoints)
+    require(checkpoint is not None, f"{folder.path} has no checkpoint yet: let it train for longer")
+    assert checkpoint is not None
+    require(
+        not checkpoint.record["custom_encoder"] and bool(source or config.env_name),
+        "this unfinished run used Python objects that are not in its folder: call train() again, which exports it",
+    )
+    state = RunState(config, (source or resolve(config)).spaces, None)
+    state.restore(checkpoint)
+    weights: list[Any] = checkpoint.best if best and checkpoint.best else checkpoint.policy
+    with tempfile.TemporaryDirectory() as scratch:
+        Exporter(state.agent.policy).write(Path(scratch, "model"), weights, checkpoint.record["steps"])
+        yield Path(scratch, "model")

@@ -1,0 +1,1 @@
+"""Categorical Q-learning (Bellemare et al., 2017)."""

@@ -1,0 +1,173 @@
+"""The `seed-rl-lite` command."""
+
+import contextlib
+import json
+import logging
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar
+
+from seed_rl_lite.errors import TrainingError, UserError
+from seed_rl_lite.runs import plots
+from seed_rl_lite.runs.folder import user_path
+from seed_rl_lite.runs.progress import say
+from seed_rl_lite.settings import About, Settings, describe, require, settings
+
+from . import api, flags
+from .catalog import AGENTS
+from .presets import PRESETS, preset_values
+
+_S = TypeVar("_S", bound=Settings)
+_HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
+_USAGE = {
+    "train": "--env_name=CartPole-v1 --logdir=DIR [--agent=vtrace] [--preset=NAME] [--flagfile=F]",
+    "evaluate": "--logdir=DIR [--num_episodes=N] [--video=FILE]",
+    "export": "--logdir=DIR --export_dir=DIR",
+    "plot": "--logdir=DIR [--logdir=DIR ...] --output=FILE",
+}
+
+
+@settings
+class _Choice(Settings):
+    title = "Agent"
+
+    agent: Annotated[str, About(f"The algorithm, whose flags follow. One of: {', '.join(AGENTS)}.")] = (
+        "vtrace"
+    )
+    preset: Annotated[
+        str, About(f"Settings for a family of tasks, which flags override: {', '.join(PRESETS)}.")
+    ] = ""
+
+    def check(self) -> None:
+        require(self.agent in AGENTS, f"--agent must be one of {', '.join(AGENTS)}, not {self.agent!r}")
+
+
+@settings
+class _OfRun(Settings):
+    title = "Flags"
+
+    logdir: Annotated[str, About("The run folder.")] = ""
+    best: Annotated[bool, About("Take the policy from the best point of training, not the last.")] = False
+
+
+@settings
+class _Evaluate(_OfRun):
+    num_episodes: Annotated[int, About("Episodes to play.", least=1)] = 10
+    seed: Annotated[int, About("Seeds the environments.", least=0)] = 0
+    sample: Annotated[bool, About("Draw actions from the policy instead of acting greedily.")] = False
+    video: Annotated[str, About("Record the episodes in this .mp4, .webm or .gif file.")] = ""
+
+
+@settings
+class _Export(_OfRun):
+    export_dir: Annotated[str, About("A new or empty folder, or an earlier export.")] = ""
+
+
+@settings
+class _Plot(Settings):
+    title = "Flags"
+
+    logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
+    output: Annotated[str, About("The .png, .svg or .pdf file to write.")] = ""
+    metric: Annotated[str, About("The figure of metrics.jsonl to draw.")] = "episode_return"
+
+
+def _train(arguments: list[str]) -> None:
+    choice = _build(_Choice, flags.read(describe(_Choice).values(), arguments, known_only=True))
+    config_class = AGENTS[choice.agent]
+    preset = preset_values(choice.preset, choice.agent) if choice.preset else {}
+    _help_if_asked(
+        "train", arguments, flags.help_text(_Choice, vars(choice)), flags.help_text(config_class, preset)
+    )
+    owners: dict[str, list[str]] = {}
+    for agent, other in AGENTS.items():
+        for name in describe(other):
+            owners.setdefault(name, []).append(agent)
+    hints = {
+        name: f"--{name} is not a flag of {choice.agent}, but of --agent={', '.join(agents)}"
+        for name, agents in owners.items()
+    }
+    given = flags.read((describe(_Choice) | describe(config_class)).values(), arguments, hints=hints)
+    config = _build(config_class, given, preset)
+    # `train` passes a signal on once it has saved the run. For the command, that is a clean end.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: sys.exit(0))
+    api.train(config)
+
+
+def _evaluate(arguments: list[str]) -> None:
+    given = _build(_Evaluate, _read("evaluate", _Evaluate, arguments))
+    options: dict[str, Any] = {
+        name: getattr(given, name) for name in ("num_episodes", "seed", "sample", "best")
+    }
+    with contextlib.redirect_stdout(sys.stderr):  # What environments print is no part of the result.
+        scores = api.evaluate(given.logdir, video_path=given.video or None, **options)
+    print(json.dumps(scores))
+
+
+def _export(arguments: list[str]) -> None:
+    given = _build(_Export, _read("export", _Export, arguments))
+    say(f"The policy is in {api.export(given.logdir, given.export_dir, best=given.best)}")
+
+
+def _plot(arguments: list[str]) -> None:
+    texts = _read("plot", _Plot, arguments)
+    given = _build(_Plot, texts)
+    require(bool(given.output), "no file to write was given: pass --output")
+    plots.plot(texts.get("logdir", []), user_path(given.output), given.metric)
+    say(f"The plot is in {user_path(given.output)}")
+
+
+def _read(command: str, cls: type[Settings], arguments: list[str]) -> dict[str, list[str]]:
+    _help_if_asked(command, arguments, flags.help_text(cls))
+    return flags.read(describe(cls).values(), arguments)
+
+
+def _build(cls: type[_S], given: dict[str, list[str]], defaults: dict[str, Any] | None = None) -> _S:
+    """Where a flag was given several times, the last one counts."""
+    return cls(
+        **(defaults or {}) | flags.parse_settings(cls, {name: texts[-1] for name, texts in given.items()})
+    )
+
+
+def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
+    if _HELP.intersection(arguments):
+        print(f"usage: seed-rl-lite {command} {_USAGE[command]}", *sections, sep="\n\n")
+        sys.exit(0)
+
+
+def _run(argv: Sequence[str]) -> None:
+    commands = {"train": _train, "evaluate": _evaluate, "export": _export, "plot": _plot}
+    if argv and argv[0] in {*_HELP, "help"}:
+        lines = [f"  seed-rl-lite {name:8} {usage}" for name, usage in _USAGE.items()]
+        print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")
+        return
+    require(
+        bool(argv) and argv[0] in commands, f"begin with a command, one of {', '.join(commands)}; see --help"
+    )
+    commands[argv[0]](flags.expand_flag_files(argv[1:]))
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """Exits with 2 for a user's mistake and 1 for a run that failed."""
+    logger = logging.getLogger("seed_rl_lite")
+    logger.handlers, logger.propagate = [_Console()], False
+    try:
+        _run(sys.argv[1:] if argv is None else argv)
+    except UserError as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    except (TrainingError, OSError) as error:
+        if error.__cause__ is not None:  # An inline environment's own traceback.
+            traceback.print_exception(error.__cause__)
+        say(f"error: {error}")
+        sys.exit(1)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

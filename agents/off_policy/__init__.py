@@ -1,0 +1,1 @@
+"""What the replay agents share: n-step transitions, Q networks, critics."""

@@ -1,0 +1,1 @@
+"""What the actor-critic agents share: estimator x policy loss x regulariser."""

@@ -1,0 +1,39 @@
+from typing import Annotated, Any, Literal
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.settings import About, require, settings
+
+from ..policy_gradient.config import EpochsConfig
+
+
+@settings
+class PPOConfig(EpochsConfig):
+    agent = "ppo"
+    title = "PPO"
+
+    learning_rate: float = 1e-3
+    policy_loss: Annotated[Literal["clip", "kl_penalty", "awr", "vmpo"], About("The policy loss.")] = "clip"
+    clip_epsilon: Annotated[float, About("How far the clip loss lets pi / mu leave 1.", above=0)] = 0.2
+    desired_kl: Annotated[float, About("The KL that kl_penalty and vmpo aim at.", above=0)] = 0.01
+    awr_temperature: Annotated[float, About("Beta of awr.", above=0)] = 1.0
+    awr_max_weight: Annotated[float, About("The largest weight of awr.", above=0)] = 20.0
+    vmpo_epsilon: Annotated[float, About("The bound that sets the temperature of vmpo.", above=0)] = 0.1
+    value_clip: Annotated[
+        float | None, About("Limit on how far values are pushed in one update.", above=0)
+    ] = None
+    early_stop_kl: Annotated[
+        float | None, About("End an update once a minibatch's KL exceeds this.", above=0)
+    ] = None
+    recompute_advantages: Annotated[bool, About("Estimate advantages afresh before each epoch.")] = False
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.policy_loss not in ("kl_penalty", "vmpo") or (self.target_kl is None and not self.kl_cost),
+            f"--policy_loss={self.policy_loss} sets the KL cost itself: use --desired_kl, not --kl_cost or --target_kl",
+        )
+
+    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
+        from .agent import PPOAgent
+
+        return PPOAgent(self, spaces, encoder)

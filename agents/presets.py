@@ -1,0 +1,88 @@
+"""Settings for a family of tasks. They apply only when asked for, and flags override them."""
+
+from typing import Any, TypeVar
+
+from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.settings import require
+
+_C = TypeVar("_C", bound=RunConfig)
+
+_MUJOCO = {"total_environment_frames": 3_000_000}
+_MUJOCO_REPLAY = {
+    "total_environment_frames": 1_000_000,
+    "replay_buffer_size": 1_000_000,
+    "replay_buffer_min_size": 10_000,
+    "learning_rate": 3e-4,
+}
+_ATARI = {
+    "total_environment_frames": 40_000_000,
+    "num_action_repeats": 4,
+    "max_abs_reward": 1.0,
+    "mlp_sizes": (),
+    "num_envs": 16,
+}
+_ATARI_ACTOR_CRITIC = _ATARI | {
+    "batch_size": 16,
+    "unroll_length": 16,
+    "learning_rate": 6e-4,
+    "entropy_cost": 0.01,
+    "normalize_values": False,
+}
+_ATARI_REPLAY = _ATARI | {
+    "batch_size": 32,
+    "learning_rate": 1e-4,
+    "replay_buffer_size": 100_000,
+    "replay_buffer_min_size": 10_000,
+    "update_target_every_n_step": 500,
+}
+
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
+    "mujoco": {
+        "vtrace": _MUJOCO,
+        "a2c": _MUJOCO,
+        "vpg": _MUJOCO,
+        "trpo": _MUJOCO,
+        "ppo": _MUJOCO,
+        "sac": _MUJOCO_REPLAY,
+        "ddpg": _MUJOCO_REPLAY,
+    },
+    "atari": {
+        "vtrace": _ATARI_ACTOR_CRITIC,
+        "a2c": _ATARI_ACTOR_CRITIC,
+        "vpg": _ATARI_ACTOR_CRITIC,
+        "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 128},
+        "ppo": _ATARI_ACTOR_CRITIC
+        | {
+            "unroll_length": 64,
+            "num_epochs": 3,
+            "minibatch_size": 256,
+            "learning_rate": 5e-4,
+            "lambda_": 0.9,
+            "clip_epsilon": 0.2,
+        },
+        "dqn": _ATARI_REPLAY,
+        "c51": _ATARI_REPLAY | {"min_value": -10.0, "max_value": 10.0},
+        "r2d2": _ATARI_REPLAY
+        | {
+            "max_abs_reward": 0.0,
+            "discounting": 0.997,
+            "core_size": 512,
+            "unroll_length": 80,
+            "burn_in": 40,
+            "updates_per_step": 0.002,
+        },
+    },
+}
+
+
+def preset(name: str, config_class: type[_C], /, **overrides: Any) -> _C:
+    """A config with the preset's settings, as in `preset("mujoco", PPOConfig, seed=2)`."""
+    return config_class(**preset_values(name, config_class.agent) | overrides)
+
+
+def preset_values(name: str, agent: str) -> dict[str, Any]:
+    require(name in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {name!r}")
+    require(
+        agent in PRESETS[name], f"--preset={name} is not for {agent}: use it with {', '.join(PRESETS[name])}"
+    )
+    return PRESETS[name][agent]

@@ -1,0 +1,1 @@
+"""Recurrent replay distributed DQN (Kapturowski et al., 2019)."""

@@ -1,0 +1,24 @@
+from typing import Annotated, Any
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.settings import About, settings
+
+from ..off_policy.config import CriticConfig
+
+
+@settings
+class SACConfig(CriticConfig):
+    agent = "sac"
+    title = "SAC"
+
+    n_steps: int = 1
+    entropy_cost: Annotated[float, About("The temperature at the start.", above=0)] = 1.0
+    target_entropy: Annotated[
+        float | None, About("What the temperature is tuned to. Unset: -1 for each dimension.")
+    ] = None
+    entropy_cost_adjustment_speed: Annotated[float, About("How fast it is tuned.", above=0, fixed=True)] = 1.0
+
+    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
+        from .agent import SACAgent
+
+        return SACAgent(self, spaces, encoder)

@@ -1,0 +1,1 @@
+"""Trust-region policy optimisation (Schulman et al., 2015)."""

@@ -1,0 +1,1 @@
+"""The vanilla policy gradient (Williams, 1992), with a learned baseline."""

@@ -1,0 +1,27 @@
+from typing import Annotated, Any
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.settings import About, settings
+
+from ..policy_gradient.config import OnPolicyConfig
+
+
+@settings
+class VPGConfig(OnPolicyConfig):
+    agent = "vpg"
+    title = "VPG"
+
+    unroll_length: int = 64
+    learning_rate: float = 5e-3
+    desired_kl: Annotated[
+        float | None, About("Adapt the learning rate so that a step has about this KL.", above=0)
+    ] = None
+
+    @property
+    def on_policy_estimator(self) -> str:
+        return "returns"
+
+    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
+        from .agent import VPGAgent
+
+        return VPGAgent(self, spaces, encoder)

@@ -1,0 +1,27 @@
+from typing import Annotated, Any
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.settings import About, settings
+
+from ..policy_gradient.config import ActorCriticConfig
+
+
+@settings
+class VTraceConfig(ActorCriticConfig):
+    agent = "vtrace"
+    title = "V-trace"
+
+    unroll_length: int = 16
+    learning_rate: float = 2e-3
+    entropy_cost: float = 0.003
+    clip_rho_threshold: Annotated[
+        float | None, About("Rho-bar in the value targets; none: no limit.", above=0)
+    ] = 1.0
+    clip_pg_rho_threshold: Annotated[
+        float | None, About("Rho-bar in the advantages; none: no limit.", above=0)
+    ] = 1.0
+
+    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
+        from .agent import VTraceAgent
+
+        return VTraceAgent(self, spaces, encoder)
