@@ -55,10 +55,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         | {
             "unroll_length": 64,
             "num_epochs": 3,
-            "minibatch_size": 256,
-            "learning_rate": 5e-4,
+            "minibatch_size": 128,
+            "learning_rate": 4e-4,
             "lambda_": 0.9,
-            "clip_epsilon": 0.2,
         },
         "dqn": _ATARI_REPLAY,
         "c51": _ATARI_REPLAY | {"min_value": -10.0, "max_value": 10.0},

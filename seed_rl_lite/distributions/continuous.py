@@ -13,7 +13,8 @@ from seed_rl_lite.distributions.base import ParametricDistribution, flat_event, 
 MIN_STD = 1e-3
 _TANH_EDGE = 0.999  # As in SEED RL: actions beyond it share the tail's mass evenly.
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(16)
+# Weights and deviations of three normals whose mixture is the density sech(x)^2 / 2, fitted by least squares.
+_SECH_MIXTURE = ((0.3261, 0.57747), (0.564046, 0.922194), (0.109854, 1.459285))
 
 
 def scale_parameter(std: float) -> float:
@@ -65,11 +66,7 @@ class Normal(ParametricDistribution):
         mean, std = self._moments(parameters)
         entropy = tf.math.log(std) + (0.5 + _HALF_LOG_TAU)
         if self._squashed.any():
-            # E[log tanh'(x)] has no closed form. Gauss-Hermite quadrature needs no random numbers.
-            slopes = _log_tanh_slope(mean[..., None] + std[..., None] * _NODES.tolist())
-            entropy += _select(
-                self._squashed, tf.reduce_sum(slopes * (_WEIGHTS / _WEIGHTS.sum()).tolist(), -1)
-            )
+            entropy += _select(self._squashed, _mean_log_tanh_slope(mean, std))
         return self._total(entropy)
 
     def kl(self, parameters: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
@@ -128,6 +125,20 @@ class Normal(ParametricDistribution):
 def _log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
     """log(1 - tanh(x)^2), finite for any x."""
     return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))
+
+
+def _mean_log_tanh_slope(mean: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
+    """E[log(1 - tanh(x)^2)] for a normal x, within 1e-4 and without sampling.
+
+    The slope is sech(x)^2, and log(2 cosh(x)) = E|x + y| where y has the density sech(y)^2 / 2. With y as a
+    mixture of normals, each term is the mean of a folded normal.
+    """
+    mean_log_cosh = -math.log(2)
+    for weight, spread in _SECH_MIXTURE:
+        width = tf.sqrt(2 * (tf.square(std) + spread**2))
+        z = mean / width
+        mean_log_cosh += weight * (width / math.sqrt(math.pi) * tf.exp(-tf.square(z)) + mean * tf.math.erf(z))
+    return -2 * mean_log_cosh
 
 
 def _select(dimensions: np.ndarray, chosen: tf.Tensor, others: tf.Tensor | None = None) -> tf.Tensor:

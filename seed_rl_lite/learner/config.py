@@ -32,9 +32,6 @@ class ComputeConfig(Settings):
     device: Annotated[
         str, About("auto, cpu, gpu or gpu:1; a list such as gpu:0,gpu:1 splits each batch between them.")
     ] = "auto"
-    xla: Annotated[
-        Literal["auto", "on", "off"], About("Compile with XLA. auto goes by network and device.")
-    ] = "auto"
     onednn: Annotated[
         bool | None, About("Use oneDNN's CPU kernels. Unset: yes, unless TF_ENABLE_ONEDNN_OPTS=0.")
     ] = None

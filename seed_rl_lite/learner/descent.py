@@ -25,7 +25,11 @@ class Descent:
             self.optimizer = keras.optimizers.Adam(config.learning_rate, epsilon=1e-7)
         else:
             self.optimizer = keras.optimizers.RMSprop(config.learning_rate, rho=0.99, epsilon=1e-10)
-        self.optimizer.build(self._variables)
+        # The optimizer sees all weights as one vector: a few large operations compile and run much faster
+        # than a dozen small ones for each layer. It writes the step into this variable.
+        self._sizes = [math.prod(variable.shape) for variable in self._variables]
+        self._change = keras.Variable(tf.zeros([sum(self._sizes)]))
+        self.optimizer.build([self._change])
         devices = [f"{kind}:{number}" for kind, number in config.devices]
         # Variables and optimizer stay on the first device, so agents need no distribution-aware code.
         self._strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
@@ -53,15 +57,23 @@ class Descent:
             rate: the learning rate.
         """
         gradients, logs = self._shared(loss, data, real) if self._strategy else self._gradients(loss, data)
-        norm = tf.linalg.global_norm(gradients)
-        finite = tf.math.is_finite(norm)
-        limit = self._config.clip_norm
-        scale = limit / tf.maximum(norm, limit) if limit else 1.0
+        fused = tf.function(self._apply, autograph=False, jit_compile=self._config.xla != "off")
+        norm = fused(gradients, rate)
+        skipped = tf.cast(~tf.math.is_finite(norm), tf.float32)
+        return logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: skipped}
+
+    def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
+        gradient = tf.concat([tf.reshape(part, [-1]) for part in gradients], 0)
+        norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
+        finite, limit = tf.math.is_finite(norm), self._config.clip_norm
+        gradient = gradient * (limit / tf.maximum(norm, limit)) if limit else gradient
         self.optimizer.learning_rate.assign(tf.where(finite, rate, 0.0))
-        self.optimizer.apply(
-            [tf.where(finite, gradient * scale, 0.0) for gradient in gradients], self._variables
-        )
-        return logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: tf.cast(~finite, tf.float32)}
+        self._change.assign(tf.zeros_like(gradient))
+        self.optimizer.apply([tf.where(finite, gradient, 0.0)], [self._change])
+        for variable, change in zip(self._variables, tf.split(self._change.value, self._sizes), strict=True):
+            moved = variable.value + tf.reshape(change, variable.shape)
+            variable.assign(moved if variable.constraint is None else variable.constraint(moved))
+        return norm
 
     def _gradients(self, loss: LossFunction, data: Any) -> tuple[list[tf.Tensor], Logs]:
         variables = [variable.value for variable in self._variables]

@@ -28,6 +28,10 @@ class NetworkConfig(Settings):
     mixed_precision: Annotated[bool, About("Compute the encoders in bfloat16; all else stays float32.")] = (
         False
     )
+    xla: Annotated[
+        Literal["auto", "on", "off"],
+        About("Compile with XLA. On a CPU, auto compiles only the elementwise parts of a large network."),
+    ] = "auto"
 
     @property
     def has_memory(self) -> bool:

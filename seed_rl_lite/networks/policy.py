@@ -52,7 +52,7 @@ class Policy(keras.Layer, abc.ABC):
     ) -> None:
         super().__init__()
         self.spaces, self.config, self.distribution = spaces, config, distribution
-        self.preprocessor = Preprocessor(spaces, config.normalize_observations)
+        self.preprocessor = Preprocessor(spaces, config)
         self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
         self.cores = [Core(config) for _ in range(towers)]
         self._note_size = config.use_last_action * distribution.feature_size + config.use_time_step

@@ -1,5 +1,6 @@
 """From observations as the environment gives them to float32 inputs of order 1."""
 
+import functools
 from collections.abc import Sequence
 
 import gymnasium as gym
@@ -10,6 +11,7 @@ import tensorflow as tf
 from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.images import ImageLayout, image_layout
 from seed_rl_lite.envs.spaces import Leaf, Spaces
+from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.statistics import RunningMoments
 
 _CLIP = 10.0  # Deviations. A feature that has been constant so far must not swamp the others.
@@ -19,12 +21,12 @@ _MIN_STD = 1e-6
 class Preprocessor(keras.Layer):
     """Images become [N, H, W, C] in [0, 1], discrete leaves one-hot, and other Boxes are standardised."""
 
-    def __init__(self, spaces: Spaces, normalize: bool) -> None:
+    def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
         super().__init__()
-        self._spaces = spaces
+        self._spaces, self._config = spaces, config
         self.moments = [
             RunningMoments(leaf.space.shape)
-            if normalize and isinstance(leaf.space, gym.spaces.Box) and not image_layout(leaf.space)
+            if config.normalize_observations and isinstance(leaf.space, gym.spaces.Box) and not image_layout(leaf.space)
             else None
             for leaf in spaces.observation_leaves
         ]
@@ -33,7 +35,7 @@ class Preprocessor(keras.Layer):
         """Each leaf is [..., *shape]; its leading axes are merged into one."""
         leaves = zip(self._spaces.observation_leaves, self.moments, observation, strict=True)
         return [
-            _transform(leaf, moments, tf.reshape(x, [-1, *leaf.space.shape])) for leaf, moments, x in leaves
+            self._transform(leaf, moments, tf.reshape(x, [-1, *leaf.space.shape])) for leaf, moments, x in leaves
         ]
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
@@ -42,26 +44,23 @@ class Preprocessor(keras.Layer):
             if moments is not None:
                 moments.observe(tf.cast(x, tf.float32), real)
 
+    def _transform(self, leaf: Leaf, moments: RunningMoments | None, x: tf.Tensor) -> tf.Tensor:
+        if leaf.choices is not None:
+            indices = tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
+            return tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
+        if layout := image_layout(leaf.space):
+            dtype = tf.bfloat16 if self._config.mixed_precision else tf.float32
+            image = functools.partial(_image, leaf.space, layout, dtype)
+            # XLA makes one pass over the pixels instead of four. An export, whose batch size is open, stays plain.
+            fuse = self._config.xla != "off" and tf.inside_function() and x.shape.is_fully_defined()
+            return tf.function(image, autograph=False, jit_compile=True)(x) if fuse else image(x)
+        x = tf.cast(x, tf.float32)
+        return x if moments is None else tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP)
 
-def _transform(leaf: Leaf, moments: RunningMoments | None, x: tf.Tensor) -> tf.Tensor:
-    if leaf.choices is not None:
-        indices = (
-            tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
-        )
-        return tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
-    if layout := image_layout(leaf.space):
-        return _image(leaf.space, layout, x)
-    x = tf.cast(x, tf.float32)
-    return (
-        x if moments is None else tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP)
-    )
 
-
-def _image(space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
+def _image(space: gym.spaces.Box, layout: ImageLayout, dtype: tf.DType, x: tf.Tensor) -> tf.Tensor:
     before, height, width, after = layout
     x = tf.transpose(tf.reshape(x, [-1, before, height * width, after]), [0, 2, 1, 3])
     x = tf.cast(tf.reshape(x, [-1, height, width, before * after]), tf.float32)
     low, high = float(space.low.min()), float(space.high.max())
-    if not 0 < high - low < NO_BOUND:
-        return x
-    return (x - low if low else x) * (1 / (high - low))
+    return tf.cast((x - low) * (1 / (high - low)) if 0 < high - low < NO_BOUND else x, dtype)
