@@ -13,7 +13,7 @@ from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
 from seed_rl_lite.learner.devices import import_tensorflow
 from seed_rl_lite.runs import evaluation, video
 from seed_rl_lite.runs.config import RunConfig
-from seed_rl_lite.runs.folder import RunFolder, replacing, user_path
+from seed_rl_lite.runs.folder import RunFolder, replacing, tensorflow_path, user_path
 from seed_rl_lite.runs.launch import launch
 from seed_rl_lite.runs.served import load_policy, read_manifest
 from seed_rl_lite.settings import require
@@ -37,15 +37,14 @@ class Result:
     saved_model: Path
 
 
-def train(
-    config: RunConfig, env: str | EnvFactory | None = None, *, encoder: "CustomEncoder | None" = None
-) -> Result:
+def train(config: RunConfig, env: str | EnvFactory | None = None, *, encoder: "CustomEncoder | None" = None) -> Result:
     """Trains, or resumes the run in `config.logdir`, and exports the policy.
 
     Args:
         config: an agent's settings.
         env: a Gymnasium id, or a function that makes one environment. By default, `config.env_name`.
         encoder: a Keras layer to take the place of the CNN and the MLP, or a function that makes one.
+            It always runs in inference mode, so that learning sees the same network that acted.
     """
     require(
         isinstance(config, RunConfig),
@@ -69,44 +68,40 @@ def evaluate(
     logdir: PathLike,
     env: str | EnvFactory | None = None,
     *,
-    num_episodes: int = 10,
-    seed: int = 0,
-    sample: bool = False,
     best: bool = False,
     video_path: PathLike | None = None,
+    **options: Any,
 ) -> dict[str, float]:
-    """Scores a run's policy, greedily unless `sample`: `episodes`, `mean_return`, `std_return`, `mean_length`.
+    """Scores a run's policy: `episodes`, `mean_return`, `std_return`, `mean_length`.
 
     `env` is needed only for a run that was given a factory, or to score on another environment.
+    The options are the command's: `num_episodes`, `seed`, `sample` and `max_episode_steps`.
     """
-    require(num_episodes >= 1, f"num_episodes must be at least 1, not {num_episodes}")
+    how = evaluation.EvaluationConfig(**options)
     folder = RunFolder(logdir)
     config = _config_of(folder)
     require(
         env is not None or bool(config.env_name),
         "this run was given an environment factory: score it from Python, with evaluate(logdir, env)",
     )
-    source = (
-        resolve(dataclasses.replace(config, env_name=env)) if isinstance(env, str) else resolve(config, env)
-    )
+    source = resolve(dataclasses.replace(config, env_name=env)) if isinstance(env, str) else resolve(config, env)
     if video_path is not None:
         video.check_video(user_path(video_path))
     with _current_export(folder, best, source) as directory:
         policy = load_policy(directory)
     if video_path is None:
-        return evaluation.score(policy, source, num_episodes, seed, sample)
-    return video.record(policy, source, num_episodes, seed, sample, user_path(video_path))
+        return evaluation.score(policy, source, how)
+    return video.record(policy, source, how, user_path(video_path))
 
 
 def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Path:
     """Writes the run's newest policy as a SavedModel. Only an earlier export is ever overwritten."""
     require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
-    folder, target = RunFolder(logdir), user_path(export_dir).resolve()
+    folder, target = RunFolder(logdir), tensorflow_path(export_dir).resolve()
     _config_of(folder)
     entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
     require(
-        not target.is_file()
-        and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
+        not target.is_file() and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
         f"--export_dir {target} holds other files, which exporting would replace: choose a new or empty folder",
     )
     with _current_export(folder, best, None) as directory:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 
 from seed_rl_lite.errors import TrainingError, UserError
 from seed_rl_lite.runs import plots
+from seed_rl_lite.runs.evaluation import EvaluationConfig
 from seed_rl_lite.runs.folder import user_path
 from seed_rl_lite.runs.progress import say
 from seed_rl_lite.settings import About, Settings, describe, require, settings
@@ -33,12 +34,8 @@ _USAGE = {
 class _Choice(Settings):
     title = "Agent"
 
-    agent: Annotated[str, About(f"The algorithm, whose flags follow. One of: {', '.join(AGENTS)}.")] = (
-        "vtrace"
-    )
-    preset: Annotated[
-        str, About(f"Settings for a family of tasks, which flags override: {', '.join(PRESETS)}.")
-    ] = ""
+    agent: Annotated[str, About(f"The algorithm, whose flags follow. One of: {', '.join(AGENTS)}.")] = "vtrace"
+    preset: Annotated[str, About(f"Settings for a family of tasks, which flags override: {', '.join(PRESETS)}.")] = ""
 
     def check(self) -> None:
         require(self.agent in AGENTS, f"--agent must be one of {', '.join(AGENTS)}, not {self.agent!r}")
@@ -53,10 +50,7 @@ class _OfRun(Settings):
 
 
 @settings
-class _Evaluate(_OfRun):
-    num_episodes: Annotated[int, About("Episodes to play.", least=1)] = 10
-    seed: Annotated[int, About("Seeds the environments.", least=0)] = 0
-    sample: Annotated[bool, About("Draw actions from the policy instead of acting greedily.")] = False
+class _Evaluate(EvaluationConfig, _OfRun):
     video: Annotated[str, About("Record the episodes in this .mp4, .webm or .gif file.")] = ""
 
 
@@ -78,9 +72,7 @@ def _train(arguments: list[str]) -> None:
     choice = _build(_Choice, flags.read(describe(_Choice).values(), arguments, known_only=True))
     config_class = AGENTS[choice.agent]
     preset = preset_values(choice.preset, choice.agent) if choice.preset else {}
-    _help_if_asked(
-        "train", arguments, flags.help_text(_Choice, vars(choice)), flags.help_text(config_class, preset)
-    )
+    _help_if_asked("train", arguments, flags.help_text(_Choice, vars(choice)), flags.help_text(config_class, preset))
     owners: dict[str, list[str]] = {}
     for agent, other in AGENTS.items():
         for name in describe(other):
@@ -99,11 +91,9 @@ def _train(arguments: list[str]) -> None:
 
 def _evaluate(arguments: list[str]) -> None:
     given = _build(_Evaluate, _read("evaluate", _Evaluate, arguments))
-    options: dict[str, Any] = {
-        name: getattr(given, name) for name in ("num_episodes", "seed", "sample", "best")
-    }
+    options = {name: getattr(given, name) for name in describe(EvaluationConfig)}
     with contextlib.redirect_stdout(sys.stderr):  # What environments print is no part of the result.
-        scores = api.evaluate(given.logdir, video_path=given.video or None, **options)
+        scores = api.evaluate(given.logdir, best=given.best, video_path=given.video or None, **options)
     print(json.dumps(scores))
 
 
@@ -127,9 +117,7 @@ def _read(command: str, cls: type[Settings], arguments: list[str]) -> dict[str, 
 
 def _build(cls: type[_S], given: dict[str, list[str]], defaults: dict[str, Any] | None = None) -> _S:
     """Where a flag was given several times, the last one counts."""
-    return cls(
-        **(defaults or {}) | flags.parse_settings(cls, {name: texts[-1] for name, texts in given.items()})
-    )
+    return cls(**(defaults or {}) | flags.parse_settings(cls, {name: texts[-1] for name, texts in given.items()}))
 
 
 def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
@@ -144,9 +132,7 @@ def _run(argv: Sequence[str]) -> None:
         lines = [f"  seed-rl-lite {name:8} {usage}" for name, usage in _USAGE.items()]
         print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")
         return
-    require(
-        bool(argv) and argv[0] in commands, f"begin with a command, one of {', '.join(commands)}; see --help"
-    )
+    require(bool(argv) and argv[0] in commands, f"begin with a command, one of {', '.join(commands)}; see --help")
     commands[argv[0]](flags.expand_flag_files(argv[1:]))
 
 

@@ -26,10 +26,7 @@ def expand_flag_files(arguments: Sequence[str]) -> list[str]:
         raise UserError(
             f"cannot read the --flagfile, which must be UTF-8 text with one flag a line: {error}"
         ) from error
-    return [
-        line if line in arguments else re.sub(r"""^([^=]*=)(["'])(.*)\2$""", r"\1\3", line)
-        for line in expanded
-    ]
+    return [line if line in arguments else re.sub(r"""^([^=]*=)(["'])(.*)\2$""", r"\1\3", line) for line in expanded]
 
 
 def read(
@@ -51,7 +48,7 @@ def read(
     except flags.UnrecognizedFlagError as error:
         raise UserError(_unknown(error.flagname, list(values), hints or {})) from error
     except flags.Error as error:
-        raise UserError(f"{' '.join(map(str, error.args)).replace(chr(10), ' ')}; see --help") from error
+        raise UserError(f"{' '.join(str(error).split())}; see --help") from error
     require(known_only or not rest, f"unexpected {rest[:1] and rest[0]!r}: write each flag as --name=value")
     given = {name: values[name].value for name in values if values[name].present}
     return {name: value if isinstance(value, list) else [flag_text(value)] for name, value in given.items()}
@@ -65,9 +62,8 @@ def parse_settings(cls: type, texts: Mapping[str, str]) -> dict[str, Any]:
 
 def help_text(cls: type, overrides: Mapping[str, Any] | None = None) -> str:
     """The flags of `cls` by group, each with its default."""
-    defaults = {
-        field.name: {} if field.default is dataclasses.MISSING else field.default
-        for field in dataclasses.fields(cls)
+    defaults: dict[str, Any] = {
+        field.name: {} if field.default is dataclasses.MISSING else field.default for field in dataclasses.fields(cls)
     }
     groups: dict[str, list[str]] = {}
     for name, setting in describe(cls).items():
@@ -117,8 +113,6 @@ def _unknown(name: str, known: list[str], hints: Mapping[str, str]) -> str:
     if hint := hints.get(name) or hints.get(name.removeprefix("no")):
         return hint
     if name.split()[:1] != [name]:
-        return (
-            f"unknown flag {'--' + name!r}: in a flag file, write each flag as --name=value on its own line"
-        )
+        return f"unknown flag {'--' + name!r}: in a flag file, write each flag as --name=value on its own line"
     close = difflib.get_close_matches(name, known, 1)
     return f"unknown flag --{name}: " + (f"did you mean --{close[0]}?" if close else "see --help")

@@ -81,7 +81,5 @@ def preset(name: str, config_class: type[_C], /, **overrides: Any) -> _C:
 
 def preset_values(name: str, agent: str) -> dict[str, Any]:
     require(name in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {name!r}")
-    require(
-        agent in PRESETS[name], f"--preset={name} is not for {agent}: use it with {', '.join(PRESETS[name])}"
-    )
+    require(agent in PRESETS[name], f"--preset={name} is not for {agent}: use it with {', '.join(PRESETS[name])}")
     return PRESETS[name][agent]

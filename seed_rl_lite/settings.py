@@ -1,7 +1,6 @@
 """Frozen dataclasses that validate themselves, and describe themselves well enough to generate flags."""
 
 import dataclasses
-import functools
 import inspect
 import json
 import math
@@ -59,9 +58,7 @@ class Setting:
         if self.kind in (int, float):
             return self._number(value, self.kind)
         if typing.get_origin(self.kind) is tuple:
-            self._require(
-                isinstance(value, Iterable) and not isinstance(value, str), value, "a list of counts"
-            )
+            self._require(isinstance(value, Iterable) and not isinstance(value, str), value, "a list of counts")
             return tuple(self._number(item, int) for item in value)
         self._require(isinstance(value, Mapping) and _is_json(value), value, 'a JSON object, like {"g": 9.8}')
         return dict(value)
@@ -103,7 +100,6 @@ class Settings:
         """Raises a `UserError` for a combination that cannot work."""
 
 
-@functools.cache
 def describe(cls: type) -> dict[str, Setting]:
     """Every setting of `cls`, base classes first."""
     found = {}

@@ -71,9 +71,7 @@ def from_importance_weights(
         raise TypeError("give either log_rhos or the two action log-probabilities, not both")
     given = log_probs if log_rhos is None else {"log_rhos": log_rhos}
     given |= {"discounts": discounts, "rewards": rewards, "values": values}
-    missing = [
-        name for name, value in (given | {"bootstrap_value": bootstrap_value}).items() if value is None
-    ]
+    missing = [name for name, value in (given | {"bootstrap_value": bootstrap_value}).items() if value is None]
     if missing:
         raise TypeError(f"from_importance_weights() is missing {', '.join(missing)}")
 
@@ -86,18 +84,12 @@ def from_importance_weights(
     rhos = tf.exp(log_weights[0] - log_weights[1] if log_rhos is None else log_weights[0])
 
     def clipped(threshold: Any) -> tf.Tensor:
-        return (
-            rhos
-            if threshold is None
-            else tf.minimum(rhos, constant_input("a threshold", threshold, 0, dtype))
-        )
+        return rhos if threshold is None else tf.minimum(rhos, constant_input("a threshold", threshold, 0, dtype))
 
     deltas = clipped(clip_rho_threshold) * (rewards + discounts * shifted(values, bootstrap_value) - values)
     traces = constant_input("lambda_", lambda_, None, dtype) * clipped(1.0)
     vs = values + backward_sum(deltas, discounts * traces)
-    advantages = clipped(clip_pg_rho_threshold) * (
-        rewards + discounts * shifted(vs, bootstrap_value) - values
-    )
+    advantages = clipped(clip_pg_rho_threshold) * (rewards + discounts * shifted(vs, bootstrap_value) - values)
     return VTraceReturns(tf.cast(vs, dtype), tf.cast(advantages, dtype))
 
 

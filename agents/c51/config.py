@@ -13,12 +13,8 @@ class C51Config(FeedForwardQConfig):
     agent = "c51"
 
     num_atoms: Annotated[int, About("Points on which returns are represented.", least=2, fixed=True)] = 51
-    min_value: Annotated[
-        float, About("The lowest atom. Discounted returns should lie above it.", fixed=True)
-    ] = -100.0
-    max_value: Annotated[
-        float, About("The highest atom. Discounted returns should lie below it.", fixed=True)
-    ] = 100.0
+    min_value: Annotated[float, About("The lowest atom. Discounted returns should lie above it.", fixed=True)] = -100.0
+    max_value: Annotated[float, About("The highest atom. Discounted returns should lie below it.", fixed=True)] = 100.0
 
     def check(self) -> None:
         super().check()

@@ -11,12 +11,8 @@ def project(probs: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, support: n
     it needs no special case for a target that lands exactly on one.
     """
     last = len(support) - 1
-    places = (reward[..., None] + discount[..., None] * support - support[0]) * (
-        last / (support[-1] - support[0])
-    )
-    distances = tf.abs(
-        tf.clip_by_value(places, 0, last)[..., None, :] - np.arange(last + 1, dtype=np.float32)[:, None]
-    )
+    places = (reward[..., None] + discount[..., None] * support - support[0]) * (last / (support[-1] - support[0]))
+    distances = tf.abs(tf.clip_by_value(places, 0, last)[..., None, :] - np.arange(last + 1, dtype=np.float32)[:, None])
     return tf.reduce_sum(tf.nn.relu(1 - distances) * probs[..., None, :], -1)
 
 

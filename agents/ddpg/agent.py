@@ -41,9 +41,7 @@ class DDPGAgent(CriticAgent):
     config: DDPGConfig
 
     def __init__(self, config: DDPGConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        super().__init__(
-            config, DeterministicPolicy(spaces, config, encoder), encoder, 1 + config.twin_critics, []
-        )
+        super().__init__(config, DeterministicPolicy(spaces, config, encoder), encoder, 1 + config.twin_critics, [])
         self.target_actor = WeightCopy(self.policy.trainable_weights)
 
     def training_state(self) -> list[Any]:
@@ -64,14 +62,10 @@ class DDPGAgent(CriticAgent):
             config.target_noise,
             config.target_noise_clip,
         )
-        critic_logs = self.fit_critics(
-            now, reward + discount * self.target_value(later, actions), weights, progress
-        )
+        critic_logs = self.fit_critics(now, reward + discount * self.target_value(later, actions), weights, progress)
 
         def improve_actor() -> Logs:
-            logs = self.actor_descent.step(
-                self._actor_loss, now, ~now.done, self.actor_descent.rate(progress)
-            )
+            logs = self.actor_descent.step(self._actor_loss, now, ~now.done, self.actor_descent.rate(progress))
             self.target_actor.follow(1 - config.polyak)
             self.target_critics.follow(1 - config.polyak)
             # The logs are averaged over all updates, of which only some come here.

@@ -20,9 +20,7 @@ class DDPGConfig(CriticConfig):
     twin_critics: Annotated[bool, About("Bootstrap from the lesser of two critics.", fixed=True)] = True
     target_noise: Annotated[float, About("Deviation of the noise on target actions; 0: none.", least=0)] = 0.2
     target_noise_clip: Annotated[float, About("The limit on that noise.", least=0)] = 0.5
-    policy_delay: Annotated[
-        int, About("Critic updates for each update of the actor and the targets.", least=1)
-    ] = 2
+    policy_delay: Annotated[int, About("Critic updates for each update of the actor and the targets.", least=1)] = 2
 
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:

@@ -23,7 +23,5 @@ class OffPolicyAgent(Agent):
             unroll, weights = tf.nest.map_structure(lambda x: x[index], batch)
             return self.learn(unroll, weights[None], progress, seed + [0, 1] * index[None])
 
-        self.policy.preprocessor.observe(
-            [x[:, 0] for x in batch.unroll.history.observation], batch.unroll.real[:, 0]
-        )
+        self.policy.preprocessor.observe([x[:, 0] for x in batch.unroll.history.observation], batch.unroll.real[:, 0])
         return repeat(batch.weights.shape[0], minibatch)

@@ -33,9 +33,7 @@ class QConfig(OffPolicyConfig):
     num_envs: int = 16
     total_environment_frames: int = 200_000
     dueling: Annotated[bool, About("Split Q into a state value and advantages.", fixed=True)] = True
-    update_target_every_n_step: Annotated[
-        int, About("Updates between copies to the target network.", least=1)
-    ] = 100
+    update_target_every_n_step: Annotated[int, About("Updates between copies to the target network.", least=1)] = 100
     eval_epsilon: Annotated[float, About("Epsilon of the export's sample signature.", least=0, most=1)] = 0.01
 
     @classmethod
@@ -46,9 +44,7 @@ class QConfig(OffPolicyConfig):
 @settings
 class FeedForwardQConfig(QConfig):
     final_epsilon: Annotated[float, About("Where epsilon ends, falling from 1.", least=0, most=1)] = 0.02
-    exploration_fraction: Annotated[
-        float, About("The part of the run over which it falls.", above=0, most=1)
-    ] = 0.2
+    exploration_fraction: Annotated[float, About("The part of the run over which it falls.", above=0, most=1)] = 0.2
 
     def check(self) -> None:
         super().check()
@@ -66,15 +62,11 @@ class CriticConfig(OffPolicyConfig):
     updates_per_step: float = 1.0
     learning_rate_schedule: Schedule = "constant"
     clip_norm: float | None = None
-    polyak: Annotated[
-        float, About("The share of a target network that each update keeps.", least=0, most=1)
-    ] = 0.995
+    polyak: Annotated[float, About("The share of a target network that each update keeps.", least=0, most=1)] = 0.995
 
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
-        return all(
-            isinstance(x.space, gym.spaces.Box) and x.space.dtype.kind == "f" for x in spaces.action_leaves
-        )  # type: ignore[union-attr]
+        return all(isinstance(x.space, gym.spaces.Box) and x.space.dtype.kind == "f" for x in spaces.action_leaves)
 
     def check(self) -> None:
         super().check()

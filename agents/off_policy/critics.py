@@ -21,9 +21,7 @@ _CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer a
 
 
 class Critics(keras.Layer):
-    def __init__(
-        self, spaces: Spaces, config: CriticConfig, encoder: CustomEncoder | None, count: int
-    ) -> None:
+    def __init__(self, spaces: Spaces, config: CriticConfig, encoder: CustomEncoder | None, count: int) -> None:
         super().__init__()
         self.encoders = [Encoder(spaces, config, encoder) for _ in range(count)]
         mixes = encoder is not None or not config.mlp_sizes
@@ -71,7 +69,11 @@ class CriticAgent(OffPolicyAgent):
         self.values(policy.blank_history(), policy.blank_history().action)
         self.target_critics = WeightCopy(self.critics.trainable_weights)
         self.critic_descent = Descent(config, self.critics.trainable_weights)
-        self.actor_descent = Descent(config, policy.trainable_weights + coefficients)
+        # An encoder that both share is the critics' alone to train: the actor could raise Q just by changing it.
+        shared = set(map(id, self.critics.trainable_weights))
+        self.actor_descent = Descent(
+            config, [w for w in policy.trainable_weights if id(w) not in shared] + coefficients
+        )
 
     def training_state(self) -> list[Any]:
         optimizers = [*self.critic_descent.optimizer.variables, *self.actor_descent.optimizer.variables]

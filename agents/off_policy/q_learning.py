@@ -43,9 +43,7 @@ class QNetwork(Policy):
         return self.q_head.project(self.features(history, burn_in=burn_in))
 
     def means(self, atoms: tf.Tensor) -> tf.Tensor:
-        return (
-            atoms[..., 0] if self.support is None else tf.reduce_sum(tf.nn.softmax(atoms) * self.support, -1)
-        )
+        return atoms[..., 0] if self.support is None else tf.reduce_sum(tf.nn.softmax(atoms) * self.support, -1)
 
     def best_actions(self, atoms: tf.Tensor, observation: list[tf.Tensor]) -> tf.Tensor:
         """[T, B, 1], among those that the observation's mask allows."""
@@ -99,15 +97,11 @@ class FeedForwardQAgent(QAgent):
     def exploration(self, envs: np.ndarray, steps: int) -> np.ndarray:
         config = self.config
         progress = steps * config.num_action_repeats / config.total_environment_frames
-        return np.full(
-            len(envs), 1 + (config.final_epsilon - 1) * min(1, progress / config.exploration_fraction)
-        )
+        return np.full(len(envs), 1 + (config.final_epsilon - 1) * min(1, progress / config.exploration_fraction))
 
     def learn(self, unroll: Unroll, weights: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
         policy = self.policy
-        now, reward, discount, later = n_step_transitions(
-            unroll, self.config.discounting, self.config.max_abs_reward
-        )
+        now, reward, discount, later = n_step_transitions(unroll, self.config.discounting, self.config.max_abs_reward)
         best = policy.best_actions(policy.atoms(later), later.observation)
         with self.target.in_use():
             later_atoms = policy.of_actions(policy.atoms(later), best)

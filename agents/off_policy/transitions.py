@@ -27,12 +27,8 @@ def n_step_transitions(unroll: Unroll, discounting: float, max_abs_reward: float
     length = tf.cast(tf.reduce_sum(counted, 0), tf.int32)
 
     def last_row(rows: tf.Tensor) -> tf.Tensor:
-        return (
-            rows[1:] if n == 1 else tf.gather_nd(rows, tf.stack([length, tf.range(rows.shape[1])], -1))[None]
-        )
+        return rows[1:] if n == 1 else tf.gather_nd(rows, tf.stack([length, tf.range(rows.shape[1])], -1))[None]
 
     history, now = unroll.history, unroll.history.rows(1)
-    later = now._replace(
-        observation=[last_row(x) for x in history.observation], reward=last_row(history.reward)
-    )
+    later = now._replace(observation=[last_row(x) for x in history.observation], reward=last_row(history.reward))
     return Transitions(now, reward, tf.reduce_prod(kept, 0, keepdims=True), later)

@@ -14,30 +14,18 @@ class ActorCriticConfig(RunConfig):
     baseline_cost: Annotated[float, About("Weight of the value loss.", least=0)] = 0.5
     value_loss: Annotated[Literal["squared", "huber"], About("The value loss.")] = "squared"
     huber_delta: Annotated[float, About("Where the Huber loss turns linear.", above=0)] = 1.0
-    entropy_cost: Annotated[
-        float, About("Weight of the entropy bonus; with a target, its start.", least=0)
-    ] = 0.0
-    target_entropy: Annotated[float | None, About("Learn the entropy cost so as to keep this entropy.")] = (
-        None
-    )
-    entropy_cost_adjustment_speed: Annotated[
-        float, About("How fast that cost is learned.", above=0, fixed=True)
-    ] = 10.0
-    kl_cost: Annotated[
-        float, About("Weight of the KL between the acting policy and the learned one.", least=0)
-    ] = 0.0
+    entropy_cost: Annotated[float, About("Weight of the entropy bonus; with a target, its start.", least=0)] = 0.0
+    target_entropy: Annotated[float | None, About("Learn the entropy cost so as to keep this entropy.")] = None
+    entropy_cost_adjustment_speed: Annotated[float, About("How fast that cost is learned.", above=0, fixed=True)] = 10.0
+    kl_cost: Annotated[float, About("Weight of the KL between the acting policy and the learned one.", least=0)] = 0.0
     normalize_advantages: Annotated[bool, About("Standardise the advantages of each batch.")] = True
     normalize_values: Annotated[bool, About("Learn values in running units, with PopArt.")] = True
-    scale_rewards: Annotated[
-        bool, About("Divide rewards by the running deviation of returns.", fixed=True)
-    ] = False
+    scale_rewards: Annotated[bool, About("Divide rewards by the running deviation of returns.", fixed=True)] = False
     towers: Annotated[
         Literal["auto", "shared", "separate"],
         About("Of policy and value. auto shares them if there is a CNN or a core.", fixed=True),
     ] = "auto"
-    action_bounding: Annotated[
-        Literal["tanh", "clip"], About("How a normal is kept in a Box.", fixed=True)
-    ] = "tanh"
+    action_bounding: Annotated[Literal["tanh", "clip"], About("How a normal is kept in a Box.", fixed=True)] = "tanh"
     initial_std: Annotated[float, About("Deviation of continuous actions at the start.", least=0.002)] = 0.6
 
 
@@ -55,12 +43,8 @@ class OnPolicyConfig(ActorCriticConfig):
         Literal["old_new", "new_old"],
         About("KL(acting || learned), or the reverse, for --kl_cost and --target_kl."),
     ] = "old_new"
-    target_kl: Annotated[float | None, About("Learn the KL cost so as to keep the KL at this.", least=0)] = (
-        None
-    )
-    kl_cost_adjustment_speed: Annotated[
-        float, About("How fast that cost is learned.", above=0, fixed=True)
-    ] = 10.0
+    target_kl: Annotated[float | None, About("Learn the KL cost so as to keep the KL at this.", least=0)] = None
+    kl_cost_adjustment_speed: Annotated[float, About("How fast that cost is learned.", above=0, fixed=True)] = 10.0
 
     @property
     def on_policy_estimator(self) -> str:
@@ -76,7 +60,8 @@ class OnPolicyConfig(ActorCriticConfig):
         super().check()
         require(
             self.max_policy_lag == 0 or self.estimator == "vtrace",
-            f"--advantage_estimator={self.estimator} does not correct for stale data: use vtrace, or --max_policy_lag=0",
+            f"--advantage_estimator={self.estimator} does not correct for stale data: "
+            "use vtrace, or --max_policy_lag=0",
         )
 
 
@@ -93,7 +78,7 @@ class EpochsConfig(OnPolicyConfig):
         super().check()
         require(
             not self.has_memory or self.minibatch_size >= self.unroll_length,
-            f"an agent with memory trains on whole unrolls: raise --minibatch_size to --unroll_length={self.unroll_length}",
+            f"an agent with memory trains on whole unrolls: raise --minibatch_size to {self.unroll_length}",
         )
         columns = self.minibatch_size // self.unroll_length if self.has_memory else self.minibatch_size
         require(

@@ -96,8 +96,7 @@ def actor_critic_loss(
     huber_delta = config.huber_delta if config.value_loss == "huber" else None
     terms = {
         "losses/policy": policy_loss(log_probs, targets),
-        "losses/V": config.baseline_cost
-        * value_loss(outputs.values, targets, value_unit, huber_delta, value_clip),
+        "losses/V": config.baseline_cost * value_loss(outputs.values, targets, value_unit, huber_delta, value_clip),
         "losses/entropy": _weighted(entropy_cost, -entropy),
         "losses/kl": _weighted(kl_cost, penalised_kl),
     }

@@ -20,12 +20,8 @@ class Outputs(NamedTuple):
 
 
 class ActorCritic(Policy):
-    def __init__(
-        self, spaces: Spaces, config: ActorCriticConfig, encoder: CustomEncoder | None, shared: bool
-    ) -> None:
-        distribution = get_parametric_distribution_for_action_space(
-            spaces.action, bounding=config.action_bounding
-        )
+    def __init__(self, spaces: Spaces, config: ActorCriticConfig, encoder: CustomEncoder | None, shared: bool) -> None:
+        distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
         super().__init__(spaces, config, distribution, encoder, towers=1 if shared else 2)
         self.policy_head = PolicyHead(distribution, config.initial_std, state_dependent_std=False)
         self.value_head = ValueHead()
@@ -36,9 +32,7 @@ class ActorCritic(Policy):
 
     def evaluate(self, history: History) -> Outputs:
         features = [self.features(history, tower) for tower in range(len(self.encoders))]
-        return Outputs(
-            self.masked(self.head(features[0]), history.observation), self.value_head.project(features[-1])
-        )
+        return Outputs(self.masked(self.head(features[0]), history.observation), self.value_head.project(features[-1]))
 
     @property
     def acting_weights(self) -> list[keras.Variable]:

@@ -97,9 +97,7 @@ class EpochsAgent(OnPolicyAgent):
             total = data[1].real.shape[1]
             count = math.ceil(total / size)
             width = min(size, total)
-            order = tf.argsort(
-                tf.random.stateless_uniform([count * width], seed + [0, 1] * epoch_index[None])
-            )
+            order = tf.argsort(tf.random.stateless_uniform([count * width], seed + [0, 1] * epoch_index[None]))
             order = tf.reshape(order, [count, width])
 
             def minibatch(index: tf.Tensor) -> Logs:
@@ -108,9 +106,7 @@ class EpochsAgent(OnPolicyAgent):
                     lambda x: tf.gather(x, tf.minimum(columns, total - 1), axis=1), data
                 )
                 logs = self.descend(history, part._replace(real=part.real & (columns < total)), rate)
-                return logs | (
-                    {STOPPED: tf.cast(logs["policy/kl(old|new)"] > stop_kl, tf.float32)} if stop_kl else {}
-                )
+                return logs | ({STOPPED: tf.cast(logs["policy/kl(old|new)"] > stop_kl, tf.float32)} if stop_kl else {})
 
             return repeat(count, minibatch, until=STOPPED if stop_kl else None)
 

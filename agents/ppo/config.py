@@ -18,12 +18,8 @@ class PPOConfig(EpochsConfig):
     awr_temperature: Annotated[float, About("Beta of awr.", above=0)] = 1.0
     awr_max_weight: Annotated[float, About("The largest weight of awr.", above=0)] = 20.0
     vmpo_epsilon: Annotated[float, About("The bound that sets the temperature of vmpo.", above=0)] = 0.1
-    value_clip: Annotated[
-        float | None, About("Limit on how far values are pushed in one update.", above=0)
-    ] = None
-    early_stop_kl: Annotated[
-        float | None, About("End an update once a minibatch's KL exceeds this.", above=0)
-    ] = None
+    value_clip: Annotated[float | None, About("Limit on how far values are pushed in one update.", above=0)] = None
+    early_stop_kl: Annotated[float | None, About("End an update once a minibatch's KL exceeds this.", above=0)] = None
     recompute_advantages: Annotated[bool, About("Estimate advantages afresh before each epoch.")] = False
 
     def check(self) -> None:

@@ -36,7 +36,8 @@ def vmpo_loss(
     """
     total = count(whole.real)
     ranked = tf.sort(tf.reshape(tf.where(whole.real, whole.advantages, -1e30), [-1]), direction="DESCENDING")
-    threshold = ranked[tf.maximum(tf.cast(total + 1, tf.int32) // 2 - 1, 0)]
+    # Indexing with [] would make XLA take the data for constants, and compile again for every batch.
+    threshold = tf.gather(ranked, tf.maximum(tf.cast(total + 1, tf.int32) // 2 - 1, 0))
 
     def better(part: Targets) -> tf.Tensor:
         return part.real & (part.advantages >= threshold)

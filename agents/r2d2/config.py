@@ -19,18 +19,12 @@ class R2D2Config(QConfig):
     update_target_every_n_step: int = 50
     priority_exponent: float = 0.9
     burn_in: Annotated[int, About("Steps before each sequence that only warm up the state.", least=0)] = 8
-    priority_eta: Annotated[
-        float, About("Weight of the largest error, against the mean.", least=0, most=1)
-    ] = 0.9
+    priority_eta: Annotated[float, About("Weight of the largest error, against the mean.", least=0, most=1)] = 0.9
     value_function_rescaling_epsilon: Annotated[
         float, About("Epsilon of the value rescaling.", above=0, fixed=True)
     ] = 1e-3
-    base_epsilon: Annotated[
-        float, About("Epsilon of the environment that explores most.", least=0, most=1)
-    ] = 0.4
-    epsilon_alpha: Annotated[float, About("The one that explores least has base ^ (1 + this).", least=0)] = (
-        7.0
-    )
+    base_epsilon: Annotated[float, About("Epsilon of the environment that explores most.", least=0, most=1)] = 0.4
+    epsilon_alpha: Annotated[float, About("The one that explores least has base ^ (1 + this).", least=0)] = 7.0
 
     @property
     def item_length(self) -> int:

@@ -30,12 +30,8 @@ class SACAgent(CriticAgent):
     config: SACConfig
 
     def __init__(self, config: SACConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        self.temperature = Multiplier(
-            config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed
-        )
-        super().__init__(
-            config, SquashedPolicy(spaces, config, encoder), encoder, 2, [self.temperature.parameter]
-        )
+        self.temperature = Multiplier(config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed)
+        super().__init__(config, SquashedPolicy(spaces, config, encoder), encoder, 2, [self.temperature.parameter])
         dimensions = sum(int((leaf.space.low != leaf.space.high).sum()) for leaf in spaces.action_leaves)
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 

@@ -35,10 +35,7 @@ class TRPOAgent(EpochsAgent):
 
         def unflatten(flat: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
             pieces = tf.split(flat, [weight.value.shape.num_elements() for weight in weights])
-            return [
-                (weight, tf.reshape(piece, weight.shape))
-                for weight, piece in zip(weights, pieces, strict=True)
-            ]
+            return [(weight, tf.reshape(piece, weight.shape)) for weight, piece in zip(weights, pieces, strict=True)]
 
         def parameters(flat: tf.Tensor) -> tf.Tensor:
             with keras.StatelessScope(unflatten(flat), initialize_variables=False):
@@ -46,9 +43,7 @@ class TRPOAgent(EpochsAgent):
 
         step = trust_region_step(
             loss=lambda flat: self.loss(Outputs(parameters(flat), targets.old_values), targets, targets)[0],
-            kl=lambda flat: masked_mean(
-                policy.distribution.kl(before.parameters[:-1], parameters(flat)), unroll.real
-            ),
+            kl=lambda flat: masked_mean(policy.distribution.kl(before.parameters[:-1], parameters(flat)), unroll.real),
             weights=tf.concat([tf.reshape(weight.value, [-1]) for weight in weights], 0),
             config=self.config,
         )

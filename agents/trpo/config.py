@@ -19,9 +19,7 @@ class TRPOConfig(EpochsConfig):
     cg_iterations: Annotated[int, About("Steps of conjugate gradient.", least=1)] = 10
     cg_damping: Annotated[float, About("Added to the Fisher matrix's diagonal.", least=0)] = 0.1
     line_search_steps: Annotated[int, About("Step sizes to try before giving up.", least=1)] = 10
-    line_search_shrink: Annotated[
-        float, About("The factor from one step size to the next.", above=0, most=1)
-    ] = 0.8
+    line_search_shrink: Annotated[float, About("The factor from one step size to the next.", above=0, most=1)] = 0.8
 
     def check(self) -> None:
         super().check()
@@ -29,9 +27,7 @@ class TRPOConfig(EpochsConfig):
             self.towers != "shared",
             "with --towers=shared, fitting values would move trpo's policy past its KL bound: use separate",
         )
-        require(
-            len(self.devices) < 2, "trpo's step is no gradient descent and is not split: give one --device"
-        )
+        require(len(self.devices) < 2, "trpo's step is no gradient descent and is not split: give one --device")
 
     def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
         from .agent import TRPOAgent

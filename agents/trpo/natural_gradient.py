@@ -20,9 +20,7 @@ class Step(NamedTuple):
 def conjugate_gradient(product: Function, b: tf.Tensor, iterations: int) -> tf.Tensor:
     """Solves A x = b, given `product`(v) = A v for a positive definite A."""
 
-    def iterate(
-        x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor, norm: tf.Tensor
-    ) -> tuple[tf.Tensor, ...]:
+    def iterate(x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor, norm: tf.Tensor) -> tuple[tf.Tensor, ...]:
         image = product(direction)
         length = tf.math.divide_no_nan(norm, _dot(direction, image))
         residual -= length * image

@@ -13,9 +13,9 @@ class VPGConfig(OnPolicyConfig):
 
     unroll_length: int = 64
     learning_rate: float = 5e-3
-    desired_kl: Annotated[
-        float | None, About("Adapt the learning rate so that a step has about this KL.", above=0)
-    ] = None
+    desired_kl: Annotated[float | None, About("Adapt the learning rate so that a step has about this KL.", above=0)] = (
+        None
+    )
 
     @property
     def on_policy_estimator(self) -> str:

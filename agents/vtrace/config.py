@@ -14,12 +14,8 @@ class VTraceConfig(ActorCriticConfig):
     unroll_length: int = 16
     learning_rate: float = 2e-3
     entropy_cost: float = 0.003
-    clip_rho_threshold: Annotated[
-        float | None, About("Rho-bar in the value targets; none: no limit.", above=0)
-    ] = 1.0
-    clip_pg_rho_threshold: Annotated[
-        float | None, About("Rho-bar in the advantages; none: no limit.", above=0)
-    ] = 1.0
+    clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
+    clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
 
     def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
         from .agent import VTraceAgent

@@ -10,6 +10,7 @@ class ActorConfig(Settings):
     title = "Actors"
 
     num_envs: Annotated[int, About("Environments in all.", least=1)] = 32
+    unroll_length: Annotated[int, About("Steps in an unroll.", least=1)] = 32
     num_actors: Annotated[
         int | None,
         About("Processes that step environments; 0 steps them inline. Unset: by the cores.", least=0),
@@ -21,12 +22,9 @@ class ActorConfig(Settings):
     actor_timeout_secs: Annotated[
         float, About("Replace an actor whose environment takes longer than this over a step.", above=0)
     ] = 300.0
-    max_actor_restarts: Annotated[
-        int, About("End the run when an actor fails more often in a row.", least=0)
-    ] = 10
-    ray_address: Annotated[
-        str, About("Place the actors on this running Ray cluster: host:port, or auto.")
-    ] = ""
+    max_actor_restarts: Annotated[int, About("End the run when an actor fails more often in a row.", least=0)] = 10
+    ray_address: Annotated[str, About("Place the actors on this running Ray cluster: host:port, or auto.")] = ""
+    deterministic: Annotated[bool, About("Give bit-identical weights for the same flags on one machine.")] = False
 
     def check(self) -> None:
         super().check()

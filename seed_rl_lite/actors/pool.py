@@ -6,7 +6,7 @@ from typing import Any
 
 from seed_rl_lite.actors.config import ActorConfig
 from seed_rl_lite.envs.checks import BadData
-from seed_rl_lite.envs.group import make_group
+from seed_rl_lite.envs.group import make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import TrainingError
@@ -24,8 +24,7 @@ class Pool(abc.ABC):
         self.group_size = config.env_batch_size
         steps = Steps.allocate(source.spaces, config.num_envs, memory)
         self.groups = [
-            steps.rows(slice(first, first + self.group_size))
-            for first in range(0, config.num_envs, self.group_size)
+            steps.rows(slice(first, first + self.group_size)) for first in range(0, config.num_envs, self.group_size)
         ]
         self.busy_seconds = 0.0  # Spent stepping, by the average actor.
 
@@ -56,11 +55,12 @@ class InlinePool(Pool):
     def start(self, resumed_at: int) -> None:
         self._busy_with = [0]
         self._envs = [
-            make_group(
-                self.source, steps, index * self.group_size, (self.seed, resumed_at, 0), self._busy_with
-            )
+            make_group(self.source, steps, index * self.group_size, (self.seed, resumed_at, 0), self._busy_with)
             for index, steps in enumerate(self.groups)
         ]
+        # These generators are the caller's too, so they are touched only when that was asked for.
+        if self.config.deterministic:
+            seed_global_generators((self.seed, resumed_at, 0), 0)
         self._due = [(index, group.start) for index, group in enumerate(self._envs)]
 
     def send(self, group: int) -> None:

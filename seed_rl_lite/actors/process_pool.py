@@ -181,6 +181,4 @@ class ProcessPool(SupervisedPool[_Process]):
 def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[IO[bytes], IO[bytes]]:
     """An unbuffered pipe, each end closing with its owner."""
     read_end, write_end = os.pipe()
-    return reader.enter_context(os.fdopen(read_end, "rb", 0)), writer.enter_context(
-        os.fdopen(write_end, "wb", 0)
-    )
+    return reader.enter_context(os.fdopen(read_end, "rb", 0)), writer.enter_context(os.fdopen(write_end, "wb", 0))

@@ -16,7 +16,7 @@ import ray
 from seed_rl_lite.actors.config import ActorConfig
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.checks import BadData
-from seed_rl_lite.envs.group import EnvGroup, make_group
+from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import TrainingError, UserError
@@ -42,11 +42,10 @@ class EnvActor:
         began = time.perf_counter()
         try:
             if actions is None:
+                seed_global_generators(self._seed, index)
                 source = cloudpickle.loads(self._source)
                 steps = Steps.allocate(source.spaces, self._group_size)
-                self._groups[index] = make_group(
-                    source, steps, index * self._group_size, self._seed, self._busy_with
-                )
+                self._groups[index] = make_group(source, steps, index * self._group_size, self._seed, self._busy_with)
                 self._groups[index].start()
             else:
                 _unpack(actions, self._groups[index].steps.action)
@@ -68,9 +67,7 @@ class RayPool(SupervisedPool[_Remote]):
 
     def __init__(self, source: EnvSource, config: ActorConfig, seed: int) -> None:
         super().__init__(source, config, seed)
-        self._calls: dict[
-            Any, tuple[_Remote, int | None]
-        ] = {}  # The group that each is for; None for `placed`.
+        self._calls: dict[Any, tuple[_Remote, int | None]] = {}  # The group that each is for; None for `placed`.
         self._unplaced: set[int] = set()
         self._anyone_placed_at = time.monotonic()
         self._remote_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvActor)
@@ -154,9 +151,7 @@ def connected(address: str) -> Iterator[int]:
                     socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
                 ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, OverflowError) as error:
-                raise UserError(
-                    f"no Ray cluster answers at --ray_address={address}: start one first"
-                ) from error
+                raise UserError(f"no Ray cluster answers at --ray_address={address}: start one first") from error
             stack.callback(ray.shutdown)
         yield int(ray.cluster_resources().get("CPU", 0))
 

@@ -11,8 +11,8 @@ from seed_rl_lite.errors import TrainingError
 
 _log = logging.getLogger(__name__)
 
-# An actor that lasted for this many answers or seconds is no longer failing "in a row".
-_HEALTHY_ANSWERS = 1000
+# An actor is no longer failing "in a row" once its groups have finished an unroll, and it has lasted this long.
+_HEALTHY_STEPS = 1000
 _HEALTHY_SECONDS = 600.0
 # Making environments may take longer than stepping them does.
 _START_SECONDS = 60.0
@@ -58,16 +58,16 @@ class SupervisedPool(Pool, Generic[_A]):
         self._failures = [0] * count
         self.actors = []
         for index in range(count):
-            self.actors.append(
-                self.launch(index, range(index, len(self.groups), count), (self.seed, resumed_at, 0))
-            )
+            self.actors.append(self.launch(index, range(index, len(self.groups), count), (self.seed, resumed_at, 0)))
 
     @abc.abstractmethod
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _A: ...
 
     def replace(self, actor: _A, fault: str, traceback: str) -> range:
         """Launches a successor to an actor that has been stopped, and returns the groups that were lost."""
-        if actor.answers >= _HEALTHY_ANSWERS or actor.heard - actor.born >= _HEALTHY_SECONDS:
+        steps = actor.answers // len(actor.groups) - 1
+        lasted = steps >= _HEALTHY_STEPS or actor.heard - actor.born >= _HEALTHY_SECONDS
+        if lasted and steps >= self.config.unroll_length:
             self._failures[actor.index] = 0
         self._failures[actor.index] += 1
         failures = self._failures[actor.index]
@@ -76,7 +76,5 @@ class SupervisedPool(Pool, Generic[_A]):
             summary = f"{report}; that is {failures} times in a row, more than --max_actor_restarts"
             raise TrainingError(f"{summary}\n{traceback}".rstrip())
         _log.warning("%s", f"{report}; replacing it\n{traceback}".rstrip())
-        self.actors[actor.index] = self.launch(
-            actor.index, actor.groups, (*actor.seed[:-1], actor.seed[-1] + 1)
-        )
+        self.actors[actor.index] = self.launch(actor.index, actor.groups, (*actor.seed[:-1], actor.seed[-1] + 1))
         return actor.groups

@@ -13,7 +13,7 @@ import traceback
 from typing import Any, NamedTuple
 
 from seed_rl_lite.envs.checks import BadData
-from seed_rl_lite.envs.group import make_group
+from seed_rl_lite.envs.group import make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 
@@ -47,6 +47,7 @@ def marker(memory: mmap.mmap, offset: int) -> Any:
 
 
 def serve(job: Job, files: Files) -> None:
+    seed_global_generators(job.seed, job.groups[0])
     memory = mmap.mmap(files.memory, 0)
     steps, size = Steps.allocate(job.source.spaces, job.num_envs, memory), job.group_size
     busy_with = marker(memory, job.marker_offset)

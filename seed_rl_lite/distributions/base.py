@@ -101,9 +101,7 @@ class ParametricDistribution(abc.ABC):
         dtype = tf.float64 if float_type(parameters) == tf.float64 else tf.float32
         parameters = tf.cast(parameters, dtype)
         if not parameters.shape[-1:].is_compatible_with([self.param_size]):
-            raise ValueError(
-                f"parameters must end in a dimension of {self.param_size}, not {parameters.shape}"
-            )
+            raise ValueError(f"parameters must end in a dimension of {self.param_size}, not {parameters.shape}")
         return parameters
 
 

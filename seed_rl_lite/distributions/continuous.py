@@ -80,10 +80,8 @@ class Normal(ParametricDistribution):
         unit = tf.cast(self.features(draws), dtype)
         actions = tf.constant(self._centre, dtype) + tf.constant(self._radius, dtype) * unit
         actions = tf.round(actions) if self._whole else actions
-        largest = NO_BOUND if self._whole else float(np.finfo(self._low.dtype).max)
-        low, high = (
-            np.clip(bound.astype(np.float64), -largest, largest) for bound in (self._low, self._high)
-        )
+        largest = NO_BOUND if self._whole else float(tf.as_dtype(self.space.dtype).max)
+        low, high = (np.clip(bound.astype(np.float64), -largest, largest) for bound in (self._low, self._high))
         actions = tf.clip_by_value(actions, tf.constant(low, dtype), tf.constant(high, dtype))
         return with_event_shape(tf.cast(actions, self.space.dtype), self._shape)
 

@@ -40,9 +40,7 @@ class Categorical(ParametricDistribution):
         return _expectation(log_probs, log_probs - self._log_softmax(other))
 
     def to_action(self, draws: tf.Tensor) -> tf.Tensor:
-        return with_event_shape(
-            tf.cast(tf.cast(draws, tf.int64) + self._starts, self.space.dtype), self._shape
-        )
+        return with_event_shape(tf.cast(tf.cast(draws, tf.int64) + self._starts, self.space.dtype), self._shape)
 
     def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
         indices = flat_event(actions, self._shape, tf.int64) - self._starts

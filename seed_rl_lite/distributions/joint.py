@@ -13,9 +13,7 @@ from seed_rl_lite.distributions.base import ParametricDistribution
 class Joint(ParametricDistribution):
     """Independent parts, whose parameters and draws lie side by side in the space's own order."""
 
-    def __init__(
-        self, space: gym.spaces.Dict | gym.spaces.Tuple, parts: list[ParametricDistribution]
-    ) -> None:
+    def __init__(self, space: gym.spaces.Dict | gym.spaces.Tuple, parts: list[ParametricDistribution]) -> None:
         self.space = space
         self._parts = parts
         self._keys = list(space.spaces if isinstance(space, gym.spaces.Dict) else range(len(parts)))

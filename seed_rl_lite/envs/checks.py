@@ -41,13 +41,9 @@ class StepChecker:
             self._require(np.isfinite(values), f"a NaN or infinite {name}")
         for leaf, values in self._discrete:
             indices = values - np.ravel(leaf.space.start)
-            self._require(
-                (indices >= 0) & (indices < leaf.choices), "a discrete observation outside its space"
-            )
+            self._require((indices >= 0) & (indices < leaf.choices), "a discrete observation outside its space")
         if self._masks:
-            possible = np.logical_or.reduceat(
-                np.concatenate(self._masks, 1) != 0, self._choice_starts, axis=1
-            )
+            possible = np.logical_or.reduceat(np.concatenate(self._masks, 1) != 0, self._choice_starts, axis=1)
             self._require(possible | self._steps.done[:, None], f"an {MASK_KEY} that allows no action")
 
     def _require(self, good: np.ndarray, fault: str) -> None:

@@ -15,9 +15,7 @@ class EnvConfig(Settings):
     env_kwargs: Annotated[Mapping[str, Any], About("Arguments for the environment, as a JSON object.")] = (
         dataclasses.field(default_factory=dict)
     )
-    num_action_repeats: Annotated[
-        int, About("Frames for which each action is held.", least=1, fixed=True)
-    ] = 1
+    num_action_repeats: Annotated[int, About("Frames for which each action is held.", least=1, fixed=True)] = 1
     vectorization: Annotated[
         Literal["auto", "python"],
         About("auto prefers the environment's own vector version; python never does."),

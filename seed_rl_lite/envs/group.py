@@ -1,6 +1,7 @@
 """Environments that step together and write straight into their rows of the step arrays."""
 
 import abc
+import random
 from collections.abc import MutableSequence, Sequence
 from typing import Any
 
@@ -127,7 +128,7 @@ class VectorGroup(EnvGroup):
     def _start(self) -> None:
         assert self._source.make_vector is not None
         self._busy_with[0] = self._first
-        self.env = self._source.make_vector(len(self.steps.done))
+        self.env = self._source.make_vector(num_envs=len(self.steps.done))
         observation, _ = self.env.reset(seed=self._seed_of(self._first))
         self._checker.check_shapes(observation, self.steps.done.shape)
         self._write(slice(None), observation)
@@ -140,6 +141,13 @@ class VectorGroup(EnvGroup):
         observation, steps.reward[:], steps.terminated[:], truncated, _ = self.env.step(actions)
         np.logical_or(steps.terminated, truncated, out=steps.done)
         self._write(slice(None), observation)
+
+
+def seed_global_generators(seed: Sequence[int], first: int) -> None:
+    """For environments that draw from `random` or `np.random` rather than from their own generator."""
+    state = int(np.random.SeedSequence([*seed, first, 1]).generate_state(1)[0])
+    random.seed(state)
+    np.random.seed(state)
 
 
 def make_group(

@@ -23,7 +23,7 @@ EnvFactory = Callable[..., gym.Env]
 
 @dataclasses.dataclass(frozen=True)
 class EnvSource:
-    """`make` gives one environment. `make_vector(n)`, where there is one, is preferred for stepping."""
+    """`make` gives one environment. `make_vector(num_envs=n)`, where there is one, is preferred for stepping."""
 
     name: str
     spaces: Spaces
@@ -37,12 +37,8 @@ def resolve(config: EnvConfig, factory: EnvFactory | None = None) -> EnvSource:
     """Makes the environment once, to learn its spaces and to refuse early what cannot work."""
     kwargs, repeats = config.env_kwargs, config.num_action_repeats
     if factory is not None:
-        require(
-            callable(factory), "env must be an id or a function that makes an environment, not an instance"
-        )
-        return _python_source(
-            config.env_name or "the environment", repeats, functools.partial(factory, **kwargs)
-        )
+        require(callable(factory), "env must be an id or a function that makes an environment, not an instance")
+        return _python_source(config.env_name or "the environment", repeats, functools.partial(factory, **kwargs))
 
     spec = _find_spec(config.env_name)
     make = functools.partial(gym.make, spec, disable_env_checker=True, **kwargs)
@@ -55,11 +51,9 @@ def resolve(config: EnvConfig, factory: EnvFactory | None = None) -> EnvSource:
     kwargs = atari.vector_arguments(kwargs, repeats) if is_atari else kwargs
     make_vector = functools.partial(gym.make_vec, spec, vectorization_mode="vector_entry_point", **kwargs)
     with _explained(f"the vector version of {spec.id}", ", or try --vectorization=python"):
-        env = make_vector(1)
+        env = make_vector(num_envs=1)
     with contextlib.closing(env):
-        mode = gym.vector.AutoresetMode(
-            env.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
-        )
+        mode = gym.vector.AutoresetMode(env.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP))
         require(
             mode == gym.vector.AutoresetMode.NEXT_STEP,
             f"the vector version of {spec.id} uses autoreset mode {mode.name}, but final observations need "

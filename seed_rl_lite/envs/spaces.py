@@ -21,7 +21,7 @@ class Leaf(NamedTuple):
 
     def name(self, role: str) -> str:
         """Its name in the SavedModel and in messages, such as `observation_arm_0`."""
-        return re.sub(r"[^A-Za-z0-9_.\-/]", "_", "_".join(map(str, (role, *self.path))))
+        return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, (role, *self.path))))
 
     def pick(self, value: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, value)
@@ -31,11 +31,7 @@ class Leaf(NamedTuple):
         """How many values each entry of a Discrete or MultiDiscrete takes, flat; None for other spaces."""
         if isinstance(self.space, gym.spaces.Discrete):
             return np.ravel(self.space.n).astype(np.int64)
-        return (
-            self.space.nvec.ravel().astype(np.int64)
-            if isinstance(self.space, gym.spaces.MultiDiscrete)
-            else None
-        )
+        return self.space.nvec.ravel().astype(np.int64) if isinstance(self.space, gym.spaces.MultiDiscrete) else None
 
 
 def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
@@ -66,12 +62,8 @@ class Spaces:
         self.observation, self.action = observation, action
         self.observation_leaves = _checked_leaves(observation, "observation")
         self.action_leaves = _checked_leaves(action, "action")
-        self.choice_sizes = [
-            int(n) for leaf in self.action_leaves if leaf.choices is not None for n in leaf.choices
-        ]
-        self.mask_leaves = [
-            i for i, leaf in enumerate(self.observation_leaves) if leaf.path[:1] == (MASK_KEY,)
-        ]
+        self.choice_sizes = [int(n) for leaf in self.action_leaves if leaf.choices is not None for n in leaf.choices]
+        self.mask_leaves = [i for i, leaf in enumerate(self.observation_leaves) if leaf.path[:1] == (MASK_KEY,)]
         mask_size = sum(int(np.prod(self.observation_leaves[i].space.shape)) for i in self.mask_leaves)
         require(
             not self.mask_leaves or mask_size == sum(self.choice_sizes),
@@ -82,11 +74,19 @@ class Spaces:
     def summary(self) -> list[str]:
         """What a checkpoint must have in common with the environment that it resumes on."""
         return [
-            f"{leaf.name(role)} {leaf.space.dtype}{list(leaf.space.shape)}"
-            + ("" if leaf.choices is None else f" of {leaf.choices.tolist()}")
+            f"{leaf.name(role)} {leaf.space.dtype}{list(leaf.space.shape)}" + _meaning(leaf, role)
             for role, group in (("observation", self.observation_leaves), ("action", self.action_leaves))
             for leaf in group
         ]
+
+
+def _meaning(leaf: Leaf, role: str) -> str:
+    """What, beside the shape, decides how the network's numbers relate to the environment's."""
+    if leaf.choices is not None:
+        return f" of {leaf.choices.tolist()} from {np.ravel(leaf.space.start).tolist()}"
+    if role == "action" and isinstance(leaf.space, gym.spaces.Box):
+        return f" from {leaf.space.low.tolist()} to {leaf.space.high.tolist()}"
+    return ""
 
 
 def _checked_leaves(space: gym.Space, role: str) -> list[Leaf]:

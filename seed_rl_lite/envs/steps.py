@@ -48,8 +48,7 @@ def size_in_bytes(spaces: Spaces, count: int) -> int:
 
 def _layout(spaces: Spaces, count: int) -> list[tuple[tuple[int, ...], Any]]:
     arrays = [
-        ((count, *leaf.space.shape), leaf.space.dtype)
-        for leaf in spaces.observation_leaves + spaces.action_leaves
+        ((count, *leaf.space.shape), leaf.space.dtype) for leaf in spaces.observation_leaves + spaces.action_leaves
     ]
     return [*arrays, ((count,), np.float32), ((count,), np.bool_), ((count,), np.bool_)]
 

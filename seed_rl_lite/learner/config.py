@@ -17,12 +17,8 @@ class OptimizerConfig(Settings):
 
     optimizer: Annotated[Literal["adam", "rmsprop"], About("The optimizer.", fixed=True)] = "adam"
     learning_rate: Annotated[float, About("The learning rate at the start.", least=0)] = 3e-4
-    learning_rate_schedule: Annotated[Schedule, About("How the rate falls, to 0 at the last frame.")] = (
-        "linear"
-    )
-    clip_norm: Annotated[
-        float | None, About("Limit on the gradient's global norm; 0 or unset: none.", least=0)
-    ] = 0.5
+    learning_rate_schedule: Annotated[Schedule, About("How the rate falls, to 0 at the last frame.")] = "linear"
+    clip_norm: Annotated[float | None, About("Limit on the gradient's global norm; 0 or unset: none.", least=0)] = 0.5
 
 
 @settings
@@ -33,8 +29,8 @@ class ComputeConfig(Settings):
         str, About("auto, cpu, gpu or gpu:1; a list such as gpu:0,gpu:1 splits each batch between them.")
     ] = "auto"
     onednn: Annotated[
-        bool | None, About("Use oneDNN's CPU kernels. Unset: yes, unless TF_ENABLE_ONEDNN_OPTS=0.")
-    ] = None
+        Literal["auto", "on", "off"], About("Use oneDNN's CPU kernels. auto does, unless TF_ENABLE_ONEDNN_OPTS=0.")
+    ] = "auto"
     num_threads: Annotated[
         int | None,
         About("TensorFlow's threads for one operation. Unset: by network and cores.", least=1, most=4096),
@@ -61,26 +57,16 @@ class ComputeConfig(Settings):
 class LearnerConfig(ComputeConfig, OptimizerConfig, NetworkConfig, ActorConfig, EnvConfig):
     title = "Learning"
 
-    total_environment_frames: Annotated[
-        int, About("Train until steps x action repeats reach this.", least=1)
-    ] = 500_000
+    total_environment_frames: Annotated[int, About("Train until steps x action repeats reach this.", least=1)] = 500_000
     target_return: Annotated[float | None, About("Stop once the last 100 episodes average this.")] = None
-    unroll_length: Annotated[int, About("Steps in an unroll.", least=1)] = 32
     batch_size: Annotated[int, About("Unrolls in an update.", least=1)] = 32
     discounting: Annotated[float, About("The discount factor, gamma.", least=0, most=1)] = 0.99
-    max_abs_reward: Annotated[
-        float, About("Clip rewards to this size for learning; 0: no clipping.", least=0)
-    ] = 0.0
+    max_abs_reward: Annotated[float, About("Clip rewards to this size for learning; 0: no clipping.", least=0)] = 0.0
     max_policy_lag: Annotated[
         int | None,
-        About(
-            "Updates by which data may be stale; 0 is on-policy. Unset: acting runs one round ahead.", least=0
-        ),
+        About("Updates by which data may be stale; 0 is on-policy. Unset: acting runs one round ahead.", least=0),
     ] = None
-    seed: Annotated[int, About("Seeds weights, environments and sampling.", least=0, most=2**63 - 1)] = 1
-    deterministic: Annotated[bool, About("Give bit-identical weights for the same flags on one machine.")] = (
-        False
-    )
+    seed: Annotated[int, About("Seeds weights, environments and sampling.", least=0, most=2**63 - 1, fixed=True)] = 1
 
     @property
     def unrolls_per_batch(self) -> int:
@@ -100,21 +86,15 @@ class LearnerConfig(ComputeConfig, OptimizerConfig, NetworkConfig, ActorConfig, 
 class ReplayConfig(LearnerConfig):
     title = "Replay"
 
-    batch_size: Annotated[
-        int, About("Transitions in an update, or sequences for a recurrent agent.", least=1)
-    ] = 64
+    batch_size: Annotated[int, About("Transitions in an update, or sequences for a recurrent agent.", least=1)] = 64
     n_steps: Annotated[int, About("Rewards summed before bootstrapping.", least=1)] = 3
     replay_buffer_size: Annotated[int, About("Steps that the buffer holds.", least=1)] = 200_000
-    replay_buffer_min_size: Annotated[int, About("Steps in the buffer before learning starts.", least=1)] = (
-        1_000
-    )
+    replay_buffer_min_size: Annotated[int, About("Steps in the buffer before learning starts.", least=1)] = 1_000
     updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0)] = 0.25
-    priority_exponent: Annotated[
-        float, About("Alpha of prioritised replay; 0 samples uniformly.", least=0, most=1)
-    ] = 0.0
-    importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = (
-        0.6
+    priority_exponent: Annotated[float, About("Alpha of prioritised replay; 0 samples uniformly.", least=0, most=1)] = (
+        0.0
     )
+    importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = 0.6
 
     @property
     def unrolls_per_batch(self) -> int:

@@ -99,9 +99,7 @@ class Descent:
         def weighted(part: Any, part_real: tf.Tensor) -> tuple[list[tf.Tensor], Logs]:
             weight = count(part_real) / tf.maximum(count(real), 1.0)
             gradients, logs = self._gradients(loss, part)
-            return [g * weight for g in gradients], {
-                k: x if x.shape.rank else x * weight for k, x in logs.items()
-            }
+            return [g * weight for g in gradients], {k: x if x.shape.rank else x * weight for k, x in logs.items()}
 
         results = strategy.run(weighted, strategy.experimental_distribute_values_from_function(share))
         gradients, logs = zip(*strategy.experimental_local_results(results), strict=True)
@@ -133,8 +131,6 @@ def repeat(times: int, body: Callable[[tf.Tensor], Logs], until: str | None = No
         written = {name: stack.write(index, logs[name]) for name, stack in stacks.items()}
         return index + 1, sums + tf.stack([logs[name] for name in scalars]), written
 
-    passes, sums, stacks = tf.while_loop(
-        goes_on, one_pass, (0, tf.zeros(len(scalars)), stacks), parallel_iterations=1
-    )
+    passes, sums, stacks = tf.while_loop(goes_on, one_pass, (0, tf.zeros(len(scalars)), stacks), parallel_iterations=1)
     means = dict(zip(scalars, tf.unstack(sums / tf.cast(passes, tf.float32)), strict=True))
     return means | {name: stack.stack() for name, stack in stacks.items()}

@@ -8,9 +8,9 @@ import sys
 import tempfile
 from typing import NamedTuple
 
+from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.config import LearnerConfig
-from seed_rl_lite.learner.plan import is_heavy
 from seed_rl_lite.settings import require
 
 
@@ -23,14 +23,13 @@ class Placement(NamedTuple):
         return f"{' + '.join(self.devices)}, updates {'with' if self.xla_update else 'without'} XLA"
 
 
-def import_tensorflow(onednn: bool | None = None) -> None:
+def import_tensorflow(onednn: str = "auto") -> None:
     """Imports it quietly. It writes its banners straight to descriptor 2, whatever the log level."""
     if "tensorflow" in sys.modules:
         return
     os.environ["KERAS_BACKEND"] = "tensorflow"
-    os.environ["TF_ENABLE_ONEDNN_OPTS"] = (
-        os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1") if onednn is None else str(int(onednn))
-    )
+    default = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = {"auto": default, "on": "1", "off": "0"}[onednn]
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with contextlib.ExitStack() as stack:
         if quiet:
@@ -64,16 +63,13 @@ def place(config: LearnerConfig, spaces: Spaces) -> Placement:
             tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], split)
 
     present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
-    devices = [f"{kind}:{number}" for kind, number in config.devices] or [
-        "GPU:0" if "GPU:0" in present else "CPU:0"
-    ]
+    devices = [f"{kind}:{number}" for kind, number in config.devices] or ["GPU:0" if "GPU:0" in present else "CPU:0"]
     for device in devices:
-        require(
-            device in present, f"--device asks for {device}, but TensorFlow sees only {', '.join(present)}"
-        )
+        require(device in present, f"--device asks for {device}, but TensorFlow sees only {', '.join(present)}")
     on_gpu = devices[0].startswith("GPU")
     if config.deterministic and any(device.startswith("GPU") for device in devices):
         tf.config.experimental.enable_op_determinism()
-    # On a CPU, XLA wins where operations are small, and loses to oneDNN where they are large.
-    xla = config.xla == "on" or (config.xla == "auto" and (on_gpu or not is_heavy(config, spaces)))
+        tf.random.set_seed(config.seed)  # Without one, the export's `sample` signature could not be traced.
+    # On a CPU, XLA wins by fusing small operations, but its convolutions lose to oneDNN's.
+    xla = config.xla == "on" or (config.xla == "auto" and (on_gpu or not has_images(spaces)))
     return Placement(devices, xla, xla and len(devices) == 1)

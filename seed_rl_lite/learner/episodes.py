@@ -17,9 +17,7 @@ class Episodes:
 
     def add(self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray) -> None:
         """Takes [T, B] steps: their unclipped rewards, whether they are real, and whether they end an episode."""
-        totals = (
-            np.cumsum(np.stack([rewards * real, real], -1), axis=0, dtype=np.float64) + self._running[envs]
-        )
+        totals = np.cumsum(np.stack([rewards * real, real], -1), axis=0, dtype=np.float64) + self._running[envs]
         columns, times = np.nonzero(ends.T)
         at_end = totals[times, columns]
         same_env = columns[1:] == columns[:-1]

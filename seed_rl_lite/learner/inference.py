@@ -1,6 +1,7 @@
 """Batched inference for whichever groups are ready."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,16 +21,12 @@ class Inference:
     beside the observation travel as one matrix, and so do all outputs beside the action.
     """
 
-    def __init__(
-        self, agent: Agent, num_groups: int, group_size: int, xla: bool, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, agent: Agent, num_groups: int, group_size: int, xla: bool, rng: np.random.Generator) -> None:
         self._agent, self._rng, self._xla = agent, rng, xla
         self._num_groups, self._group_size = num_groups, group_size
         policy, distribution = agent.policy, agent.policy.distribution
         self._explores = agent.exploration(np.arange(1), 0) is not None
-        self._inputs = _spans(
-            distribution.noise_size, policy.state_size, policy.config.use_last_reward, self._explores
-        )
+        self._inputs = _spans(distribution.noise_size, policy.state_size, policy.config.use_last_reward, self._explores)
         self._outputs = _spans(distribution.draw_size, distribution.param_size, policy.state_size)
         self._weights = WeightCopy(policy.weights)
         specs = [tf.TensorSpec(v.shape, v.dtype) for v in self._weights.variables]
@@ -53,8 +50,7 @@ class Inference:
                 batch[rows] = observation
             if state.start < reward.stop:
                 extras[rows, state], extras[rows, reward] = track.state, track.steps.reward[:, None]
-            if self._explores:
-                chance = self._agent.exploration(track.columns.env[0], steps)
+            if self._explores and (chance := self._agent.exploration(track.columns.env[0], steps)) is not None:
                 extras[rows, at_random.start] = self._rng.random(self._group_size) < chance
 
         outputs, *actions = call.run()
@@ -69,8 +65,8 @@ class Inference:
     def _compile(self, groups: int) -> "_Call":
         size = groups * self._group_size
         leaves = self._agent.policy.spaces.observation_leaves
-        inputs = [np.zeros((size, *leaf.space.shape), leaf.space.dtype) for leaf in leaves]
-        inputs.append(np.zeros((size, self._inputs[-1].stop), np.float32))
+        inputs = [_aligned((size, *leaf.space.shape), leaf.space.dtype) for leaf in leaves]
+        inputs.append(_aligned((size, self._inputs[-1].stop), np.float32))
         function = tf.function(self._graph, autograph=False, jit_compile=self._xla)
         self._compiled[groups] = _Call(function, inputs, _spans(*[self._group_size] * groups))
         return self._compiled[groups]
@@ -98,7 +94,15 @@ class _Call:
         self._function = function.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in inputs))
 
     def run(self) -> list[np.ndarray]:
-        return [output.numpy() for output in self._function(*map(tf.constant, self.inputs))]
+        # DLPack lends the arrays to TensorFlow for this call, at a fraction of the cost of `tf.constant`.
+        tensors = [tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in self.inputs]
+        return [output.numpy() for output in self._function(*tensors)]
+
+
+def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros on the 64-byte boundary that TensorFlow's kernels assume."""
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def _spans(*sizes: int) -> list[slice]:

@@ -41,9 +41,7 @@ class Learner:
     weights are adopted only when the next batch is handed over. So nothing depends on timing.
     """
 
-    def __init__(
-        self, config: LearnerConfig, agent: Agent, pool: Pool, placement: Placement, ledger: Ledger
-    ) -> None:
+    def __init__(self, config: LearnerConfig, agent: Agent, pool: Pool, placement: Placement, ledger: Ledger) -> None:
         self._config, self._pool, self._ledger = config, pool, ledger
         acting_rng, training_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
         policy, size = agent.policy, pool.group_size
@@ -52,9 +50,7 @@ class Learner:
         self._weights = [tf.identity(weight.value) for weight in policy.weights]
         self._trainer = make_trainer(config, agent, placement, training_rng)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
-        self._tracks = [
-            Track(policy, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)
-        ]
+        self._tracks = [Track(policy, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]
         self._batcher = Batcher(policy, config.unroll_length, config.unrolls_per_batch)
         self._capacity = (rounds_ahead(config) + 1) * config.unrolls_per_batch
         self._overlap = min(1, rounds_ahead(config))
@@ -199,6 +195,4 @@ class Learner:
         if self._steps * config.num_action_repeats >= config.total_environment_frames:
             return True
         target = config.target_return
-        return (
-            target is not None and len(episodes.recent) == WINDOW and (episodes.mean_return or 0.0) >= target
-        )
+        return target is not None and len(episodes.recent) == WINDOW and (episodes.mean_return or 0.0) >= target

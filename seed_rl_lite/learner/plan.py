@@ -64,18 +64,12 @@ def check_memory(config: LearnerConfig, spaces: Spaces) -> None:
     row = size_in_bytes(spaces, 1024) / 1024
     unrolls = config.num_envs + (rounds_ahead(config) + 2) * config.unrolls_per_batch
     needs = {
-        "--num_envs, --unroll_length, --batch_size or --max_policy_lag": row
-        * unrolls
-        * (config.unroll_length + 1)
+        "--num_envs, --unroll_length, --batch_size or --max_policy_lag": row * unrolls * (config.unroll_length + 1)
     }
     if isinstance(config, ReplayConfig):
         needs["--replay_buffer_size"] = (row + 16) * config.rows_per_env * config.num_envs
         needs["--batch_size"] = row * config.batch_size * (config.item_length + 1)
-    limits = [
-        int(text)
-        for path in _CONTAINER_LIMITS
-        if path.exists() and (text := path.read_text().strip()).isdigit()
-    ]
+    limits = [int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     available, needed = min([psutil.virtual_memory().available, *limits]), sum(needs.values())
     require(
         needed <= available,

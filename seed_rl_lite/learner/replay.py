@@ -54,9 +54,7 @@ class Replay:
         real = ~done[:, :-1]
         unroll = Unroll(history, terminated[:, 1:], real, np.zeros((*real.shape, 0), np.float32))
         priorities = self._tree.get(items)
-        weights = (
-            priorities.min(-1, keepdims=True) / priorities
-        ) ** self._config.importance_sampling_exponent
+        weights = (priorities.min(-1, keepdims=True) / priorities) ** self._config.importance_sampling_exponent
         return items, Samples(unroll, weights.astype(np.float32))
 
     def reprioritize(self, items: np.ndarray, errors: np.ndarray) -> None:

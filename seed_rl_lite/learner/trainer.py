@@ -28,9 +28,7 @@ class Trained(NamedTuple):
 class Trainer:
     """Trains on each batch of fresh unrolls once."""
 
-    def __init__(
-        self, config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> None:
         self._agent, self._placement, self._rng = agent, placement, rng
         self._update: Any = None
         self._log_names: list[str] = []
@@ -81,9 +79,7 @@ class ReplayTrainer(Trainer):
     Acting waits when it gets too far ahead of this, so updates per step hold at any speed of the actors.
     """
 
-    def __init__(
-        self, config: ReplayConfig, agent: Agent, placement: Placement, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, config: ReplayConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> None:
         super().__init__(config, agent, placement, rng)
         self._replay = Replay(config, Columns.empty(agent.policy, 1, 1), rng)
         self._updates_per_step = config.updates_per_step
@@ -105,9 +101,7 @@ class ReplayTrainer(Trainer):
         return trained
 
 
-def make_trainer(
-    config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator
-) -> Trainer:
+def make_trainer(config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> Trainer:
     if isinstance(config, ReplayConfig):
         return ReplayTrainer(config, agent, placement, rng)
     return Trainer(config, agent, placement, rng)

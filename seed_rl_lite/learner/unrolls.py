@@ -31,10 +31,7 @@ class Columns:
             return np.zeros((rows, width, *shape), dtype)  # type: ignore[call-overload]
 
         return cls(
-            [
-                array(length + 1, leaf.space.shape, leaf.space.dtype)
-                for leaf in policy.spaces.observation_leaves
-            ],
+            [array(length + 1, leaf.space.shape, leaf.space.dtype) for leaf in policy.spaces.observation_leaves],
             reward=array(length + 1),
             terminated=array(length + 1, dtype=bool),
             done=array(length + 1, dtype=bool),

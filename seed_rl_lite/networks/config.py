@@ -25,12 +25,10 @@ class NetworkConfig(Settings):
     normalize_observations: Annotated[
         bool, About("Standardise Box observations, other than images, by running statistics.", fixed=True)
     ] = True
-    mixed_precision: Annotated[bool, About("Compute the encoders in bfloat16; all else stays float32.")] = (
-        False
-    )
+    mixed_precision: Annotated[bool, About("Compute the encoders in bfloat16; all else stays float32.")] = False
     xla: Annotated[
         Literal["auto", "on", "off"],
-        About("Compile with XLA. On a CPU, auto compiles only the elementwise parts of a large network."),
+        About("Compile with XLA. auto does, except for convolutions on a CPU."),
     ] = "auto"
 
     @property

@@ -1,9 +1,25 @@
 """Recurrent cores, each with its state as one flat vector that is zero at an episode's start."""
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.networks.config import NetworkConfig
+
+_LONGEST_MEMORY = 50  # Steps, at the start of training.
+
+
+def _cell(kind: str, units: int) -> keras.Layer:
+    """Gates start out keeping things for 1 to 50 steps (Tallec and Ollivier, 2018).
+
+    With Keras's own biases, a cue fades so fast that almost no gradient finds it ten steps later.
+    """
+    keep, zeros = np.log(np.linspace(1, _LONGEST_MEMORY, units)), np.zeros(units)
+    if kind == "lstm":
+        bias = np.concatenate([-keep, keep, zeros, zeros])  # Input, forget, candidate, output.
+        return keras.layers.LSTMCell(units, unit_forget_bias=False, bias_initializer=keras.initializers.Constant(bias))
+    bias = np.stack([np.concatenate([keep, zeros, zeros]), np.zeros(3 * units)])  # Update, reset, candidate.
+    return keras.layers.GRUCell(units, bias_initializer=keras.initializers.Constant(bias))
 
 
 class Core(keras.Layer):
@@ -11,13 +27,8 @@ class Core(keras.Layer):
 
     def __init__(self, config: NetworkConfig) -> None:
         super().__init__()
-        cell, self._parts = {
-            "none": (None, 0),
-            "gru": (keras.layers.GRUCell, 1),
-            "lstm": (keras.layers.LSTMCell, 2),
-        }[config.core]
-        self.cell = cell and cell(config.core_size)
-        self._units = config.core_size
+        self._units, self._parts = config.core_size, {"none": 0, "gru": 1, "lstm": 2}[config.core]
+        self.cell = _cell(config.core, config.core_size) if self._parts else None
         self.state_size = self._parts * config.core_size
 
     def step(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -35,9 +46,7 @@ class Core(keras.Layer):
         if self.cell is None:
             return features[burn_in:] if burn_in else features
 
-        def advance(
-            carry: tuple[tf.Tensor, tf.Tensor], row: tuple[tf.Tensor, tf.Tensor]
-        ) -> tuple[tf.Tensor, ...]:
+        def advance(carry: tuple[tf.Tensor, tf.Tensor], row: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, ...]:
             output, state = self.step(row[0], carry[1])
             return output, tf.where(row[1][:, None], 0.0, state)
 

@@ -1,6 +1,7 @@
 """From preprocessed leaves to one feature vector."""
 
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import keras
 import tensorflow as tf
@@ -10,18 +11,14 @@ from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.networks.config import NetworkConfig
 
 # The user's layer, which all towers then share, or a function that makes one for each.
-CustomEncoder = keras.Layer | Callable[[], keras.Layer]
+CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
 
 
 def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwargs: object) -> keras.Layer:
-    return keras.layers.Dense(
-        units, activation, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs
-    )
+    return keras.layers.Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs)
 
 
-def _conv(
-    filters: int, size: int, stride: int, padding: str, activation: str | None, gain: float
-) -> keras.Layer:
+def _conv(filters: int, size: int, stride: int, padding: str, activation: str | None, gain: float) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(gain)
     return keras.layers.Conv2D(
         filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer
@@ -49,9 +46,7 @@ class ImpalaCnn(keras.Layer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.stacks = [
-            [_conv(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)
-        ]
+        self.stacks = [[_conv(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)]
         self.projection = dense(256, "relu")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
@@ -74,8 +69,7 @@ class Encoder(keras.Layer):
             self.custom = custom if custom is None or isinstance(custom, keras.Layer) else custom()
             layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
             self.cnns = [
-                layout
-                and (ImpalaCnn() if config.cnn == "impala" else NatureCnn(min(layout.height, layout.width)))
+                layout and (ImpalaCnn() if config.cnn == "impala" else NatureCnn(min(layout.height, layout.width)))
                 for layout in layouts
             ]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]

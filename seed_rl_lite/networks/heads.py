@@ -21,9 +21,7 @@ def neutral_parameters(distribution: ParametricDistribution, std: float) -> np.n
 class PolicyHead(keras.Layer):
     """Starts all but blind to the observation, which Andrychowicz et al., 2021 found to matter most."""
 
-    def __init__(
-        self, distribution: ParametricDistribution, initial_std: float, state_dependent_std: bool
-    ) -> None:
+    def __init__(self, distribution: ParametricDistribution, initial_std: float, state_dependent_std: bool) -> None:
         super().__init__()
         self._follows_state = ((distribution.roles() != "scale") | state_dependent_std).astype(np.float32)
         self.projection = dense(distribution.param_size, gain=0.01, use_bias=False)

@@ -81,9 +81,7 @@ class Policy(keras.Layer, abc.ABC):
         outputs = []
         # Without a core, the other towers have no state to keep up, and acting needs only the first.
         for tower in range(len(self.cores) if self.config.core != "none" else 1):
-            output, states[tower] = self.cores[tower].step(
-                self.encoders[tower].encode(inputs, context), states[tower]
-            )
+            output, states[tower] = self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])
             outputs.append(output)
         return self.masked(self.head(outputs[0]), observation), tf.concat([*states, note], -1)
 
@@ -99,13 +97,9 @@ class Policy(keras.Layer, abc.ABC):
         *states, note = self._split(history.state[0])
         steps, batch = history.done.shape
         notes = self._notes(history, note) if self._note_size else tf.zeros([steps, batch, 0])
-        context = self._context(
-            tf.reshape(history.reward, [-1]), tf.reshape(notes, [steps * batch, self._note_size])
-        )
+        context = self._context(tf.reshape(history.reward, [-1]), tf.reshape(notes, [steps * batch, self._note_size]))
         encoded = self.encoders[tower].encode(self.preprocessor.transform(history.observation), context)
-        return self.cores[tower].unroll(
-            tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower], burn_in
-        )
+        return self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower], burn_in)
 
     def masked(self, parameters: tf.Tensor, observation: Sequence[tf.Tensor]) -> tf.Tensor:
         """Applies the observation's action mask, if it has one."""
@@ -125,9 +119,7 @@ class Policy(keras.Layer, abc.ABC):
 
     def blank_history(self) -> History:
         """One row of zeros, with which to create the weights."""
-        observation = [
-            tf.zeros([1, 1, *leaf.space.shape], leaf.space.dtype) for leaf in self.spaces.observation_leaves
-        ]
+        observation = [tf.zeros([1, 1, *leaf.space.shape], leaf.space.dtype) for leaf in self.spaces.observation_leaves]
         action, state = tf.zeros([1, 1, self.distribution.draw_size]), tf.zeros([1, 1, self.state_size])
         return History(observation, tf.zeros([1, 1]), tf.zeros([1, 1], tf.bool), action, state)
 

@@ -34,9 +34,7 @@ class Preprocessor(keras.Layer):
     def transform(self, observation: Sequence[tf.Tensor]) -> list[tf.Tensor]:
         """Each leaf is [..., *shape]; its leading axes are merged into one."""
         leaves = zip(self._spaces.observation_leaves, self.moments, observation, strict=True)
-        return [
-            self._transform(leaf, moments, tf.reshape(x, [-1, *leaf.space.shape])) for leaf, moments, x in leaves
-        ]
+        return [self._transform(leaf, moments, tf.reshape(x, [-1, *leaf.space.shape])) for leaf, moments, x in leaves]
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         """Updates the statistics from leaves [T, B, ...]. Nothing else changes them."""

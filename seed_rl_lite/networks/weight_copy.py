@@ -15,9 +15,7 @@ class WeightCopy:
 
     def in_use(self) -> keras.StatelessScope:
         """Within this scope, and in this thread only, the network reads the copy."""
-        return keras.StatelessScope(
-            list(zip(self._weights, self.variables, strict=True)), initialize_variables=False
-        )
+        return keras.StatelessScope(list(zip(self._weights, self.variables, strict=True)), initialize_variables=False)
 
     def assign(self, values: Sequence[tf.Tensor]) -> None:
         for variable, value in zip(self.variables, values, strict=True):

@@ -43,9 +43,7 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
                 record=tf.Variable(json.dumps(checkpoint.record)),
                 **{key: [tf.Variable(array) for array in arrays] for key, arrays in lists.items()},
             ).write(str(draft / name))
-        for file in sorted(
-            draft.glob(f"{name}.*")
-        ):  # The index, which makes a checkpoint visible, goes last.
+        for file in sorted(draft.glob(f"{name}.*")):  # The index, which makes a checkpoint visible, goes last.
             sync(file)
             file.replace(directory / file.name)
         sync(directory)
@@ -63,7 +61,7 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
 
 def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
     """The newest checkpoint that is whole, or None if there is none at all."""
-    damaged = []
+    damaged: list[Path] = []
     for prefix in _prefixes(directory):
         checkpoint = _read(prefix)
         if checkpoint is not None:
@@ -73,9 +71,7 @@ def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | Non
                     file.replace(file.with_name(f"damaged-{file.name}"))
             return checkpoint
         damaged.append(prefix)
-    require(
-        not damaged, f"every checkpoint in {directory} is damaged: restore one, or start in another --logdir"
-    )
+    require(not damaged, f"every checkpoint in {directory} is damaged: restore one, or start in another --logdir")
     return None
 
 
@@ -87,16 +83,12 @@ def find(name: str) -> Checkpoint:
     else:
         checkpoint = _read(path.with_name(re.sub(r"\.(index|data-.*)$", "", path.name)))
     if checkpoint is None:
-        raise UserError(
-            f"--init_checkpoint={name} is no readable checkpoint: give a run folder or a ckpt-N in it"
-        )
+        raise UserError(f"--init_checkpoint={name} is no readable checkpoint: give a run folder or a ckpt-N in it")
     return checkpoint
 
 
 def arrays_of(variables: Sequence[Any]) -> list[np.ndarray]:
-    return [
-        np.asarray(variable.numpy() if hasattr(variable, "numpy") else variable) for variable in variables
-    ]
+    return [np.asarray(variable.numpy() if hasattr(variable, "numpy") else variable) for variable in variables]
 
 
 def assign(variables: Sequence[keras.Variable | tf.Variable], arrays: Sequence[np.ndarray]) -> None:

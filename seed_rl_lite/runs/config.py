@@ -18,13 +18,9 @@ class RunConfig(LearnerConfig, abc.ABC):
     agent: ClassVar[str]
 
     logdir: Annotated[str, About("The run folder. A run that is already there resumes.")] = ""
-    save_checkpoint_secs: Annotated[
-        float, About("Seconds between checkpoints; 0: after each update.", least=0)
-    ] = 60.0
+    save_checkpoint_secs: Annotated[float, About("Seconds between checkpoints; 0: after each update.", least=0)] = 60.0
     init_checkpoint: Annotated[str, About("Start from the weights of this checkpoint or run folder.")] = ""
-    profile: Annotated[
-        bool, About("Capture a TensorFlow profiler trace of a few updates in the run folder.")
-    ] = False
+    profile: Annotated[bool, About("Capture a TensorFlow profiler trace of a few updates in the run folder.")] = False
 
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from typing import Annotated
 
 import numpy as np
 
@@ -9,8 +10,19 @@ from seed_rl_lite.envs.group import EnvGroup, make_group
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.runs.served import LoadedPolicy
+from seed_rl_lite.settings import About, Settings, require, settings
 
 _MAX_ENVS = 20
+
+
+@settings
+class EvaluationConfig(Settings):
+    title = "Evaluation"
+
+    num_episodes: Annotated[int, About("Episodes to play.", least=1)] = 10
+    seed: Annotated[int, About("Seeds the environments.", least=0)] = 0
+    sample: Annotated[bool, About("Draw actions from the policy instead of acting greedily.")] = False
+    max_episode_steps: Annotated[int, About("Give up on an episode that is longer.", least=1)] = 108_000
 
 
 def evaluation_group(source: EnvSource, size: int, seed: int) -> EnvGroup:
@@ -21,22 +33,19 @@ def evaluation_group(source: EnvSource, size: int, seed: int) -> EnvGroup:
 def score(
     policy: LoadedPolicy,
     source: EnvSource,
-    num_episodes: int,
-    seed: int,
-    sample: bool = False,
+    config: EvaluationConfig,
     num_envs: int = _MAX_ENVS,
     on_step: Callable[[EnvGroup], None] | None = None,
 ) -> dict[str, float]:
     """Each environment plays a number of episodes fixed in advance, so short ones are not favoured."""
-    size = min(num_envs, num_episodes)
-    remaining = (num_episodes + np.arange(size)) // size
+    size = min(num_envs, config.num_episodes)
+    remaining = (config.num_episodes + np.arange(size)) // size
     running, episodes = np.zeros((size, 2)), []  # Return and length.
     state, spaces = policy.initial_state(size), source.spaces
-    with contextlib.closing(evaluation_group(source, size, seed)) as group:
+    with contextlib.closing(evaluation_group(source, size, config.seed)) as group:
         steps = group.steps
         observation = {
-            x.name("observation"): rows
-            for x, rows in zip(spaces.observation_leaves, steps.observation, strict=True)
+            x.name("observation"): rows for x, rows in zip(spaces.observation_leaves, steps.observation, strict=True)
         }
         group.start()
         while True:
@@ -44,13 +53,18 @@ def score(
                 on_step(group)
             if not remaining.any():
                 break
-            actions, state = policy.act_batch(observation, steps.reward, state, sample)
+            actions, state = policy.act_batch(observation, steps.reward, state, config.sample)
             for leaf, rows in zip(spaces.action_leaves, steps.action, strict=True):
                 rows[:] = actions[leaf.name("action")]
             filler = steps.done.copy()
             group.step()
             running += np.stack([steps.reward, np.ones(size)], -1)
             running[filler], state = 0, np.where(filler[:, None], 0, state)
+            require(
+                running[:, 1].max() <= config.max_episode_steps,
+                f"an episode outlasted --max_episode_steps={config.max_episode_steps}: raise it, give the environment "
+                "a time limit (max_episode_steps in --env_kwargs), or use --sample if the greedy policy is stuck",
+            )
             counted = steps.done & (remaining > 0)
             episodes += running[counted].tolist()
             remaining -= counted

@@ -37,9 +37,7 @@ class Exporter:
             "format_version": FORMAT_VERSION,
             "steps": steps,
             # Python literals, since JSON has neither tuples nor integer keys.
-            "observation": repr(
-                nest(spaces.observation, [x.name("observation") for x in spaces.observation_leaves])
-            ),
+            "observation": repr(nest(spaces.observation, [x.name("observation") for x in spaces.observation_leaves])),
             "action": repr(nest(spaces.action, [x.name("action") for x in spaces.action_leaves])),
         }
         try:
@@ -49,9 +47,7 @@ class Exporter:
                 (draft / MANIFEST).parent.mkdir()
                 (draft / MANIFEST).write_text(json.dumps(manifest))
         except (OSError, tf.errors.OpError) as error:
-            raise TrainingError(
-                f"writing {directory} failed, and what was there is intact: {error}"
-            ) from None
+            raise TrainingError(f"writing {directory} failed, and what was there is intact: {error}") from None
 
     def _signature(self, sample: bool) -> Any:
         policy, distribution = self._policy, self._policy.distribution

@@ -21,6 +21,14 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
+def tensorflow_path(path: str | os.PathLike[str]) -> Path:
+    """A `user_path` that TensorFlow can read back. It takes paths as patterns, and has no way to quote them."""
+    absolute = user_path(path)
+    found = re.search(r"[\[\\*?]", str(absolute))
+    require(not found, f"TensorFlow cannot read files under {absolute}: choose a path without {found and found[0]}")
+    return absolute
+
+
 def check_format(version: int, path: Path) -> None:
     require(
         version <= FORMAT_VERSION,
@@ -32,7 +40,7 @@ class RunFolder:
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         require(bool(os.fspath(logdir)), "no run folder was given: pass --logdir")
         require("://" not in os.fspath(logdir), f"--logdir must be a local folder, not {logdir}")
-        self.path = user_path(logdir)
+        self.path = tensorflow_path(logdir)
         self.flags = self.path / "flags.cfg"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
@@ -43,20 +51,21 @@ class RunFolder:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the folder and keeps other runs out. The kernel drops the lock when its holder dies."""
+        results = [path for path in (self.metrics, self.model(), self.model(best=True)) if path.exists()]
+        # A run killed before its first checkpoint has metrics too, and simply starts again.
+        at_risk = results if not self.flags.exists() else [path for path in results if path != self.metrics]
+        if at_risk and not checkpoint_steps(self.checkpoints):
+            raise UserError(f"a new run would replace {at_risk[0]}: move it away, or choose another --logdir")
         try:
             self.checkpoints.mkdir(parents=True, exist_ok=True)
             lock = (self.path / ".lock").open("a")
         except OSError as error:
-            raise UserError(
-                f"cannot write to --logdir {self.path} ({error.strerror}): choose another"
-            ) from error
+            raise UserError(f"cannot write to --logdir {self.path} ({error.strerror}): choose another") from error
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise UserError(
-                    f"{self.path} is in use by another run: stop it, or choose another --logdir"
-                ) from None
+                raise UserError(f"{self.path} is in use by another run: stop it, or choose another --logdir") from None
             yield
 
     def newest_checkpoint_steps(self) -> int:
@@ -64,9 +73,7 @@ class RunFolder:
 
     def write_flags(self, values: Mapping[str, Any]) -> None:
         with replacing(self.flags) as draft:
-            draft.write_text(
-                "".join(f"--{name}={flag_text(value)}\n" for name, value in values.items()), "utf-8"
-            )
+            draft.write_text("".join(f"--{name}={flag_text(value)}\n" for name, value in values.items()), "utf-8")
 
     def read_flags(self) -> dict[str, str]:
         lines = self.flags.read_text("utf-8").splitlines() if self.flags.exists() else []

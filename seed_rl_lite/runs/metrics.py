@@ -51,10 +51,7 @@ class Metrics:
             "episode_length": ledger.episodes.mean_length,
             "updates": ledger.updates,
             "stale_steps": ledger.stale_steps,
-            **{
-                f"time/{part}": min(1.0, (seconds - busy_then[part]) / span)
-                for part, seconds in busy_seconds.items()
-            },
+            **{f"time/{part}": min(1.0, (seconds - busy_then[part]) / span) for part, seconds in busy_seconds.items()},
             **self._logs,
         }
         try:
@@ -73,7 +70,5 @@ class Metrics:
         """One event for the whole row: a `tf.summary.scalar` call for each figure would stall acting."""
         values = [{"tag": tag, "simple_value": value} for tag, value in row.items() if value is not None]
         with tf.device("CPU:0"), self._events.as_default():
-            tf.summary.experimental.write_raw_pb(
-                tf.compat.v1.Summary(value=values).SerializeToString(), row["frames"]
-            )
+            tf.summary.experimental.write_raw_pb(tf.compat.v1.Summary(value=values).SerializeToString(), row["frames"])
             self._events.flush()

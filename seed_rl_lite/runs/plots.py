@@ -18,9 +18,7 @@ _MOST_LABELLED = 3
 
 def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -> None:
     """One panel for each environment. A line is a setting's mean, and its band runs from worst seed to best."""
-    require(
-        output.suffix.lower() in _FORMATS, f"--output must end in {', '.join(_FORMATS)}, not {output.name!r}"
-    )
+    require(output.suffix.lower() in _FORMATS, f"--output must end in {', '.join(_FORMATS)}, not {output.name!r}")
     require(not output.is_dir(), f"--output must name a file, but {output} is a folder")
     if importlib.util.find_spec("matplotlib") is None:
         raise missing_extra("plot", "plot")
@@ -49,9 +47,7 @@ def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -
             (line,) = axes.plot(
                 frames, values.mean(0), label=_literal(label + seeds), marker="o" * bool(np.ptp(frames) == 0)
             )
-            axes.fill_between(
-                frames, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0
-            )
+            axes.fill_between(frames, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
         axes.set(title=_literal(env_name), xlabel="environment frames", ylabel=_literal(metric))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
@@ -84,9 +80,7 @@ def _labels(settings: list[dict[str, str]]) -> list[str]:
     labels = []
     for own in settings:
         rivals = [other for other in settings if other.get("agent") == own.get("agent")]
-        differing = [
-            f"{name}={text}" for name, text in own.items() if any(other.get(name) != text for other in rivals)
-        ]
+        differing = [f"{name}={text}" for name, text in own.items() if any(other.get(name) != text for other in rivals)]
         more = ["..."] * (len(differing) > _MOST_LABELLED)
         labels.append(" ".join([own.get("agent", "run"), *differing[:_MOST_LABELLED], *more]))
     return labels

@@ -19,11 +19,7 @@ class Profiler:
         if self._began is None and updates >= self._first_update:
             tf.profiler.experimental.start(str(self._directory))
             self._began, self._first_update, self._running = time.monotonic(), updates, True
-        elif (
-            self._began is not None
-            and updates > self._first_update
-            and time.monotonic() - self._began > _SECONDS
-        ):
+        elif self._began is not None and updates > self._first_update and time.monotonic() - self._began > _SECONDS:
             self.close()
 
     def close(self) -> None:

@@ -35,9 +35,7 @@ class Progress:
     def show(self, row: dict[str, Any], final: bool = False) -> None:
         steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
         left = tqdm.format_interval(max(0, self._total - steps) / rate) if rate else "?"
-        text = (
-            f"{steps:,} steps, {rate:,.0f}/s, return {'-' if score is None else f'{score:,.2f}'}, {left} left"
-        )
+        text = f"{steps:,} steps, {rate:,.0f}/s, return {'-' if score is None else f'{score:,.2f}'}, {left} left"
         if not self._bar.disable:
             self._bar.n = min(steps, self._total)
             self._bar.set_description_str(text)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seed_rl_lite.learner.devices import import_tensorflow
-from seed_rl_lite.runs.folder import RunFolder, check_format, user_path
+from seed_rl_lite.runs.folder import RunFolder, check_format, tensorflow_path
 from seed_rl_lite.settings import require
 
 MANIFEST = Path("assets.extra/seed_rl_lite.json")
@@ -43,16 +43,12 @@ class LoadedPolicy:
 
     def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
         """The action for one observation, and for the reward that came with it."""
-        inputs = {
-            name: np.asarray(value)[None] for name, value in _named(self._observation_names, observation)
-        }
+        inputs = {name: np.asarray(value)[None] for name, value in _named(self._observation_names, observation)}
         outputs, self._state = self.act_batch(inputs, np.array([reward]), self._state, sample)
         return _filled(self._action_names, outputs)
 
     def initial_state(self, batch_size: int) -> np.ndarray:
-        return np.zeros(
-            (batch_size, self._specs["state"].shape[1] if "state" in self._specs else 0), np.float32
-        )
+        return np.zeros((batch_size, self._specs["state"].shape[1] if "state" in self._specs else 0), np.float32)
 
     def act_batch(
         self, observation: dict[str, np.ndarray], reward: np.ndarray, state: np.ndarray, sample: bool
@@ -73,12 +69,10 @@ class LoadedPolicy:
 
 def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:
     """Loads an export, or the `saved_model` of a run folder."""
-    directory = user_path(path)
+    directory = tensorflow_path(path)
     directory = directory if (directory / MANIFEST).exists() else RunFolder(directory).model()
     manifest = read_manifest(directory)
-    require(
-        manifest is not None, f"{path} holds no exported policy: give a finished run's folder, or an export"
-    )
+    require(manifest is not None, f"{path} holds no exported policy: give a finished run's folder, or an export")
     assert manifest is not None
     return LoadedPolicy(directory, manifest)
 

@@ -40,9 +40,7 @@ class RunState:
         ledger = self.ledger
         record = self._identity | {name: getattr(ledger, name) for name in _COUNTERS}
         lists = (self.agent.policy.weights, self.agent.training_state(), ledger.best_weights)
-        return Checkpoint(
-            record | {"episodes": list(ledger.episodes.recent)}, *map(checkpoints.arrays_of, lists)
-        )
+        return Checkpoint(record | {"episodes": list(ledger.episodes.recent)}, *map(checkpoints.arrays_of, lists))
 
     def open(self, folder: RunFolder) -> bool:
         """Resumes the run in `folder` if there is one, and otherwise heeds `init_checkpoint`."""
@@ -59,22 +57,17 @@ class RunState:
         checkpoints.assign(self.agent.policy.weights, checkpoint.policy)
         checkpoints.assign(self.agent.training_state(), checkpoint.training)
         episodes = Episodes(self._config.num_envs, record["episodes"])
-        self.ledger = Ledger(
-            episodes, best_weights=checkpoint.best, **{name: record[name] for name in _COUNTERS}
-        )
+        self.ledger = Ledger(episodes, best_weights=checkpoint.best, **{name: record[name] for name in _COUNTERS})
 
     def _start_from(self, checkpoint: Checkpoint) -> None:
         """Takes the networks, from any environment or agent whose networks are the same."""
         shapes = [
-            [tuple(weight.shape) for weight in weights]
-            for weights in (self.agent.policy.weights, checkpoint.policy)
+            [tuple(weight.shape) for weight in weights] for weights in (self.agent.policy.weights, checkpoint.policy)
         ]
         if shapes[0] != shapes[1]:
             self._check_fit(checkpoint.record, "or leave out --init_checkpoint")
         checkpoints.assign(self.agent.policy.weights, checkpoint.policy)
-        self.agent.adopt(
-            checkpoint.training if checkpoint.record["settings"]["agent"] == self._config.agent else []
-        )
+        self.agent.adopt(checkpoint.training if checkpoint.record["settings"]["agent"] == self._config.agent else [])
 
     def _check_fit(self, record: dict[str, Any], other_remedy: str) -> None:
         then, now = record["settings"], self._config.values()
@@ -91,6 +84,4 @@ class RunState:
             changes.append(f"the spaces {record['spaces']} (now {self._identity['spaces']})")
         if record["custom_encoder"] != self._identity["custom_encoder"]:
             changes.append("your own encoder" if record["custom_encoder"] else "the built-in encoder")
-        require(
-            not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}"
-        )
+        require(not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}")

@@ -40,13 +40,13 @@ class Training:
             self._state = RunState(config, source.spaces, encoder)
             resumed = self._state.open(folder)
         self._ledger = self._state.ledger
-        self._saved_steps = self._ledger.steps if resumed else None
-        folder.write_flags(config.values())
-        actors = (
-            f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
-        )
+        self._saved_steps = self._ledger.steps
+        if self._ledger.steps * config.num_action_repeats < config.total_environment_frames:
+            folder.write_flags(config.values())  # A run that is over keeps the record of how it was made.
+        actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
+        opening = f"Resuming from step {self._ledger.steps:,}:" if resumed else "Training"
         progress.say(
-            f"{f'Resuming from step {self._ledger.steps:,}:' if resumed else 'Training'} {config.agent} on {source.name}; "
+            f"{opening} {config.agent} on {source.name}; "
             f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; device {placement}"
         )
 
@@ -56,9 +56,7 @@ class Training:
             stack.enter_context(tf.device(self._placement.devices[0]))
             learner = Learner(config, self._state.agent, pool, self._placement, ledger)
             stack.callback(learner.close)
-            metrics = stack.enter_context(
-                contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats))
-            )
+            metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats)))
             total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
             bar = stack.enter_context(contextlib.closing(progress.Progress(ledger.steps, total_steps)))
             first_step, first_second = ledger.steps, ledger.seconds
@@ -72,12 +70,13 @@ class Training:
             self._save()
             row = metrics.write(learner.busy_seconds())
             bar.show(row, final=True)
+        if not ledger.steps:
+            progress.say("Stopped before the first update.")
+            return row
         self._export()
         if ledger.steps > first_step:
             progress.say(
-                progress.summary(
-                    ledger.steps - first_step, ledger.seconds - first_second, learner.busy_seconds()
-                )
+                progress.summary(ledger.steps - first_step, ledger.seconds - first_second, learner.busy_seconds())
             )
         ending = "Stopped; the same command resumes." if signals else "Finished."
         progress.say(f"{ending} The policy at step {ledger.steps:,} is in {self._folder.model()}")
@@ -95,9 +94,7 @@ class Training:
                     profiler.follow(ledger.updates)
                 if now >= next_report:
                     bar.show(metrics.write(learner.busy_seconds()))
-                    next_report = now + min(
-                        max((now - began) / 40, _SHORTEST_REPORT_SECONDS), _LONGEST_REPORT_SECONDS
-                    )
+                    next_report = now + min(max((now - began) / 40, _SHORTEST_REPORT_SECONDS), _LONGEST_REPORT_SECONDS)
                 if now >= next_save:
                     learner.settle()
                     self._save()

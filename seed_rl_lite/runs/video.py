@@ -4,19 +4,21 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
+import inspect
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from seed_rl_lite.envs import atari
 from seed_rl_lite.envs.group import EnvGroup, PythonGroup
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError, missing_extra
-from seed_rl_lite.runs.evaluation import evaluation_group, score
+from seed_rl_lite.runs.evaluation import EvaluationConfig, evaluation_group, score
 from seed_rl_lite.runs.folder import replacing
 from seed_rl_lite.runs.served import LoadedPolicy
 from seed_rl_lite.settings import require
@@ -31,9 +33,7 @@ def check_video(path: Path) -> None:
         raise missing_extra("--video", "video")
 
 
-def record(
-    policy: LoadedPolicy, source: EnvSource, num_episodes: int, seed: int, sample: bool, path: Path
-) -> dict[str, float]:
+def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, path: Path) -> dict[str, float]:
     """Like `score`, with the episodes played one after another on film."""
     import imageio_ffmpeg
 
@@ -45,7 +45,7 @@ def record(
         ".gif": ("gif", "rgb8"),
     }[path.suffix.lower()]
     with replacing(path) as draft, contextlib.ExitStack() as stack:
-        source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, seed))
+        source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
         writer = None
 
         def on_step(group: EnvGroup) -> None:
@@ -69,7 +69,7 @@ def record(
                 writer.send(None)
             writer.send(frame.tobytes())
 
-        return score(policy, source, num_episodes, seed, sample, num_envs=1, on_step=on_step)
+        return score(policy, source, config, num_envs=1, on_step=on_step)
 
 
 @contextlib.contextmanager
@@ -89,6 +89,10 @@ def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, An
         "rgb_array" in metadata.get("render_modes", ()),
         f"{source.name} cannot be filmed: --video needs it to offer the render mode rgb_array",
     )
+    require(
+        renders_already or "render_mode" in (taken := inspect.signature(source.make).parameters) or "kwargs" in taken,
+        'to film a factory\'s environment, make it with render_mode="rgb_array"',
+    )
     make = source.make if renders_already else functools.partial(source.make, render_mode="rgb_array")
     yield (
         dataclasses.replace(source, make=make, make_vector=None),
@@ -101,7 +105,7 @@ def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, An
 def _atari_camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
     """ale-py's vector environment cannot render, so a twin with the same seed and actions shows the screen."""
     assert source.make_vector is not None
-    spaces = Spaces(gym.spaces.Box(0, 255, (1, 210, 160, 3), "uint8"), source.spaces.action)  # type: ignore[arg-type]
+    spaces = Spaces(gym.spaces.Box(0, 255, (1, 210, 160, 3), np.uint8), source.spaces.action)
     make_twin = functools.partial(source.make_vector, **atari.SCREEN_ARGUMENTS)
     with contextlib.closing(
         evaluation_group(dataclasses.replace(source, spaces=spaces, make_vector=make_twin), 1, seed)
