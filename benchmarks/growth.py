@@ -1,0 +1,73 @@
+"""How time and memory grow with the environments, the unroll, the length of a run and the replay buffer."""
+
+import time
+
+import numpy as np
+import psutil
+
+from benchmarks.harness import ENDLESS, TRAIN, note, print_table, running
+from seed_rl_lite.agents import DQNConfig
+from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.learner.devices import import_tensorflow
+
+CARTPOLE = [*TRAIN, ENDLESS, "--env_name=CartPole-v1", "--batch_size=64"]
+
+
+def megabytes(process: psutil.Process) -> float:
+    return process.memory_info().rss / 1e6
+
+
+def sizes() -> None:
+    rows = []
+    for envs, unroll in ((64, 32), (640, 32), (64, 320)):
+        with running([*CARTPOLE, "--vectorization=python", f"--num_envs={envs}", f"--unroll_length={unroll}"]) as run:
+            begin = run.wait_for(lambda row: row["steps"] > 150_000)
+            time.sleep(6)
+            end, learner = run.folder.read_metrics()[-1], psutil.Process(run.process.pid)
+            per_step = (end["seconds"] - begin["seconds"]) / (end["steps"] - begin["steps"])
+            actor = max(map(megabytes, learner.children()))
+            rows.append([envs, unroll, f"{per_step * 1e6:.1f}", f"{megabytes(learner):.0f}", f"{actor:.0f}"])
+    print_table(["Environments", "Unroll", "µs a step", "Learner, MB", "Largest actor, MB"], rows)
+
+
+def long_run() -> None:
+    rows = []
+    with running([*CARTPOLE, "--num_envs=512", "--unroll_length=32", "--save_checkpoint_secs=5"]) as run:
+        for millions in (1, 5, 10, 15, 21):
+            run.wait_for(lambda row, steps=millions * 1e6: row["steps"] >= steps)
+            learner = psutil.Process(run.process.pid)
+            rows.append([millions, f"{sum(map(megabytes, [learner, *learner.children()])):.0f}"])
+    print_table(["Million steps", "Learner and actors, MB"], rows)
+
+
+def replay() -> None:
+    import_tensorflow()
+    from seed_rl_lite.learner.replay import Replay
+    from seed_rl_lite.learner.unrolls import Columns
+
+    rows, rng = [], np.random.default_rng(0)
+    for size in (100_000, 1_000_000):
+        config = DQNConfig(
+            env_name="CartPole-v1", replay_buffer_size=size, batch_size=256, priority_exponent=0.6, unroll_length=125
+        )
+        batch = Columns.empty(config.make_agent(resolve(config).spaces, None).policy, 125, config.num_envs)
+        batch.env[0] = np.arange(config.num_envs)
+        buffer = Replay(config, batch, rng)
+        while buffer.steps_added < size:
+            buffer.add(batch)
+        sampling, updating = [], []
+        for _ in range(2000):
+            errors, began = rng.random((1, 256)), time.perf_counter()
+            items, _ = buffer.sample(1)
+            sampled = time.perf_counter()
+            buffer.reprioritize(items, errors)
+            sampling.append(sampled - began)
+            updating.append(time.perf_counter() - sampled)
+        rows.append([f"{size:,}", f"{np.median(sampling) * 1e6:.0f}", f"{np.median(updating) * 1e6:.0f}"])
+    print_table(["Items", "µs to sample 256", "µs to update their priorities"], rows)
+
+
+if __name__ == "__main__":
+    for part in (sizes, long_run, replay):
+        note(part.__name__)
+        part()

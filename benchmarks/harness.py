@@ -1,0 +1,74 @@
+"""Timing a training command from outside, by the metrics.jsonl that it writes."""
+
+import contextlib
+import os
+import platform
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seed_rl_lite.learner.plan import usable_cores
+from seed_rl_lite.runs.folder import RunFolder
+
+TRAIN = [str(Path(sys.executable).with_name("seed-rl-lite")), "train"]
+ENDLESS = "--total_environment_frames=1e12"
+
+
+class Timing(NamedTuple):
+    start_up: float  # Seconds from launch to the end of the first update: imports and compiling.
+    rate: float  # Real transitions trained on in a second, after that.
+    last_row: dict[str, Any]
+
+
+class Run(NamedTuple):
+    process: subprocess.Popen[bytes]
+    folder: RunFolder
+    log: Path
+
+    def wait_for(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
+        """The first row that meets `condition`."""
+        while not (row := next(filter(condition, self.folder.read_metrics()), None)):
+            if self.process.poll() is not None:
+                raise RuntimeError(f"{self.process.args} ended early:\n{self.log.read_text()[-3000:]}")
+            time.sleep(0.2)
+        return row
+
+
+@contextlib.contextmanager
+def running(command: Sequence[str]) -> Iterator[Run]:
+    """Runs `command` with a fresh --logdir, and ends it and its workers afterwards."""
+    with tempfile.TemporaryDirectory() as logdir, Path(logdir, "log").open("w") as log:
+        process = subprocess.Popen([*command, f"--logdir={logdir}"], stdout=log, stderr=log, start_new_session=True)
+        try:
+            yield Run(process, RunFolder(logdir), Path(log.name))
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def measure(command: Sequence[str], seconds: float, warm_up: float = 2.0, first_steps: int = 0) -> Timing:
+    """`first_steps` are those that come before any update."""
+    launched = time.monotonic()
+    with running(command) as run:
+        first = run.wait_for(lambda row: row["steps"] > first_steps)
+        start_up = time.monotonic() - launched
+        time.sleep(warm_up + seconds)  # Not even polling competes for the cores.
+        begin = run.wait_for(lambda row: row["seconds"] >= first["seconds"] + warm_up)
+        end = run.wait_for(lambda row: row["seconds"] >= begin["seconds"] + seconds)
+    return Timing(start_up, (end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]), end)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(f"\n{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}\n", flush=True)
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

@@ -1,0 +1,105 @@
+"""The score table: trains each row with three seeds, and scores the exported policies on 100 episodes.
+
+Finished runs are kept under --logdir and not repeated, so the command can be stopped and started again.
+"""
+
+import argparse
+import json
+import re
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.harness import note, print_table
+from seed_rl_lite.agents import cli, evaluate
+from seed_rl_lite.runs.folder import RunFolder
+
+RECALL, BANDIT = "benchmarks.tasks:Recall-v0", "benchmarks.tasks:Bandit-v0"
+SEEDS = (1, 2, 3)
+
+
+class Row(NamedTuple):
+    agent: str
+    env: str
+    frames: float
+    goal: str
+    published: str = ""  # RL Baselines3 Zoo's benchmark.md.
+    flags: str = ""
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"[^\w.=-]+", "_", f"{self.agent} {self.env.rpartition(':')[2]} {self.flags}".strip())
+
+
+ROWS = [
+    Row("vtrace", "CartPole-v1", 5e5, "475"),
+    Row("vtrace", "CartPole-v1", 5e5, "475", flags="--num_actors=0"),
+    Row("vtrace", "Acrobot-v1", 5e5, "-90"),
+    Row("vtrace", "Pendulum-v1", 1e6, "-200"),
+    Row("vtrace", "LunarLander-v3", 2e6, "200"),
+    Row("vtrace", "InvertedPendulum-v5", 5e5, "950"),
+    Row("vtrace", RECALL, 2e5, "0.95", flags="--core=lstm"),
+    Row("vtrace", RECALL, 2e5, "0.95", flags="--core=gru"),
+    Row("vtrace", RECALL, 2e5, "chance, 0.5"),
+    Row("vtrace", BANDIT, 2e5, "over 10", flags="--core=lstm --use_last_action --use_last_reward --use_time_step"),
+    Row("a2c", "CartPole-v1", 5e5, "475"),
+    Row("vpg", "CartPole-v1", 5e5, "475"),
+    Row("trpo", "CartPole-v1", 2e5, "475", "500"),
+    Row("trpo", "Pendulum-v1", 5e5, "-200", "-175"),
+    Row("ppo", "CartPole-v1", 2e5, "475", "500"),
+    *(Row("ppo", "CartPole-v1", 2e5, "475", flags=f"--policy_loss={loss}") for loss in ("kl_penalty", "awr", "vmpo")),
+    Row("ppo", "Pendulum-v1", 3e5, "-200", "-172"),
+    Row("ppo", "LunarLander-v3", 1e6, "240", "242"),
+    Row("ppo", "HalfCheetah-v5", 1e6, "4,500", "5,819", "--preset=mujoco"),
+    Row("ppo", "Hopper-v5", 1e6, "2,400", "2,410", "--preset=mujoco"),
+    Row("dqn", "CartPole-v1", 2e5, "475", "500"),
+    Row("c51", "CartPole-v1", 2e5, "475"),
+    Row("r2d2", "CartPole-v1", 2e5, "475"),
+    Row("r2d2", RECALL, 5e4, "0.95"),
+    Row("sac", "Pendulum-v1", 1e4, "-170", "-157"),
+    Row("ddpg", "Pendulum-v1", 1.5e4, "-170"),
+]
+
+
+def run(row: Row, seed: int, root: Path) -> dict[str, float]:
+    logdir = root / row.name / f"seed-{seed}"
+    result = logdir / "score.json"
+    if not result.exists():
+        flags = [f"--agent={row.agent}", f"--env_name={row.env}", f"--total_environment_frames={row.frames}"]
+        cli.main(["train", *flags, *row.flags.split(), f"--seed={seed}", f"--logdir={logdir}"])
+        minutes = RunFolder(logdir).read_metrics()[-1]["seconds"] / 60
+        result.write_text(json.dumps(evaluate(logdir, num_episodes=100) | {"minutes": minutes}))
+        note(f"{row.name} seed {seed}: {result.read_text()}")
+    return json.loads(result.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--logdir", type=Path, default=Path("runs/scores"))
+    parser.add_argument("--only", default="", help="A regular expression for row names, such as ppo_Hopper.")
+    given = parser.parse_args()
+    table = []
+    for row in (row for row in ROWS if re.search(given.only, row.name)):
+        results = [run(row, seed, given.logdir) for seed in SEEDS]
+        scores = [result["mean_return"] for result in results]
+        digits = 2 if max(map(abs, scores)) < 20 else 0
+        table.append(
+            [
+                f"`{row.agent}`",
+                row.env.rpartition(":")[2],
+                f"`{row.flags}`" if row.flags else "",
+                f"{row.frames:,.0f}",
+                f"**{statistics.median(scores):,.{digits}f}**",
+                "; ".join(f"{score:,.{digits}f}" for score in scores),
+                row.goal,
+                row.published,
+                f"{statistics.median(result['minutes'] for result in results):.1f}",
+            ]
+        )
+    print_table(
+        ["Agent", "Environment", "Flags", "Steps", "Median", "Seeds 1; 2; 3", "Goal", "Published", "Minutes"], table
+    )
+
+
+if __name__ == "__main__":
+    main()
