@@ -1,0 +1,86 @@
+"""Run by test_ray.py, inside a network namespace."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+from benchmarks.cluster import local_cluster
+from seed_rl_lite.runs.folder import RunFolder
+
+COMMAND = [
+    str(Path(sys.executable).with_name("seed-rl-lite")),
+    "train",
+    "--xla=off",
+    "--num_envs=8",
+    "--batch_size=4",
+]
+
+
+def wait_for(what, condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.2)
+
+
+def stepping_on(node):
+    """Whether an actor of this node is in the middle of a step. Ray shows that in the process's title."""
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
+    titles = [" ".join(child.as_dict(["cmdline"], [])["cmdline"]) for child in raylet.children()]
+    return any("EnvActor.step" in title for title in titles)
+
+
+def main(scratch):
+    folder = RunFolder(scratch / "run")
+
+    def steps():
+        return max((row["steps"] for row in folder.read_metrics()), default=0)
+
+    def trains_on():
+        start = steps()
+        wait_for("more steps", lambda: steps() > start + 500)
+
+    refused = subprocess.run(
+        [*COMMAND, "--env_name=CartPole-v1", f"--logdir={scratch}", "--ray_address=127.0.0.1:1"],
+        capture_output=True,
+        text=True,
+    )
+    assert refused.returncode == 2 and "no Ray cluster answers" in refused.stderr, refused.stderr
+
+    with local_cluster() as cluster, (scratch / "log").open("w") as log:
+        kept, lost = cluster.add_node(num_cpus=1), cluster.add_node(num_cpus=1)
+        on_ray = [*COMMAND, f"--ray_address={cluster.address}"]
+        run = subprocess.Popen(
+            [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
+        )
+        try:
+            wait_for("both nodes", lambda: stepping_on(kept) and stepping_on(lost))
+            trains_on()
+            cluster.remove_node(lost, allow_graceful=False)
+            trains_on()
+            wait_for("the loss to be named", lambda: "replacing it" in (scratch / "log").read_text())
+            returned = cluster.add_node(num_cpus=1)
+            wait_for("the new node to be used", lambda: stepping_on(returned))
+            trains_on()
+            run.send_signal(signal.SIGTERM)
+            assert run.wait(60) == 0
+        finally:
+            run.kill()
+            print((scratch / "log").read_text())
+        assert (folder.model() / "saved_model.pb").exists()
+
+        faulty = [
+            "--env_name=tests.toy_envs:Faulty-v0",
+            '--env_kwargs={"fault": "raise"}',
+            "--max_actor_restarts=0",
+        ]
+        failed = subprocess.run([*on_ray, *faulty, f"--logdir={scratch / 'faulty'}"], capture_output=True, text=True)
+        assert failed.returncode == 1 and "the simulator gave up" in failed.stderr, failed.stderr
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

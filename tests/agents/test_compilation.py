@@ -1,0 +1,31 @@
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from seed_rl_lite.agents.catalog import AGENTS
+from seed_rl_lite.learner.agent import Samples
+from seed_rl_lite.learner.config import ReplayConfig
+from tests.harness import make_agent, random_unroll
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("a2c", {"advantage_estimator": "n_step", "core": "lstm", "use_time_step": True}),
+        ("ppo", {"policy_loss": "vmpo", "early_stop_kl": 0.1, "recompute_advantages": True}),
+        ("trpo", {}),
+        ("c51", {}),
+        ("r2d2", {"burn_in": 2}),
+        ("ddpg", {}),
+    ],
+)
+def test_xla_compiles_an_update_from_shapes_alone(name, settings):
+    """An update that needed an input's value to compile would be compiled again for every batch."""
+    action = spaces.Discrete(3) if name in ("c51", "r2d2") else spaces.Box(-1, 1, (2,))
+    agent = make_agent(spaces.Box(-3, 3, (3,)), action, name, **settings)
+    batch = random_unroll(agent.policy)
+    if issubclass(AGENTS[name], ReplayConfig):
+        batch = tf.nest.map_structure(lambda x: tf.stack([x, x]), Samples(batch, tf.ones(4)))
+    specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, (batch, tf.zeros(()), tf.zeros(2, tf.int32)))
+    compiled = tf.function(agent.update, autograph=False, jit_compile=True)
+    assert "HloModule" in compiled.experimental_get_compiler_ir(*specs)("hlo")

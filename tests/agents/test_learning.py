@@ -1,0 +1,106 @@
+"""Short, repeatable runs in which each agent must really learn. `benchmarks.scores` has the long ones."""
+
+import gymnasium as gym
+import keras
+import numpy as np
+import pytest
+
+from seed_rl_lite.agents import evaluate
+from tests.harness import checkpoint, metrics, train
+
+ON_POLICY = {
+    "num_envs": 32,
+    "batch_size": 32,
+    "unroll_length": 4,
+    "total_environment_frames": 6000,
+    "learning_rate": 0.03,
+}
+EPOCHS = ON_POLICY | {"num_epochs": 2, "minibatch_size": 64}
+REPLAY = {
+    "num_envs": 16,
+    "batch_size": 32,
+    "total_environment_frames": 3000,
+    "learning_rate": 0.01,
+    "updates_per_step": 0.15,
+}
+COMMON = {"deterministic": True, "mlp_sizes": (16,)}
+
+
+class Copy(gym.Env):
+    """Pays 1 for repeating a sign, but one step later: only bootstrapping connects the two. Chance is 0.5."""
+
+    observation_space = gym.spaces.Box(-1, 1, (2,))
+
+    def __init__(self, continuous):
+        self.action_space = gym.spaces.Box(-1, 1, (1,)) if continuous else gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.right = self.np_random.choice([-1, 1]), None
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        if self.right is not None:
+            return np.float32([0, 0]), float(self.right), True, False, {}
+        self.right = bool(np.sum(action) > 0) == (self.sign > 0)
+        return np.float32([0, 1 if self.right else -1]), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("agent", "continuous", "settings"),
+    [
+        ("vtrace", True, ON_POLICY),
+        ("a2c", False, ON_POLICY | {"advantage_estimator": "n_step", "core": "gru"}),
+        ("vpg", True, ON_POLICY | {"desired_kl": 0.02}),
+        ("trpo", True, EPOCHS),
+        ("ppo", True, EPOCHS | {"max_policy_lag": 1}),
+        ("ppo", False, EPOCHS | {"policy_loss": "kl_penalty"}),
+        ("ppo", False, EPOCHS | {"policy_loss": "awr"}),
+        ("ppo", True, EPOCHS | {"policy_loss": "vmpo"}),
+        ("dqn", False, REPLAY | {"priority_exponent": 0.6, "n_steps": 1}),
+        ("c51", False, REPLAY | {"min_value": -2, "max_value": 2}),
+        ("r2d2", False, REPLAY | {"updates_per_step": 0.04, "burn_in": 2}),
+        ("sac", True, REPLAY | {"entropy_cost": 0.1}),
+        ("ddpg", True, REPLAY),
+    ],
+)
+def test_each_agent_learns_a_delayed_reward(tmp_path, agent, continuous, settings):
+    train(tmp_path, Copy, agent, env_kwargs={"continuous": continuous}, **COMMON | settings)
+    assert evaluate(tmp_path, Copy, num_episodes=40)["mean_return"] == 1
+    assert metrics(tmp_path)[-1]["episode_return"] > 0.75
+
+
+@pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1), ("gru", 0.95, 1), ("none", 0.35, 0.65)])
+def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
+    sizes = {
+        "num_envs": 32,
+        "batch_size": 32,
+        "unroll_length": 16,
+        "core_size": 32,
+        "total_environment_frames": 100_000,
+    }
+    train(tmp_path, "benchmarks.tasks:Recall-v0", core=core, learning_rate=5e-3, **sizes | COMMON)
+    assert low <= evaluate(tmp_path, num_episodes=200)["mean_return"] <= high
+
+
+def test_target_return_ends_a_run_once_a_hundred_episodes_reach_it(tmp_path):
+    result = train(tmp_path, Copy, env_kwargs={"continuous": False}, target_return=0.9, **COMMON | ON_POLICY)
+    assert result.episode_return >= 0.9
+    assert 200 <= result.steps < 6000
+
+
+@pytest.mark.parametrize("agent", ["vtrace", "sac"])
+def test_a_users_encoder_is_trained_and_exported(tmp_path, agent):
+    encoder = keras.Sequential(
+        [
+            keras.Input([3]),
+            keras.layers.Dense(7),
+            keras.layers.Dropout(0.5),
+            keras.layers.LayerNormalization(),
+        ]
+    )
+    before = encoder.weights[0].numpy()
+    train(tmp_path, "Pendulum-v1", agent, encoder=encoder)
+    assert (encoder.weights[0].numpy() != before).any()
+    assert any(np.array_equal(array, encoder.weights[0].numpy()) for array in checkpoint(tmp_path).policy)
+    assert evaluate(tmp_path, num_episodes=1)["mean_length"] == 200

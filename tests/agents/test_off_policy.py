@@ -1,0 +1,211 @@
+"""Each target and loss against its paper's formula in NumPy."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from seed_rl_lite.agents import R2D2Config
+from seed_rl_lite.agents.c51.loss import categorical_loss, project
+from seed_rl_lite.agents.ddpg.loss import smoothed
+from seed_rl_lite.agents.off_policy.transitions import n_step_transitions
+from seed_rl_lite.agents.r2d2.loss import rescale, sequence_loss, unscale
+from seed_rl_lite.agents.regression import huber
+from seed_rl_lite.learner.agent import PRIORITIES, Unroll
+from seed_rl_lite.networks.policy import History
+from tests.harness import flat, make_agent, random_unroll
+
+BOX, ACTIONS = spaces.Box(-3, 3, (3,)), spaces.Box(-1, 1, (2,))
+WEIGHTS = tf.constant([[0.2, 0.5, 1.0, 0.7]])
+SUPPORT = np.linspace(-2, 2, 5, dtype=np.float32)
+rng = np.random.default_rng(0)
+
+
+def with_other_targets(agent, *copies):
+    """Makes the target networks differ from the online ones, and returns one step of four transitions."""
+    for variable in (variable for copy in copies for variable in copy.variables):
+        variable.assign_add(rng.normal(0, 0.5, variable.shape))
+    unroll = random_unroll(agent.policy, length=1, done=False)
+    unroll = unroll._replace(terminated=tf.constant([[False, True, False, False]]))
+    return unroll, unroll.history.reward[1].numpy(), 0.99 * np.array([1, 0, 1, 1])
+
+
+def learn(agent, unroll):
+    return tf.function(agent.learn, autograph=False)(unroll, WEIGHTS, tf.constant(0.0), tf.constant([1, 2]))
+
+
+@pytest.mark.parametrize(
+    ("final_row", "terminates", "reward", "discount", "bootstrap_row"),
+    [
+        (None, False, 1.375, 0.5**4, 4),
+        (3, True, 1.0, 0.0, 3),
+        (3, False, 1.0, 0.5**3, 3),
+        (1, False, 0.0, 0.5, 1),
+    ],
+)
+def test_n_step_transitions_stop_at_the_end_of_the_episode(final_row, terminates, reward, discount, bootstrap_row):
+    rows = tf.range(5.0)[:, None]
+    done = rows == (final_row or -1)
+    unroll = Unroll(
+        History([rows], rows - 1, done, rows, rows), done[1:] & terminates, ~done[:-1], None
+    )  # Rewards 0, 1, 2, 3.
+    made = n_step_transitions(unroll, 0.5)
+    assert [float(x[0, 0]) for x in (made.reward, made.discount, made.later.observation[0])] == [
+        reward,
+        discount,
+        bootstrap_row,
+    ]
+
+
+def test_huber():
+    assert huber(tf.constant([5.0, -5.0, 2.0]), 3.0).numpy().tolist() == [10.5, 10.5, 2]
+
+
+def test_dqn_takes_the_online_networks_action_and_the_target_networks_value():
+    agent = make_agent(BOX, spaces.Discrete(3), "dqn", update_target_every_n_step=2)
+    unroll, reward, discount = with_other_targets(agent, agent.target)
+    online = agent.policy.atoms(unroll.history).numpy()[..., 0]
+    with agent.target.in_use():
+        target = agent.policy.atoms(unroll.history).numpy()[1, ..., 0]
+    assert (online[1].argmax(-1) != target.argmax(-1)).any()
+    taken = online[0, range(4), unroll.actions.numpy().astype(int).ravel()]
+    errors = np.abs(reward + discount * target[range(4), online[1].argmax(-1)] - taken)
+    frozen = flat(agent.target.variables)
+    logs = learn(agent, unroll)
+    np.testing.assert_allclose(logs[PRIORITIES], errors, rtol=1e-5)
+    assert float(logs["losses/Q"]) == pytest.approx(
+        np.mean(WEIGHTS * np.where(errors < 1, errors**2 / 2, errors - 0.5)), rel=1e-5
+    )
+    np.testing.assert_array_equal(flat(agent.target.variables), frozen)
+    learn(agent, unroll)
+    np.testing.assert_array_equal(flat(agent.target.variables), flat(agent.policy.trainable_weights))
+
+
+def test_the_projection_and_its_loss_follow_algorithm_1():
+    probs, logits = (
+        rng.dirichlet(np.ones(5), 6).astype(np.float32),
+        rng.normal(size=(6, 5)).astype(np.float32),
+    )
+    rewards, discounts, expected = (
+        rng.normal(size=6).astype(np.float32),
+        np.float32([0.9] * 5 + [0]),
+        np.zeros((6, 5)),
+    )
+    for i, j in np.ndindex(6, 5):
+        b = np.clip(rewards[i] + discounts[i] * SUPPORT[j], -2, 2) + 2
+        lower = min(int(b), 3)
+        expected[i, lower : lower + 2] += probs[i, j] * np.array([lower + 1 - b, b - lower])
+    np.testing.assert_allclose(project(probs, rewards, discounts, SUPPORT), expected, atol=1e-6)
+    log_probs = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+    kl = np.sum(expected * (np.log(expected + 1e-30) - log_probs), -1)
+    np.testing.assert_allclose(categorical_loss(logits, rewards, discounts, np.log(probs), SUPPORT), kl, atol=1e-5)
+
+
+def test_the_projection_keeps_its_mass_when_a_target_lands_on_an_atom():
+    projected = project(np.float32([[0.1, 0.2, 0.3, 0.25, 0.15]]), np.float32([1]), np.float32([1]), SUPPORT)
+    np.testing.assert_allclose(projected, [[0, 0.1, 0.2, 0.3, 0.4]], atol=1e-7)
+
+
+def h(x):
+    return np.sign(x) * (np.sqrt(np.abs(x) + 1) - 1) + 1e-3 * x
+
+
+def test_value_rescaling_and_its_inverse():
+    x = np.array([-1e4, -3, -1e-4, 0, 0.5, 99])
+    np.testing.assert_allclose(rescale(np.float32(x), 1e-3), h(x), rtol=1e-6)
+    np.testing.assert_allclose(unscale(np.float32(h(x)), 1e-3), x, rtol=1e-5)
+
+
+def test_r2d2s_loss_and_priority():
+    """Step 1 meets a time limit, so step 2 is filler; step 3 terminates."""
+    later, values = np.array([9.0, 8, 7, 6, 5]), np.float32([1, 2, 3, 4])
+    errors = np.abs(h(np.array([1 + 0.5 * 2 + 0.25 * 7, 2 + 0.5 * 7, 4])) - values[[0, 1, 3]])
+    columns = [
+        tf.constant(x)[:, None]
+        for x in (
+            values,
+            np.float32(h(later)),
+            [1.0, 2, 50, 4],
+            [False] * 3 + [True],
+            [True, True, False, True],
+        )
+    ]
+    loss, priorities = sequence_loss(R2D2Config(discounting=0.5, n_steps=3), *columns, tf.constant([[0.6]]))
+    assert float(loss) == pytest.approx(0.6 * np.mean(errors**2) / 2, rel=1e-5)
+    assert float(priorities[0]) == pytest.approx(0.9 * errors.max() + 0.1 * errors.mean(), rel=1e-5)
+
+
+def test_exploration_differs_by_environment_in_r2d2_and_by_time_in_dqn():
+    r2d2_agent, dqn_agent = (make_agent(BOX, spaces.Discrete(2), name, num_envs=8) for name in ("r2d2", "dqn"))
+    np.testing.assert_allclose(r2d2_agent.exploration(np.arange(8), 0), 0.4 ** np.arange(1, 9))
+    np.testing.assert_allclose(
+        [dqn_agent.exploration(np.arange(1), n)[0] for n in (0, 20, 40, 200)], [1, 0.51, 0.02, 0.02]
+    )
+
+
+def rows(unroll):
+    return [
+        tf.nest.map_structure(lambda x, t=t: x[t : t + 1], unroll.history)._replace(state=unroll.history.state)
+        for t in (0, 1)
+    ]
+
+
+def test_sac_targets_actor_loss_and_temperature():
+    agent = make_agent(BOX, ACTIONS, "sac", entropy_cost=0.3, polyak=0.9)
+    unroll, reward, discount = with_other_targets(agent, agent.target_critics)
+    (now, later), distribution = rows(unroll), agent.policy.distribution
+
+    def sample(history, noise):
+        mean, scale = np.split(agent.parameters(history).numpy(), 2, -1)
+        std, z = np.logaddexp(0, scale) + 1e-3, tf.math.ndtri(noise).numpy()
+        draws = (mean + std * z).astype(np.float32)
+        return draws, np.sum(-(z**2) / 2 - np.log(std * np.sqrt(2 * np.pi)) - np.log(1 - np.tanh(draws) ** 2), -1)[0]
+
+    (draws, log_pi), (later_draws, later_log_pi) = map(sample, (now, later), distribution.noise([2, 1, 4], [1, 2]))
+    with agent.target_critics.in_use():
+        targets = reward + discount * (agent.values(later, later_draws).numpy().min(0) - 0.3 * later_log_pi)
+    errors, old_targets = (
+        agent.values(now, now.action).numpy() - targets,
+        flat(agent.target_critics.variables),
+    )
+    logs = learn(agent, unroll)
+    assert errors.shape == (2, 4)
+    assert float(logs["losses/Q"]) == pytest.approx(np.sum(np.mean(WEIGHTS * errors**2 / 2, -1)), rel=1e-4)
+    assert float(logs["losses/policy"]) == pytest.approx(
+        np.mean(0.3 * log_pi - agent.values(now, draws).numpy().min(0)), rel=1e-4
+    )
+    assert -log_pi.mean() > -2  # More entropy than the target, so the temperature must fall.
+    assert float(agent.temperature.cost) < 0.3
+    np.testing.assert_allclose(
+        flat(agent.target_critics.variables), 0.9 * old_targets + 0.1 * flat(agent.critics.weights), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("twin", [False, True])
+def test_ddpg_targets_and_delayed_policy_updates(twin):
+    agent = make_agent(BOX, ACTIONS, "ddpg", twin_critics=twin, target_noise=0.0, policy_delay=2)
+    unroll, reward, discount = with_other_targets(agent, agent.target_critics, agent.target_actor)
+    now, later = rows(unroll)
+    with agent.target_actor.in_use():
+        later_actions = agent.parameters(later)[..., :2]
+    with agent.target_critics.in_use():
+        targets = reward + discount * agent.values(later, later_actions).numpy().min(0)
+    errors, actor, actions = (
+        agent.values(now, now.action).numpy() - targets,
+        flat(agent.policy.weights),
+        agent.parameters(now)[..., :2],
+    )
+    assert errors.shape == (1 + twin, 4)
+    assert float(learn(agent, unroll)["losses/Q"]) == pytest.approx(
+        np.sum(np.mean(WEIGHTS * errors**2 / 2, -1)), rel=1e-4
+    )
+    np.testing.assert_array_equal(flat(agent.policy.weights), actor)
+    logs = learn(agent, unroll)
+    assert float(logs["losses/policy"]) / 2 == pytest.approx(-agent.values(now, actions).numpy()[0].mean(), rel=1e-4)
+    assert (flat(agent.policy.weights) != actor).any()
+
+
+def test_target_smoothing_clips_the_noise_and_then_the_action():
+    np.testing.assert_allclose(
+        smoothed(tf.constant([0.0, 0.0, 0.9]), tf.constant([1.0, -9, 2]), 0.2, 0.5), [0.2, -0.5, 1]
+    )

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from seed_rl_lite.agents import TRPOConfig
+from seed_rl_lite.agents.trpo.natural_gradient import trust_region_step
+from tests.harness import flat, make_agent, random_unroll, update
+
+
+def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
+    """The policy is softmax(x W), for which the Fisher matrix is the mean of x x' (x) (diag(p) - p p')."""
+    rng = np.random.default_rng(0)
+    x, start, advantages = (rng.normal(size=shape).astype(np.float32) for shape in ((40, 2), 6, 40))
+    taken = np.eye(3, dtype=np.float32)[rng.integers(3, size=40)]
+
+    def probs(weights):
+        return tf.nn.softmax(x @ tf.reshape(weights, [2, 3]))
+
+    old = probs(start).numpy()
+    step = trust_region_step(
+        loss=lambda w: -tf.reduce_mean(tf.reduce_sum(taken * probs(w) / old, -1) * advantages),
+        kl=lambda w: tf.reduce_mean(tf.reduce_sum(old * tf.math.log(old / probs(w)), -1)),
+        weights=tf.constant(start),
+        config=TRPOConfig(max_kl=0.01, cg_damping=0.1),
+    )
+    fisher = np.mean(
+        [np.kron(np.outer(row, row), np.diag(p) - np.outer(p, p)) for row, p in zip(x, old, strict=True)], 0
+    ) + 0.1 * np.eye(6)
+    gradient = (x.T @ ((taken - old) * advantages[:, None])).ravel() / 40
+    direction = np.linalg.solve(fisher, gradient)
+    assert float(step.fraction) == 1
+    np.testing.assert_allclose(
+        step.weights - start, direction * np.sqrt(2 * 0.01 / (direction @ fisher @ direction)), atol=1e-5
+    )
+
+
+@pytest.mark.parametrize(
+    "loss", [lambda w: tf.reduce_sum(w + 1e9 * w**2), lambda w: 0 * tf.reduce_sum(w)], ids=["steep", "flat"]
+)
+def test_a_step_that_fails_the_search_leaves_the_weights(loss):
+    step = trust_region_step(loss, lambda w: tf.reduce_sum(w**2) / 2, tf.zeros(3), TRPOConfig())
+    assert (step.weights.numpy().tolist(), float(step.fraction)) == ([0, 0, 0], 0)
+
+
+@pytest.mark.parametrize(("action_space", "core"), [(spaces.Box(-1, 1, (2,)), "none"), (spaces.Discrete(3), "gru")])
+def test_the_agent_keeps_its_kl_bound(action_space, core):
+    agent = make_agent(
+        spaces.Box(-3, 3, (3,)), action_space, "trpo", core=core, max_kl=0.02, normalize_observations=False
+    )
+    unroll, before = random_unroll(agent.policy), flat(agent.policy.encoders[1].weights)
+    logs = update(agent, unroll)
+    assert 0.002 < float(agent.kl_from(unroll.behaviour, unroll)) <= 0.02
+    assert float(logs["policy/step_kl"]) == pytest.approx(float(agent.kl_from(unroll.behaviour, unroll)), abs=1e-6)
+    assert (flat(agent.policy.encoders[1].weights) != before).any()

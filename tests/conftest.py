@@ -1,0 +1,29 @@
+import pytest
+
+from seed_rl_lite.learner.devices import import_tensorflow
+
+import_tensorflow()
+
+import tensorflow as tf  # noqa: E402
+
+from seed_rl_lite.learner.trainer import Trainer  # noqa: E402
+
+# A second logical device stands in for a GPU. One thread each, since tests run side by side.
+tf.config.threading.set_intra_op_parallelism_threads(1)
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+tf.config.list_logical_devices()
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """Fills with (batch, real) for everything that a run in this process trains on."""
+    seen, train = [], Trainer.train
+
+    def spy(self, batch, real, progress):
+        seen.append((batch, real))
+        return train(self, batch, real, progress)
+
+    monkeypatch.setattr(Trainer, "train", spy)
+    return seen

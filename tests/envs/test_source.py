@@ -1,0 +1,113 @@
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from seed_rl_lite.envs.checks import BadData
+from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.envs.group import make_group
+from seed_rl_lite.envs.images import image_layout
+from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import UserError
+from tests.toy_envs import AnySpaces, Counter
+
+BOX = spaces.Box(0, 1, (2,))
+
+
+def started(source, size=1):
+    group = make_group(source, Steps.allocate(source.spaces, size), 0, (0,))
+    group.start()
+    return group
+
+
+@pytest.mark.parametrize(
+    ("space", "message"),
+    [
+        (spaces.Text(5), "observation is a Text space.*wrap"),
+        (spaces.Dict(words=spaces.Sequence(BOX)), "observation_words is a Sequence space.*wrap"),
+        (spaces.Graph(BOX, None), "observation is a Graph space.*wrap"),
+        (spaces.Dict(a_b=BOX, a=spaces.Dict(b=BOX)), "both be named observation_a_b"),
+        (spaces.Dict(action_mask=spaces.MultiBinary(3)), "3 entries, but the action space has 2"),
+    ],
+)
+def test_unusable_spaces_are_refused_with_a_remedy(space, message):
+    with pytest.raises(UserError, match=message):
+        resolve(EnvConfig(), lambda: AnySpaces(space, spaces.Discrete(2)))
+
+
+def test_another_autoreset_mode_is_refused_and_python_stepping_is_the_way_out():
+    def make_vector(num_envs):
+        return gym.vector.SyncVectorEnv([Counter] * num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+
+    gym.register("SameStep-v0", Counter, vector_entry_point=make_vector)
+    with pytest.raises(UserError, match=r"SAME_STEP.*--vectorization=python"):
+        resolve(EnvConfig(env_name="SameStep-v0"))
+    assert resolve(EnvConfig(env_name="SameStep-v0", vectorization="python")).make_vector is None
+
+
+def test_an_environments_own_vector_version_is_preferred():
+    assert type(started(resolve(EnvConfig(env_name="CartPole-v1")), 3).env).__name__ == "CartPoleVectorEnv"
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ale_py", None)
+    with pytest.raises(UserError, match=r"pip install '\.\[atari\]'"):
+        resolve(EnvConfig(env_name="ALE/NotYetRegistered-v5"))
+
+
+def test_repeats_sum_rewards_and_stop_at_the_end_of_the_episode():
+    group = started(
+        resolve(EnvConfig(env_name="tests.toy_envs:Counter-v0", env_kwargs={"length": 5}, num_action_repeats=3))
+    )
+    seen = []
+    for _ in range(3):
+        group.step()
+        seen.append((group.steps.observation[0].item(), group.steps.reward.item(), group.steps.done.item()))
+    assert seen == [(3, 3, False), (5, 2, True), (0, 0, False)]
+
+
+def test_atari_scores_are_unclipped_and_a_game_outlasts_its_lives():
+    group, rewards = started(resolve(EnvConfig(env_name="ALE/SpaceInvaders-v5"))), []
+    group.steps.action[0][:] = 1  # Fire.
+    while not group.steps.done[0]:
+        group.step()
+        rewards.append(group.steps.reward.item())
+    assert max(rewards) >= 5
+    assert len(rewards) > 400  # Standing still, a life lasts under 300 steps.
+
+
+@pytest.mark.parametrize(
+    ("space", "observation", "message"),
+    [
+        (BOX, np.float32(0.5), r"of shape \(\), but its space has shape \(2,\)"),
+        (spaces.Discrete(3, start=2), 1, "outside its space"),
+        (
+            spaces.Dict(action_mask=spaces.MultiBinary(2)),
+            {"action_mask": np.zeros(2, np.int8)},
+            "allows no action",
+        ),
+    ],
+)
+def test_observations_that_would_be_misread_are_errors(space, observation, message):
+    env = AnySpaces(space, spaces.Discrete(2))
+    env.reset = lambda seed: (observation, {})
+    with pytest.raises(BadData, match=message):
+        started(resolve(EnvConfig(), lambda: env))
+
+
+@pytest.mark.parametrize(
+    ("shape", "layout"),
+    [
+        ((4, 84, 84), (4, 84, 84, 1)),
+        ((210, 160, 3), (1, 210, 160, 3)),
+        ((4, 64, 48, 3), (4, 64, 48, 3)),
+        ((32, 32), (1, 32, 32, 1)),
+        ((7, 7, 3), None),
+        ((128,), None),
+    ],
+)
+def test_images_are_recognised_with_channels_first_or_last(shape, layout):
+    assert image_layout(spaces.Box(0, 255, shape, np.uint8)) == layout

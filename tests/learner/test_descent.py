@@ -1,0 +1,76 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from seed_rl_lite.learner.agent import Samples
+from seed_rl_lite.learner.descent import SKIPPED, Descent, repeat
+from tests.harness import flat, make_agent, random_unroll, tiny_config, update
+
+BOX = spaces.Box(-3, 3, (3,))
+
+
+def descend(gradient, **settings):
+    variable = keras.Variable([1.0, 2.0])
+    descent = Descent(tiny_config(**settings), [variable])
+    logs = descent.step(lambda _: (tf.reduce_sum(variable * gradient), {}), None, None, tf.constant(0.1))
+    return variable.numpy(), descent, logs
+
+
+@pytest.mark.parametrize(("optimizer", "step"), [("adam", 0.1), ("rmsprop", 0.1 / np.sqrt(1 - 0.99))])
+def test_the_first_step_has_the_optimizers_size(optimizer, step):
+    weights, _, logs = descend([3.0, -4.0], optimizer=optimizer)
+    np.testing.assert_allclose(weights, [1 - step, 2 + step], atol=1e-4)
+    assert float(logs["gradient_norm"]) == 5
+
+
+def test_the_gradient_is_clipped_before_the_optimizer_sees_it():
+    momentum = descend([3.0, -4.0], clip_norm=0.5)[1].optimizer.variables[2]
+    np.testing.assert_allclose(momentum, 0.1 * np.array([0.3, -0.4]), rtol=1e-5)
+
+
+@pytest.mark.parametrize("xla", ["off", "auto"])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_gradient_that_is_not_finite_reaches_nothing(bad, xla):
+    weights, descent, logs = descend([bad, 1.0], xla=xla)
+    assert weights.tolist() == [1, 2]
+    assert np.isfinite(flat(descent.optimizer.variables)).all()
+    assert float(logs[SKIPPED]) == 1
+
+
+@pytest.mark.parametrize(("schedule", "factor"), [("constant", 1), ("linear", 0.75), ("cosine", 0.85355)])
+def test_schedules_a_quarter_of_the_way(schedule, factor):
+    descent = descend([1.0, 1.0], learning_rate=2.0, learning_rate_schedule=schedule)[1]
+    assert float(descent.rate(tf.constant(0.25))) == pytest.approx(2 * factor, rel=1e-4)
+
+
+def test_repeat_averages_over_the_passes_that_ran():
+    logs = repeat(10, lambda i: {"i": tf.cast(i, tf.float32), "stop": tf.cast(i == 4, tf.float32)}, until="stop")
+    assert float(logs["i"]) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("vtrace", {"core": "gru", "target_entropy": 0.0}),
+        ("ppo", {"minibatch_size": 15, "num_epochs": 2, "policy_loss": "vmpo"}),
+        ("r2d2", {"burn_in": 2}),
+        ("sac", {}),
+        ("ddpg", {}),
+    ],
+)
+def test_an_update_on_two_devices_equals_the_one_on_a_single_device(name, settings):
+    done = np.zeros((7, 5), bool)
+    done[1::2, 0] = done[2, 1] = True  # All of the filler falls to the first device.
+    results = []
+    for device in ("cpu", "cpu:0,cpu:1"):
+        action = spaces.Discrete(3) if name == "r2d2" else spaces.Box(-1, 1, (2,))
+        agent = make_agent(BOX, action, name, device=device, **settings)
+        batch, before = random_unroll(agent.policy, width=5, done=done), flat(agent.policy.weights)
+        if name not in ("vtrace", "ppo"):
+            batch = tf.nest.map_structure(lambda x: tf.stack([x, x]), Samples(batch, tf.linspace(0.5, 1.0, 5)))
+        logs = update(agent, batch)
+        assert (flat(agent.policy.weights) != before).any()
+        results.append(np.concatenate([flat(agent.policy.weights + agent.training_state()), flat(logs.values())]))
+    np.testing.assert_allclose(*results, rtol=1e-5, atol=1e-5)

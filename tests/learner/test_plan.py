@@ -1,0 +1,48 @@
+import shutil
+
+import pytest
+
+from seed_rl_lite.agents import UserError
+from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.learner.plan import plan
+from tests.harness import tiny_config, train
+
+
+@pytest.mark.parametrize(
+    ("settings", "actors", "group"),
+    [
+        ({"num_envs": 64, "batch_size": 64, "vectorization": "python"}, 8, 4),
+        (
+            {"num_envs": 64, "batch_size": 64},
+            4,
+            8,
+        ),  # A vector environment leaves half the cores to the learner.
+        ({"num_envs": 3, "vectorization": "python"}, 3, 1),
+        ({"num_envs": 48, "batch_size": 20, "max_policy_lag": 0, "num_actors": 1}, 1, 4),
+    ],
+)
+def test_actors_and_groups_are_chosen_for_eight_cores(settings, actors, group):
+    config = tiny_config(env_name="CartPole-v1", **{"num_actors": None} | settings)
+    planned = plan(config, resolve(config), 8)
+    assert (planned.num_actors, planned.env_batch_size) == (actors, group)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"agent": "dqn", "replay_buffer_size": 10**12}, "GB is available: lower --replay_buffer_size"),
+        ({"unroll_length": 10**11}, "GB is available: lower --num_envs, --unroll_length"),
+        ({"num_envs": 6, "env_batch_size": 3, "max_policy_lag": 0}, "make it divide --batch_size"),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_anything_is_written(tmp_path, settings, message):
+    with pytest.raises(UserError, match=message):
+        train(tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_too_little_shared_memory_is_refused(tmp_path, monkeypatch):
+    usage = shutil.disk_usage("/")._replace(free=10_000)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+    with pytest.raises(UserError, match=r"shared memory.*lower --num_envs, pass --num_actors=0"):
+        train(tmp_path, num_envs=1024, num_actors=1)

@@ -1,0 +1,91 @@
+"""Real processes and real signals."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from seed_rl_lite.agents import evaluate, load_policy
+from tests.harness import COMMAND, ROOT, checkpoint, metrics, tiny_flags, train, wait_for
+
+ENDLESS = {"num_actors": 2, "total_environment_frames": 10**9}
+
+
+@contextlib.contextmanager
+def running(logdir, **settings):
+    """Yields the learner once it trains, and requires its actors and shared memory to end with it."""
+    with subprocess.Popen(
+        [*COMMAND, "train", *tiny_flags(logdir, **ENDLESS | settings)],
+        cwd=ROOT,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as learner:
+        try:
+            wait_for(lambda: learner.poll() is not None or any(row["steps"] for row in metrics(logdir)))
+            actors = psutil.Process(learner.pid).children(recursive=True)
+            shared = [m.path for m in psutil.Process(learner.pid).memory_maps() if m.path.startswith("/dev/shm")]
+            assert len(actors) == 2 and shared
+            assert not any(process.net_connections() for process in [psutil.Process(learner.pid), *actors])
+            yield learner, actors
+        finally:
+            learner.kill()
+    wait_for(lambda: all(is_gone(actor) for actor in actors), 10)
+    assert not any(Path(path).exists() for path in shared)
+
+
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_sigterm_save_and_exit_cleanly_even_after_an_actor_was_killed(tmp_path, number):
+    with running(tmp_path) as (learner, actors):
+        actors[0].kill()
+        steps = metrics(tmp_path)[-1]["steps"]
+        wait_for(lambda: metrics(tmp_path)[-1]["steps"] > steps + 2000)
+        os.killpg(learner.pid, number)  # As a terminal does.
+        _, console = learner.communicate(timeout=60)
+    assert learner.returncode == 0
+    assert "died of signal 9" in console
+    assert "Traceback" not in console
+    assert checkpoint(tmp_path).record["steps"] == metrics(tmp_path)[-1]["steps"]
+    assert (tmp_path / "saved_model").exists()
+
+
+def test_after_sigkill_nothing_remains_even_of_a_hung_actor_and_the_run_resumes(tmp_path):
+    kwargs = {"fault": "hang", "once": str(tmp_path / "hung")}
+    with running(tmp_path, env_name="tests.toy_envs:Faulty-v0", env_kwargs=kwargs, save_checkpoint_secs=0) as (
+        learner,
+        _,
+    ):
+        wait_for(lambda: (tmp_path / "hung").exists() and list(tmp_path.glob("checkpoints/*.index")))
+        learner.kill()
+    steps = checkpoint(tmp_path).record["steps"]
+    assert evaluate(tmp_path, num_episodes=1)["mean_return"] == 5  # From the checkpoint: there is no export.
+    resumed = train(tmp_path, "tests.toy_envs:Faulty-v0", env_kwargs=kwargs, total_environment_frames=steps + 1)
+    assert steps < resumed.steps <= steps + 32
+    history = [row["steps"] for row in metrics(tmp_path)]
+    assert history == sorted(history)
+
+
+@pytest.mark.parametrize("room", [4096, 40_000], ids=["for_no_checkpoint", "for_no_export"])
+def test_a_full_disk_loses_no_earlier_checkpoint_or_export(tmp_path, room):
+    """A limit on file size makes writes fail part-way, as a full disk does, and needs no privileges."""
+    steps = train(tmp_path, mlp_sizes=(32,), core="gru").steps
+    flags = tiny_flags(tmp_path, mlp_sizes=32, core="gru", total_environment_frames=steps + 1)
+    (tmp_path / "metrics.jsonl").unlink()
+    result = subprocess.run(["prlimit", f"--fsize={room}", *COMMAND, "train", *flags], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "intact" in result.stderr
+    assert "Traceback" not in result.stderr
+    assert (checkpoint(tmp_path).record["steps"] == steps) == (room == 4096)
+    assert json.loads((tmp_path / "saved_model/assets.extra/seed_rl_lite.json").read_text())["steps"] == steps
+    assert load_policy(tmp_path).act([0.0] * 4) in (0, 1)

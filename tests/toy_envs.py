@@ -1,0 +1,105 @@
+"""Environments whose every step can be foreseen. No TensorFlow, since actors import this."""
+
+import os
+import random
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+
+class Counter(gym.Env):
+    """Observes [time], in one array that it changes in place, and pays 1 a step."""
+
+    observation_space = spaces.Box(0, np.inf, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=3, ending="terminated", pays_at_end_only=False):
+        self.length, self.ending, self.pays_at_end_only = length, ending, pays_at_end_only
+        self.time = np.zeros(1, np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time[0] = 0
+        return self.time, {}
+
+    def step(self, action):
+        self.time += 1
+        end = bool(self.time[0] == self.length)
+        reward = float(end and action == 1) if self.pays_at_end_only else 1.0
+        return self.time, reward, end and self.ending != "truncated", end and self.ending != "terminated", {}
+
+
+class Faulty(Counter):
+    """Misbehaves on its `after`th step. With `once`, a path, only the first environment to get there does."""
+
+    def __init__(self, fault, after=13, once=None, length=5):
+        super().__init__(length)
+        self.fault, self.after, self.once, self.steps = fault, after, once, 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.steps += 1
+        if self.steps != self.after or not is_first(self.once):
+            return observation, reward, *rest
+        if self.fault == "raise":
+            raise ZeroDivisionError("the simulator gave up")
+        if self.fault == "exit":
+            os._exit(7)
+        if self.fault == "hang":
+            time.sleep(1000)
+        if self.fault == "nan_observation":
+            return observation * np.nan, reward, *rest
+        return observation, np.nan, *rest
+
+
+class Sluggish(Counter):
+    """The first one to step takes `seconds` over every step. With `jitter`, all of them dawdle at random."""
+
+    def __init__(self, seconds=0.0, once=None, jitter=0.0):
+        super().__init__(5, pays_at_end_only=True)
+        self.seconds, self.once, self.jitter, self.slow = seconds, once, jitter, None
+
+    def step(self, action):
+        self.slow = is_first(self.once) if self.slow is None else self.slow
+        time.sleep(self.slow * self.seconds + random.SystemRandom().random() ** 4 * self.jitter)
+        observation, *rest = super().step(action)
+        return observation + self.np_random.random(1, np.float32) + np.random.rand(), *rest
+
+
+class AnySpaces(gym.Env):
+    """Random observations. It refuses an action that is outside its space, or masked."""
+
+    def __init__(self, observation_space, action_space):
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(int(self.np_random.integers(2**30)))
+        return self._observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        assert np.isfinite(spaces.flatten(self.action_space, action)).all()
+        assert self.mask is None or self.mask[action - self.action_space.start], "a masked action"
+        return self._observe(), self.np_random.normal(), self.np_random.random() < 0.2, False, {}
+
+    def _observe(self):
+        observation = self.observation_space.sample()
+        self.mask = observation.get("action_mask") if isinstance(observation, dict) else None
+        if self.mask is not None:
+            self.mask[self.np_random.integers(len(self.mask))] = 1
+        return observation
+
+
+def is_first(marker):
+    try:
+        return marker is None or Path(marker).touch(exist_ok=False) is None
+    except FileExistsError:
+        return False
+
+
+for env in (Counter, Faulty, Sluggish):
+    gym.register(f"{env.__name__}-v0", env)
