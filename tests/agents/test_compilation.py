@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
@@ -19,13 +21,17 @@ from tests.harness import make_agent, random_unroll
         ("ddpg", {}),
     ],
 )
-def test_xla_compiles_an_update_from_shapes_alone(name, settings):
+def test_xla_bakes_no_data_into_an_update(name, settings):
     """An update that needed an input's value to compile would be compiled again for every batch."""
     action = spaces.Discrete(3) if name in ("c51", "r2d2") else spaces.Box(-1, 1, (2,))
     agent = make_agent(spaces.Box(-3, 3, (3,)), action, name, **settings)
-    batch = random_unroll(agent.policy)
-    if issubclass(AGENTS[name], ReplayConfig):
-        batch = tf.nest.map_structure(lambda x: tf.stack([x, x]), Samples(batch, tf.ones(4)))
-    specs = tf.nest.map_structure(tf.TensorSpec.from_tensor, (batch, tf.zeros(()), tf.zeros(2, tf.int32)))
     compiled = tf.function(agent.update, autograph=False, jit_compile=True)
-    assert "HloModule" in compiled.experimental_get_compiler_ir(*specs)("hlo")
+
+    def constants(seed):
+        batch = random_unroll(agent.policy, seed=seed)
+        if issubclass(AGENTS[name], ReplayConfig):
+            batch = tf.nest.map_structure(lambda x: tf.stack([x, x]), Samples(batch, tf.ones(4)))
+        hlo = compiled.experimental_get_compiler_ir(batch, tf.constant(seed / 2), tf.constant([seed, 0]))("hlo")
+        return re.findall(r"constant\(.*?\)", hlo)
+
+    assert constants(0) == constants(1) != []
