@@ -7,7 +7,12 @@ from seed_rl_lite.settings import require
 
 _C = TypeVar("_C", bound=RunConfig)
 
-_MUJOCO = {"total_environment_frames": 3_000_000}
+_MUJOCO_ACTOR_CRITIC = {
+    "total_environment_frames": 3_000_000,
+    "unroll_length": 64,
+    "discounting": 0.995,
+    "initial_std": 0.5,
+}
 _MUJOCO_REPLAY = {
     "total_environment_frames": 1_000_000,
     "replay_buffer_size": 1_000_000,
@@ -27,6 +32,7 @@ _ATARI_ACTOR_CRITIC = _ATARI | {
     "learning_rate": 6e-4,
     "entropy_cost": 0.01,
     "normalize_values": False,
+    "value_speed": 1.0,
 }
 _ATARI_REPLAY = _ATARI | {
     "batch_size": 32,
@@ -38,11 +44,11 @@ _ATARI_REPLAY = _ATARI | {
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "mujoco": {
-        "vtrace": _MUJOCO,
-        "a2c": _MUJOCO,
-        "vpg": _MUJOCO,
-        "trpo": _MUJOCO,
-        "ppo": _MUJOCO,
+        "vtrace": _MUJOCO_ACTOR_CRITIC,
+        "a2c": _MUJOCO_ACTOR_CRITIC,
+        "vpg": _MUJOCO_ACTOR_CRITIC,
+        "trpo": _MUJOCO_ACTOR_CRITIC,
+        "ppo": _MUJOCO_ACTOR_CRITIC | {"learning_rate": 5e-4, "entropy_cost": 0.002},
         "sac": _MUJOCO_REPLAY,
         "ddpg": _MUJOCO_REPLAY,
     },

@@ -65,7 +65,7 @@ class DDPGAgent(CriticAgent):
         critic_logs = self.fit_critics(now, reward + discount * self.target_value(later, actions), weights, progress)
 
         def improve_actor() -> Logs:
-            logs = self.actor_descent.step(self._actor_loss, now, ~now.done, self.actor_descent.rate(progress))
+            logs = self.actor_descent.step(self._actor_loss, now, ~now.done, self.actor_descent.schedule(progress))
             self.target_actor.follow(1 - config.polyak)
             self.target_critics.follow(1 - config.polyak)
             # The logs are averaged over all updates, of which only some come here.

@@ -104,7 +104,7 @@ class CriticAgent(OffPolicyAgent):
             lambda data: critic_loss(self.values(data[0], data[0].action), *data[1:]),
             (now, targets, weights),
             ~now.done,
-            self.critic_descent.rate(progress),
+            self.critic_descent.schedule(progress),
         )
 
 

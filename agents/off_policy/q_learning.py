@@ -77,7 +77,7 @@ class QAgent(OffPolicyAgent):
         self.target.follow(1)
 
     def descend(self, loss: LossFunction, data: Any, real: tf.Tensor, progress: tf.Tensor) -> Logs:
-        logs = self.descent.step(loss, data, real, self.descent.rate(progress))
+        logs = self.descent.step(loss, data, real, self.descent.schedule(progress))
         due = self.descent.optimizer.iterations.value % self.config.update_target_every_n_step == 0
         tf.cond(due, lambda: self.target.follow(1), lambda: None)
         return logs

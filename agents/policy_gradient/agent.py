@@ -34,7 +34,8 @@ class ActorCriticAgent(Agent):
         learned = config.target_entropy is not None
         self.entropy = Multiplier(config.entropy_cost, learned, config.entropy_cost_adjustment_speed)
         self.returns = RunningMoments()
-        self.descent = Descent(config, self.descended_weights() + self.coefficients())
+        variables, of_value = self.descended_weights() + self.coefficients(), set(map(id, self.policy.value_weights))
+        self.descent = Descent(config, variables, [config.value_speed if id(v) in of_value else 1 for v in variables])
 
     def shares_towers(self, spaces: Spaces, encoder: CustomEncoder | None) -> bool:
         if self.config.towers != "auto":
@@ -83,17 +84,17 @@ class ActorCriticAgent(Agent):
                 no_values, rewards, batch.terminated, ~batch.real, config.discounting
             )
             self.returns.observe(returns, batch.real)
-        logs, targets = self.learn(batch, self.descent.rate(progress), seed)
+        logs, targets = self.learn(batch, self.descent.schedule(progress), seed)
         # The normalisers move last, so that learning sees the very network that acted.
         if config.normalize_values:
             self.policy.value_head.adapt(targets.values, batch.real)
         self.policy.preprocessor.observe([x[:-1] for x in batch.history.observation], batch.real)
         return logs | diagnostics(self.policy.distribution, targets)
 
-    def learn(self, unroll: Unroll, rate: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
+    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
         if self.descent.splits_batches:  # Targets need statistics of the whole batch, so they come first.
             targets = self.targets(unroll, self.policy.evaluate(unroll.history))
-            return self.descend(unroll.history.rows(-1), targets, rate), targets
+            return self.descend(unroll.history.rows(-1), targets, pace), targets
 
         made = []
 
@@ -102,15 +103,15 @@ class ActorCriticAgent(Agent):
             made.append(self.targets(unroll, outputs))
             return self.loss(Outputs(outputs.parameters[:-1], outputs.values[:-1]), made[0], made[0])
 
-        return self.descent.step(loss, unroll, unroll.real, rate), made[0]
+        return self.descent.step(loss, unroll, unroll.real, pace), made[0]
 
-    def descend(self, history: Any, targets: Targets, rate: tf.Tensor) -> Logs:
+    def descend(self, history: Any, targets: Targets, pace: tf.Tensor) -> Logs:
         """One step towards targets that are given. `history` has their T rows."""
         return self.descent.step(
             lambda data: self.loss(self.policy.evaluate(data[0]), data[1], targets),
             (history, targets),
             targets.real,
-            rate,
+            pace,
         )
 
     def targets(self, unroll: Unroll, outputs: Outputs) -> Targets:
@@ -123,11 +124,10 @@ class ActorCriticAgent(Agent):
         log_probs = distribution.draw_log_prob(parameters[:-1], unroll.actions)
         behaviour_log_probs = distribution.draw_log_prob(unroll.behaviour, unroll.actions)
         value_targets, advantage = self.estimate(unroll, rewards, values, log_probs, behaviour_log_probs)
-        if config.normalize_advantages:
-            mean, variance = masked_moments(advantage, unroll.real)
-            advantage = (advantage - mean) / (tf.sqrt(variance) + 1e-8)
-        else:
-            advantage /= self.policy.value_head.std
+        mean, variance = masked_moments(advantage, unroll.real)
+        if config.normalize_advantages or config.center_advantages:
+            advantage -= mean
+        advantage /= tf.sqrt(variance) + 1e-8 if config.normalize_advantages else self.policy.value_head.std
         return Targets(
             unroll.actions,
             unroll.behaviour,

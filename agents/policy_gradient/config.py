@@ -12,6 +12,9 @@ class ActorCriticConfig(RunConfig):
 
     lambda_: Annotated[float, About("Lambda of V-trace or GAE.", least=0, most=1)] = 0.95
     baseline_cost: Annotated[float, About("Weight of the value loss.", least=0)] = 0.5
+    value_speed: Annotated[
+        float, About("Multiplies the learning rate of the weights that only the value function uses.", above=0)
+    ] = 1.0
     value_loss: Annotated[Literal["squared", "huber"], About("The value loss.")] = "squared"
     huber_delta: Annotated[float, About("Where the Huber loss turns linear.", above=0)] = 1.0
     entropy_cost: Annotated[float, About("Weight of the entropy bonus; with a target, its start.", least=0)] = 0.0
@@ -19,6 +22,7 @@ class ActorCriticConfig(RunConfig):
     entropy_cost_adjustment_speed: Annotated[float, About("How fast that cost is learned.", above=0, fixed=True)] = 10.0
     kl_cost: Annotated[float, About("Weight of the KL between the acting policy and the learned one.", least=0)] = 0.0
     normalize_advantages: Annotated[bool, About("Standardise the advantages of each batch.")] = True
+    center_advantages: Annotated[bool, About("Subtract their mean even when they are not standardised.")] = False
     normalize_values: Annotated[bool, About("Learn values in running units, with PopArt.")] = True
     scale_rewards: Annotated[bool, About("Divide rewards by the running deviation of returns.", fixed=True)] = False
     towers: Annotated[

@@ -42,3 +42,9 @@ class ActorCritic(Policy):
             *self.cores[0].trainable_weights,
             *self.policy_head.trainable_weights,
         ]
+
+    @property
+    def value_weights(self) -> list[keras.Variable]:
+        """The other trainable weights."""
+        acting = set(map(id, self.acting_weights))
+        return [weight for weight in self.trainable_weights if id(weight) not in acting]

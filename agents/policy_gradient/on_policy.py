@@ -83,7 +83,7 @@ class EpochsAgent(OnPolicyAgent):
         self,
         unroll: Unroll,
         targets: Callable[[], Targets],
-        rate: tf.Tensor,
+        pace: tf.Tensor,
         seed: tf.Tensor,
         stop_kl: float | None = None,
     ) -> Logs:
@@ -105,7 +105,7 @@ class EpochsAgent(OnPolicyAgent):
                 history, part = tf.nest.map_structure(
                     lambda x: tf.gather(x, tf.minimum(columns, total - 1), axis=1), data
                 )
-                logs = self.descend(history, part._replace(real=part.real & (columns < total)), rate)
+                logs = self.descend(history, part._replace(real=part.real & (columns < total)), pace)
                 return logs | ({STOPPED: tf.cast(logs["policy/kl(old|new)"] > stop_kl, tf.float32)} if stop_kl else {})
 
             return repeat(count, minibatch, until=STOPPED if stop_kl else None)

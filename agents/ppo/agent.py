@@ -58,7 +58,7 @@ class PPOAgent(EpochsAgent):
                     "target_kl": config.desired_kl,
                 }
 
-    def learn(self, unroll: Unroll, rate: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
+    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
         config = self.config
 
         def current_targets() -> Targets:
@@ -66,7 +66,7 @@ class PPOAgent(EpochsAgent):
 
         targets = current_targets()
         each_epoch = current_targets if config.recompute_advantages else lambda: targets
-        logs = self.epochs(unroll, each_epoch, rate, seed, config.early_stop_kl)
+        logs = self.epochs(unroll, each_epoch, pace, seed, config.early_stop_kl)
         if config.policy_loss == "kl_penalty":
             penalty = loss.adapted_kl_penalty(
                 self.kl_penalty, self.kl_from(unroll.behaviour, unroll), config.desired_kl

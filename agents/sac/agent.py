@@ -45,7 +45,7 @@ class SACAgent(CriticAgent):
         )
         critic_logs = self.fit_critics(now, targets, weights, progress)
         actor_logs = self.actor_descent.step(
-            self._actor_loss, (now, noise), ~now.done, self.actor_descent.rate(progress)
+            self._actor_loss, (now, noise), ~now.done, self.actor_descent.schedule(progress)
         )
         self.target_critics.follow(1 - config.polyak)
         return merged(critic_logs, actor_logs)

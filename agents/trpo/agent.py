@@ -22,13 +22,12 @@ class TRPOAgent(EpochsAgent):
         return False
 
     def descended_weights(self) -> list[keras.Variable]:
-        acting = {id(weight) for weight in self.policy.acting_weights}
-        return [weight for weight in self.policy.trainable_weights if id(weight) not in acting]
+        return self.policy.value_weights
 
     def loss_parts(self, whole: Targets) -> dict[str, Any]:
         return super().loss_parts(whole) | {"policy_loss": surrogate_loss}
 
-    def learn(self, unroll: Unroll, rate: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
+    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
         policy, history, weights = self.policy, unroll.history.rows(-1), self.policy.acting_weights
         before = policy.evaluate(unroll.history)
         targets = self.targets(unroll, before)
@@ -45,9 +44,10 @@ class TRPOAgent(EpochsAgent):
             loss=lambda flat: self.loss(Outputs(parameters(flat), targets.old_values), targets, targets)[0],
             kl=lambda flat: masked_mean(policy.distribution.kl(before.parameters[:-1], parameters(flat)), unroll.real),
             weights=tf.concat([tf.reshape(weight.value, [-1]) for weight in weights], 0),
+            max_kl=self.config.max_kl * pace,  # Steps of one size for ever would walk away from the optimum.
             config=self.config,
         )
         for weight, value in unflatten(step.weights):
             weight.assign(value)
-        logs = self.epochs(unroll, lambda: targets, rate, seed)
+        logs = self.epochs(unroll, lambda: targets, pace, seed)
         return logs | {"policy/step_kl": step.kl, "policy/step_fraction": step.fraction}, targets

@@ -15,7 +15,9 @@ class TRPOConfig(EpochsConfig):
 
     unroll_length: int = 64
     learning_rate: float = 1e-3
-    max_kl: Annotated[float, About("The bound on a step's mean KL.", above=0)] = 0.01
+    max_kl: Annotated[
+        float, About("The bound on a step's mean KL. It falls with the learning rate's schedule.", above=0)
+    ] = 0.01
     cg_iterations: Annotated[int, About("Steps of conjugate gradient.", least=1)] = 10
     cg_damping: Annotated[float, About("Added to the Fisher matrix's diagonal.", least=0)] = 0.1
     line_search_steps: Annotated[int, About("Step sizes to try before giving up.", least=1)] = 10

@@ -40,7 +40,9 @@ def gradient_of(function: Function, at: tf.Tensor) -> tf.Tensor:
     return tape.gradient(value, at, unconnected_gradients=tf.UnconnectedGradients.ZERO)
 
 
-def trust_region_step(loss: Function, kl: Function, weights: tf.Tensor, config: TRPOConfig) -> Step:
+def trust_region_step(
+    loss: Function, kl: Function, weights: tf.Tensor, max_kl: tf.Tensor | float, config: TRPOConfig
+) -> Step:
     """The longest natural-gradient step that lowers `loss` and keeps `kl` in bounds; else no step at all.
 
     `kl` is measured from `weights`, so its Hessian there is the Fisher matrix.
@@ -52,13 +54,13 @@ def trust_region_step(loss: Function, kl: Function, weights: tf.Tensor, config: 
     gradient = gradient_of(loss, weights)
     direction = conjugate_gradient(fisher_product, -gradient, config.cg_iterations)
     # Conjugate gradient leaves a residual that is orthogonal to its result, so x F x = -x g.
-    full_step = direction * tf.sqrt(2 * config.max_kl / -_dot(direction, gradient))
+    full_step = direction * tf.sqrt(2 * max_kl / -_dot(direction, gradient))
     loss_before = loss(weights)
 
     def attempt(fraction: tf.Tensor, step: Step) -> tuple[tf.Tensor, Step]:
         candidate = weights + fraction * full_step
         distance = kl(candidate)
-        good = (distance <= config.max_kl) & (loss(candidate) < loss_before)  # False for NaN.
+        good = (distance <= max_kl) & (loss(candidate) < loss_before)  # False for NaN.
         step = tf.nest.map_structure(
             lambda new, old: tf.where(good, new, old), Step(candidate, distance, fraction), step
         )

@@ -28,10 +28,10 @@ class VPGAgent(OnPolicyAgent):
     def training_state(self) -> list[Any]:
         return [*super().training_state(), self.rate_factor]
 
-    def learn(self, unroll: Unroll, rate: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
+    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
         if self.config.desired_kl is None:
-            return super().learn(unroll, rate, seed)
-        logs, targets = super().learn(unroll, rate * self.rate_factor, seed)
+            return super().learn(unroll, pace, seed)
+        logs, targets = super().learn(unroll, pace * self.rate_factor, seed)
         kl = self.kl_from(unroll.behaviour, unroll)
         self.rate_factor.assign(
             tf.clip_by_value(adapted_step_size(self.rate_factor, kl, self.config.desired_kl), *_FACTOR_LIMITS)

@@ -1,6 +1,7 @@
 from typing import Annotated, Any
 
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.settings import About, settings
 
 from ..policy_gradient.config import OnPolicyConfig
@@ -11,8 +12,10 @@ class VPGConfig(OnPolicyConfig):
     agent = "vpg"
     title = "VPG"
 
-    unroll_length: int = 64
-    learning_rate: float = 5e-3
+    activation: Activation = "relu"
+    learning_rate: float = 1e-3
+    value_speed: float = 8.0
+    entropy_cost: float = 0.01
     desired_kl: Annotated[float | None, About("Adapt the learning rate so that a step has about this KL.", above=0)] = (
         None
     )

@@ -1,6 +1,7 @@
 from typing import Annotated, Any
 
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.settings import About, settings
 
 from ..policy_gradient.config import ActorCriticConfig
@@ -12,8 +13,15 @@ class VTraceConfig(ActorCriticConfig):
     title = "V-trace"
 
     unroll_length: int = 16
-    learning_rate: float = 2e-3
-    entropy_cost: float = 0.003
+    batch_size: int = 16
+    activation: Activation = "relu"
+    learning_rate: float = 1.5e-3
+    value_speed: float = 5.0
+    clip_norm: float | None = 5.0
+    lambda_: float = 1.0
+    entropy_cost: float = 2e-4
+    normalize_advantages: bool = False
+    center_advantages: bool = True
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
 

@@ -17,10 +17,16 @@ LossFunction = Callable[[Any], tuple[tf.Tensor, Logs]]
 
 
 class Descent:
-    """Minimises losses over `variables`, with the config's optimizer, schedule and clipping."""
+    """Minimises losses over `variables`, with the config's optimizer, schedule and clipping.
 
-    def __init__(self, config: LearnerConfig, variables: Sequence[keras.Variable]) -> None:
+    `speeds`, if given, multiply the learning rate of each variable.
+    """
+
+    def __init__(
+        self, config: LearnerConfig, variables: Sequence[keras.Variable], speeds: Sequence[float] = ()
+    ) -> None:
         self._config, self._variables = config, list(variables)
+        self._speeds = speeds or [1.0] * len(variables)
         if config.optimizer == "adam":
             self.optimizer = keras.optimizers.Adam(config.learning_rate, epsilon=1e-7)
         else:
@@ -38,15 +44,17 @@ class Descent:
     def splits_batches(self) -> bool:
         return self._strategy is not None
 
-    def rate(self, progress: tf.Tensor) -> tf.Tensor:
-        factor = {
-            "constant": lambda: tf.ones_like(progress),
-            "linear": lambda: 1 - progress,
-            "cosine": lambda: (1 + tf.cos(math.pi * progress)) / 2,
-        }[self._config.learning_rate_schedule]()
-        return self._config.learning_rate * factor
+    def schedule(self, progress: tf.Tensor) -> tf.Tensor:
+        """The factor on the learning rate, when the fraction `progress` of the run is over."""
+        match self._config.learning_rate_schedule:
+            case "linear":
+                return 1 - progress
+            case "cosine":
+                return (1 + tf.cos(math.pi * progress)) / 2
+            case "constant":
+                return tf.ones_like(progress)
 
-    def step(self, loss: LossFunction, data: Any, real: tf.Tensor, rate: tf.Tensor) -> Logs:
+    def step(self, loss: LossFunction, data: Any, real: tf.Tensor, pace: tf.Tensor) -> Logs:
         """Takes a step, unless the gradient is not finite.
 
         Args:
@@ -54,10 +62,11 @@ class Descent:
                 mean over the real rows. Any other log must have the batch as its last axis.
             data: a nest of tensors with the batch as axis 1.
             real: [T, B], the rows that count.
-            rate: the learning rate.
+            pace: the factor on the learning rate, usually from `schedule`.
         """
         gradients, logs = self._shared(loss, data, real) if self._strategy else self._gradients(loss, data)
         fused = tf.function(self._apply, autograph=False, jit_compile=self._config.xla != "off")
+        rate = self._config.learning_rate * pace
         norm = fused(gradients, rate)
         skipped = tf.cast(~tf.math.is_finite(norm), tf.float32)
         return logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: skipped}
@@ -70,8 +79,9 @@ class Descent:
         self.optimizer.learning_rate.assign(tf.where(finite, rate, 0.0))
         self._change.assign(tf.zeros_like(gradient))
         self.optimizer.apply([tf.where(finite, gradient, 0.0)], [self._change])
-        for variable, change in zip(self._variables, tf.split(self._change.value, self._sizes), strict=True):
-            moved = variable.value + tf.reshape(change, variable.shape)
+        changes = tf.split(self._change.value, self._sizes)
+        for variable, change, speed in zip(self._variables, changes, self._speeds, strict=True):
+            moved = variable.value + speed * tf.reshape(change, variable.shape)
             variable.assign(moved if variable.constraint is None else variable.constraint(moved))
         return norm
 

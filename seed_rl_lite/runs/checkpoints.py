@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.errors import TrainingError, UserError
-from seed_rl_lite.runs.folder import FORMAT_VERSION, check_format, checkpoint_steps, sync, user_path
+from seed_rl_lite.runs.folder import FORMAT_VERSION, check_format, checkpoint_steps, replacing, sync, user_path
 from seed_rl_lite.settings import require
 
 _log = logging.getLogger(__name__)
@@ -47,7 +47,8 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
             sync(file)
             file.replace(directory / file.name)
         sync(directory)
-        tf.compat.v1.train.update_checkpoint_state(str(directory), name)  # For tf.train.latest_checkpoint.
+        with replacing(directory / "checkpoint") as pointer:  # What tf.train.latest_checkpoint reads.
+            pointer.write_text(f'model_checkpoint_path: "{name}"\n')
     except (OSError, tf.errors.OpError) as error:
         raise TrainingError(
             f"writing a checkpoint to {directory} failed, and earlier ones are intact: {error}"

@@ -5,7 +5,8 @@ import keras
 import numpy as np
 import pytest
 
-from seed_rl_lite.agents import evaluate
+from seed_rl_lite import agents
+from seed_rl_lite.agents import VTraceConfig, evaluate
 from tests.harness import checkpoint, metrics, train
 
 ON_POLICY = {
@@ -72,14 +73,10 @@ def test_each_agent_learns_a_delayed_reward(tmp_path, agent, continuous, setting
 
 @pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1), ("gru", 0.95, 1), ("none", 0.35, 0.65)])
 def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
-    sizes = {
-        "num_envs": 32,
-        "batch_size": 32,
-        "unroll_length": 16,
-        "core_size": 32,
-        "total_environment_frames": 100_000,
-    }
-    train(tmp_path, "benchmarks.tasks:Recall-v0", core=core, learning_rate=5e-3, **sizes | COMMON)
+    config = VTraceConfig(
+        logdir=tmp_path, core=core, total_environment_frames=150_000, num_actors=0, deterministic=True, xla="off"
+    )
+    agents.train(config, "benchmarks.tasks:Recall-v0")
     assert low <= evaluate(tmp_path, num_episodes=200)["mean_return"] <= high
 
 

@@ -22,7 +22,8 @@ def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
         loss=lambda w: -tf.reduce_mean(tf.reduce_sum(taken * probs(w) / old, -1) * advantages),
         kl=lambda w: tf.reduce_mean(tf.reduce_sum(old * tf.math.log(old / probs(w)), -1)),
         weights=tf.constant(start),
-        config=TRPOConfig(max_kl=0.01, cg_damping=0.1),
+        max_kl=0.01,
+        config=TRPOConfig(cg_damping=0.1),
     )
     fisher = np.mean(
         [np.kron(np.outer(row, row), np.diag(p) - np.outer(p, p)) for row, p in zip(x, old, strict=True)], 0
@@ -39,7 +40,7 @@ def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
     "loss", [lambda w: tf.reduce_sum(w + 1e9 * w**2), lambda w: 0 * tf.reduce_sum(w)], ids=["steep", "flat"]
 )
 def test_a_step_that_fails_the_search_leaves_the_weights(loss):
-    step = trust_region_step(loss, lambda w: tf.reduce_sum(w**2) / 2, tf.zeros(3), TRPOConfig())
+    step = trust_region_step(loss, lambda w: tf.reduce_sum(w**2) / 2, tf.zeros(3), 0.01, TRPOConfig())
     assert (step.weights.numpy().tolist(), float(step.fraction)) == ([0, 0, 0], 0)
 
 

@@ -13,8 +13,8 @@ BOX = spaces.Box(-3, 3, (3,))
 
 def descend(gradient, **settings):
     variable = keras.Variable([1.0, 2.0])
-    descent = Descent(tiny_config(**settings), [variable])
-    logs = descent.step(lambda _: (tf.reduce_sum(variable * gradient), {}), None, None, tf.constant(0.1))
+    descent = Descent(tiny_config(learning_rate=0.2, **settings), [variable])
+    logs = descent.step(lambda _: (tf.reduce_sum(variable * gradient), {}), None, None, tf.constant(0.5))
     return variable.numpy(), descent, logs
 
 
@@ -41,8 +41,8 @@ def test_a_gradient_that_is_not_finite_reaches_nothing(bad, xla):
 
 @pytest.mark.parametrize(("schedule", "factor"), [("constant", 1), ("linear", 0.75), ("cosine", 0.85355)])
 def test_schedules_a_quarter_of_the_way(schedule, factor):
-    descent = descend([1.0, 1.0], learning_rate=2.0, learning_rate_schedule=schedule)[1]
-    assert float(descent.rate(tf.constant(0.25))) == pytest.approx(2 * factor, rel=1e-4)
+    descent = descend([1.0, 1.0], learning_rate_schedule=schedule)[1]
+    assert float(descent.schedule(tf.constant(0.25))) == pytest.approx(factor, rel=1e-4)
 
 
 def test_repeat_averages_over_the_passes_that_ran():
