@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seed_rl_lite.learner.plan import usable_cores
+from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.runs.folder import RunFolder
 
 TRAIN = [str(Path(sys.executable).with_name("seed-rl-lite")), "train"]

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.harness import ENDLESS, TRAIN, Timing, measure, note, print_table
+from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.group import make_group
 from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.learner.plan import usable_cores
 from seed_rl_lite.runs.folder import RunFolder
 
 US = "seed-rl-lite"
@@ -44,10 +44,10 @@ WORKS = {
     "A": Work(
         EnvConfig(env_name="CartPole-v1", vectorization="python"),
         64,
-        "--unroll_length=32 --batch_size=64",
+        "--unroll_length=32 --batch_size=64 --activation=tanh",
         {"sb3": THREADS, "sbx": [""], "sample-factory": ["--serial", "--workers=1", "--workers=2"]},
     ),
-    "B": Work(EnvConfig(env_name="CartPole-v1"), 512, "--unroll_length=32 --batch_size=64", {}),
+    "B": Work(EnvConfig(env_name="CartPole-v1"), 512, "--unroll_length=32 --batch_size=64 --activation=tanh", {}),
     "C": Work(
         EnvConfig(env_name="HalfCheetah-v5"),
         8,

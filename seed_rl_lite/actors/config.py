@@ -1,8 +1,13 @@
 """How environments are spread over actors."""
 
+import os
 from typing import Annotated
 
 from seed_rl_lite.settings import About, Settings, require, settings
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @settings

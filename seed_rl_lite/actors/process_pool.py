@@ -18,7 +18,7 @@ from typing import IO, Any
 import cloudpickle
 
 from seed_rl_lite.actors import worker
-from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.actors.config import ActorConfig, usable_cores
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.checks import BadData
 from seed_rl_lite.envs.source import EnvSource
@@ -29,6 +29,7 @@ from seed_rl_lite.settings import require
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
 _MARKER_BYTES = 64  # A cache line for each actor.
 _INSPECTION_SECONDS = 0.1
+_SPIN_SECONDS = 0.001
 _CLOSE_SECONDS = 2.0
 # Each actor is meant to fill one core. The user's own values win.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -77,12 +78,13 @@ class ProcessPool(SupervisedPool[_Process]):
         self._memory = mmap.mmap(self._file.fileno(), size)
         super().__init__(source, config, seed, self._memory)
         self._poll = select.poll()
+        self._spin = _SPIN_SECONDS if (config.num_actors or 1) < usable_cores() else 0.0  # Only with a core each.
         self._by_descriptor: dict[int, _Process] = {}
         self._next_inspection = 0.0
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Process:
         offset = self._markers_at + index * _MARKER_BYTES
-        job = worker.Job(self.source, self.config.num_envs, self.group_size, groups, seed, offset)
+        job = worker.Job(self.source, self.config.num_envs, self.group_size, groups, seed, offset, self._spin)
         busy_with = worker.marker(self._memory, offset)
         busy_with[0] = groups[0] * self.group_size
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -126,7 +128,7 @@ class ProcessPool(SupervisedPool[_Process]):
 
     def receive(self, timeout: float) -> tuple[list[int], list[int]]:
         ready, ended = [], []
-        for descriptor, _ in self._poll.poll(timeout * 1000):
+        for descriptor, _ in worker.wait(self._poll, self._spin, timeout):
             actor = self._by_descriptor[descriptor]
             answers = os.read(descriptor, 4096)
             for group, seconds in worker.ANSWER.iter_unpack(answers):

@@ -5,6 +5,7 @@ import fcntl
 import mmap
 import os
 import pickle
+import select
 import signal
 import struct
 import sys
@@ -30,6 +31,7 @@ class Job(NamedTuple):
     groups: range
     seed: tuple[int, ...]
     marker_offset: int  # Where in the shared memory to say which environment is running.
+    spin: float
 
 
 class Files(NamedTuple):
@@ -44,6 +46,17 @@ class Files(NamedTuple):
 
 def marker(memory: mmap.mmap, offset: int) -> Any:
     return memoryview(memory)[offset : offset + 8].cast("q")
+
+
+def wait(poll: Any, spin: float, timeout: float | None = None) -> list[tuple[int, int]]:
+    """Polls for `spin` seconds before it sleeps.
+
+    Waking a sleeper costs about as much as an inference call, and draws it onto the core of whoever woke it.
+    """
+    deadline = time.perf_counter() + (spin if timeout is None else min(timeout, spin))
+    while not (events := poll.poll(0)) and time.perf_counter() < deadline:
+        os.sched_yield()
+    return events or poll.poll(None if timeout is None else timeout * 1000)
 
 
 def serve(job: Job, files: Files) -> None:
@@ -61,7 +74,9 @@ def serve(job: Job, files: Files) -> None:
         for index, group in groups.items():
             group.start()
             os.write(files.answers, ANSWER.pack(index, 0.0))
-        while requests := os.read(files.requests, 4096):
+        poll = select.poll()
+        poll.register(files.requests, select.POLLIN)
+        while wait(poll, job.spin) and (requests := os.read(files.requests, 4096)):
             for (index,) in REQUEST.iter_unpack(requests):
                 began = time.perf_counter()
                 groups[index].step()

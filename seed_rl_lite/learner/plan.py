@@ -3,12 +3,12 @@
 import dataclasses
 import itertools
 import math
-import os
 from pathlib import Path
 from typing import TypeVar
 
 import psutil
 
+from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
@@ -22,10 +22,6 @@ _LARGE_LAYER = 200 * 200
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def is_heavy(config: LearnerConfig, spaces: Spaces) -> bool:
     """Whether arithmetic outweighs the cost of dispatching operations: convolutions or wide layers."""
     widths = [*config.mlp_sizes, *[config.core_size] * 2 * (config.core != "none")]
@@ -35,8 +31,12 @@ def is_heavy(config: LearnerConfig, spaces: Spaces) -> bool:
 def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     """`config` with the number of actors, the size of a group and the number of threads filled in."""
     heavy = is_heavy(config, source.spaces)
-    # Stepping Python environments is usually the larger part; otherwise the learner needs half the cores.
-    wanted = actor_cores if config.ray_address or not (source.make_vector or heavy) else actor_cores // 2
+    if config.ray_address:
+        wanted = actor_cores
+    elif source.make_vector or heavy:  # The learner has the larger part of the work.
+        wanted = actor_cores // 2
+    else:  # A learner that trains while the actors step needs a core of its own.
+        wanted = actor_cores - (config.max_policy_lag != 0)
     actors = max(1, wanted) if config.num_actors is None else config.num_actors
     size = config.env_batch_size or _group_size(config, actors)
     require(

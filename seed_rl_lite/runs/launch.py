@@ -4,12 +4,13 @@ import contextlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
+from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.actors.pool import InlinePool, Pool
 from seed_rl_lite.actors.process_pool import ProcessPool
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import missing_extra
 from seed_rl_lite.learner.devices import place
-from seed_rl_lite.learner.plan import check_memory, plan, usable_cores
+from seed_rl_lite.learner.plan import check_memory, plan
 from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.signals import deferred_signals
