@@ -44,10 +44,10 @@ WORKS = {
     "A": Work(
         EnvConfig(env_name="CartPole-v1", vectorization="python"),
         64,
-        "--unroll_length=32 --batch_size=64 --activation=tanh",
+        "--unroll_length=32 --batch_size=64",
         {"sb3": THREADS, "sbx": [""], "sample-factory": ["--serial", "--workers=1", "--workers=2"]},
     ),
-    "B": Work(EnvConfig(env_name="CartPole-v1"), 512, "--unroll_length=32 --batch_size=64 --activation=tanh", {}),
+    "B": Work(EnvConfig(env_name="CartPole-v1"), 512, "--unroll_length=32 --batch_size=64", {}),
     "C": Work(
         EnvConfig(env_name="HalfCheetah-v5"),
         8,

@@ -124,10 +124,11 @@ class ActorCriticAgent(Agent):
         log_probs = distribution.draw_log_prob(parameters[:-1], unroll.actions)
         behaviour_log_probs = distribution.draw_log_prob(unroll.behaviour, unroll.actions)
         value_targets, advantage = self.estimate(unroll, rewards, values, log_probs, behaviour_log_probs)
-        mean, variance = masked_moments(advantage, unroll.real)
-        if config.normalize_advantages or config.center_advantages:
-            advantage -= mean
-        advantage /= tf.sqrt(variance) + 1e-8 if config.normalize_advantages else self.policy.value_head.std
+        if config.normalize_advantages:
+            mean, variance = masked_moments(advantage, unroll.real)
+            advantage = (advantage - mean) / (tf.sqrt(variance) + 1e-8)
+        else:
+            advantage /= self.policy.value_head.std
         return Targets(
             unroll.actions,
             unroll.behaviour,

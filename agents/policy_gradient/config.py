@@ -22,7 +22,6 @@ class ActorCriticConfig(RunConfig):
     entropy_cost_adjustment_speed: Annotated[float, About("How fast that cost is learned.", above=0, fixed=True)] = 10.0
     kl_cost: Annotated[float, About("Weight of the KL between the acting policy and the learned one.", least=0)] = 0.0
     normalize_advantages: Annotated[bool, About("Standardise the advantages of each batch.")] = True
-    center_advantages: Annotated[bool, About("Subtract their mean even when they are not standardised.")] = False
     normalize_values: Annotated[bool, About("Learn values in running units, with PopArt.")] = True
     scale_rewards: Annotated[bool, About("Divide rewards by the running deviation of returns.", fixed=True)] = False
     towers: Annotated[

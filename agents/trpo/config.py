@@ -13,7 +13,10 @@ class TRPOConfig(EpochsConfig):
     agent = "trpo"
     title = "TRPO"
 
-    unroll_length: int = 64
+    # The KL bound protects only the states in a batch, so unrolls should span whole episodes.
+    num_envs: int = 16
+    batch_size: int = 16
+    unroll_length: int = 256
     learning_rate: float = 1e-3
     max_kl: Annotated[
         float, About("The bound on a step's mean KL. It falls with the learning rate's schedule.", above=0)

@@ -1,7 +1,6 @@
 from typing import Annotated, Any
 
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.settings import About, settings
 
 from ..policy_gradient.config import ActorCriticConfig
@@ -14,14 +13,9 @@ class VTraceConfig(ActorCriticConfig):
 
     unroll_length: int = 16
     batch_size: int = 16
-    activation: Activation = "relu"
-    learning_rate: float = 1.5e-3
-    value_speed: float = 5.0
-    clip_norm: float | None = 5.0
-    lambda_: float = 1.0
-    entropy_cost: float = 2e-4
-    normalize_advantages: bool = False
-    center_advantages: bool = True
+    learning_rate: float = 2e-3
+    value_speed: float = 3.0
+    entropy_cost: float = 0.005
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
 

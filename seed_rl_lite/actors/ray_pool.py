@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import signal
 import socket
 import sys
 import time
@@ -145,6 +146,7 @@ def connected(address: str) -> Iterator[int]:
     """Joins the cluster, never starting one, and yields how many CPUs it has."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             try:
                 if address != "auto":  # Ray itself would retry for minutes.
                     host, _, port = address.removeprefix("ray://").rpartition(":")
@@ -153,6 +155,8 @@ def connected(address: str) -> Iterator[int]:
             except (OSError, OverflowError) as error:
                 raise UserError(f"no Ray cluster answers at --ray_address={address}: start one first") from error
             stack.callback(ray.shutdown)
+            if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's handler would turn a clean stop into status 15.
+                signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
         yield int(ray.cluster_resources().get("CPU", 0))
 
 

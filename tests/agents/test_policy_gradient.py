@@ -80,7 +80,7 @@ def test_the_rules_that_adapt_a_penalty_and_a_step_size():
 
 
 def targets_for(name, settings, values, rewards, terminated, done):
-    agent = make_agent(BOX, spaces.Discrete(2), name, normalize_advantages=False, center_advantages=False, **settings)
+    agent = make_agent(BOX, spaces.Discrete(2), name, normalize_advantages=False, **settings)
     values, rewards, terminated, done = (tf.constant(x)[:, None] for x in (values, [0.0, *rewards], terminated, done))
     logits = tf.zeros([len(values), 1, 2])
     unroll = Unroll(History([], rewards, done, logits[..., :1], None), terminated[1:], ~done[:-1], logits[:-1])
