@@ -12,7 +12,7 @@ from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.agent import Agent, Logs, Unroll
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.networks.encoders import CustomEncoder
-from seed_rl_lite.networks.statistics import RunningMoments, masked_moments
+from seed_rl_lite.networks.statistics import RunningMoments, masked_mean, masked_moments
 
 from ..multiplier import Multiplier
 from .config import ActorCriticConfig
@@ -27,6 +27,9 @@ class ActorCriticAgent(Agent):
     """One gradient step on each batch, from a single forward pass."""
 
     policy: ActorCritic
+    # In units of the mean absolute reward. Once a task is solved, advantages are rounding noise, and
+    # stretching that to a deviation of 1 would walk the policy away again.
+    least_advantage_std = 0.5
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
         self.config = config
@@ -126,7 +129,8 @@ class ActorCriticAgent(Agent):
         value_targets, advantage = self.estimate(unroll, rewards, values, log_probs, behaviour_log_probs)
         if config.normalize_advantages:
             mean, variance = masked_moments(advantage, unroll.real)
-            advantage = (advantage - mean) / (tf.sqrt(variance) + 1e-8)
+            floor = self.least_advantage_std * masked_mean(tf.abs(rewards), unroll.real)
+            advantage = (advantage - mean) / (tf.maximum(tf.sqrt(variance), floor) + 1e-8)
         else:
             advantage /= self.policy.value_head.std
         return Targets(

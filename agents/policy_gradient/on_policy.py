@@ -78,6 +78,7 @@ class OnPolicyAgent(ActorCriticAgent):
 
 class EpochsAgent(OnPolicyAgent):
     config: EpochsConfig
+    least_advantage_std = 0.0  # As published: these agents bound each step by other means.
 
     def epochs(
         self,

@@ -13,9 +13,9 @@ class VTraceConfig(ActorCriticConfig):
 
     unroll_length: int = 16
     batch_size: int = 16
-    learning_rate: float = 2e-3
-    value_speed: float = 3.0
-    entropy_cost: float = 0.005
+    learning_rate: float = 1.2e-3
+    value_speed: float = 6.0
+    entropy_cost: float = 0.01
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
 

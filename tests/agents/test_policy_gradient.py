@@ -151,6 +151,14 @@ def test_what_filler_rows_hold_changes_nothing(name, settings):
     np.testing.assert_array_equal(*results)
 
 
+def test_advantages_that_are_tiny_beside_the_rewards_are_not_stretched():
+    agent = make_agent(BOX, spaces.Discrete(2), discounting=0.0)
+    unroll = random_unroll(agent.policy, length=2, width=1, done=False)
+    unroll = unroll._replace(history=unroll.history._replace(reward=tf.constant([[0.0], [2.01], [1.99]])))
+    outputs = agent.policy.evaluate(unroll.history)._replace(values=tf.zeros([3, 1]))
+    np.testing.assert_allclose(agent.targets(unroll, outputs).advantages, [[0.01], [-0.01]], atol=1e-5)
+
+
 def test_a_target_entropy_of_zero_is_a_target_and_the_cost_stays_in_bounds():
     agent = make_agent(BOX, spaces.Discrete(2), target_entropy=0.0, entropy_cost=0.1, learning_rate=100.0)
     update(agent, random_unroll(agent.policy))
