@@ -54,6 +54,14 @@ def main(scratch):
     with local_cluster() as cluster, (scratch / "log").open("w") as log:
         kept, lost = cluster.add_node(num_cpus=1), cluster.add_node(num_cpus=1)
         on_ray = [*COMMAND, f"--ray_address={cluster.address}"]
+        faulty = [
+            "--env_name=tests.toy_envs:Faulty-v0",
+            '--env_kwargs={"fault": "raise"}',
+            "--max_actor_restarts=0",
+        ]
+        failed = subprocess.run([*on_ray, *faulty, f"--logdir={scratch / 'faulty'}"], capture_output=True, text=True)
+        assert failed.returncode == 1 and "the simulator gave up" in failed.stderr, failed.stderr
+
         run = subprocess.Popen(
             [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
         )
@@ -72,14 +80,6 @@ def main(scratch):
             run.kill()
             print((scratch / "log").read_text())
         assert (folder.model() / "saved_model.pb").exists()
-
-        faulty = [
-            "--env_name=tests.toy_envs:Faulty-v0",
-            '--env_kwargs={"fault": "raise"}',
-            "--max_actor_restarts=0",
-        ]
-        failed = subprocess.run([*on_ray, *faulty, f"--logdir={scratch / 'faulty'}"], capture_output=True, text=True)
-        assert failed.returncode == 1 and "the simulator gave up" in failed.stderr, failed.stderr
 
 
 if __name__ == "__main__":

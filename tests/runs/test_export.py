@@ -132,7 +132,7 @@ def test_the_defaults_solve_cartpole_and_the_export_needs_only_tensorflow(tmp_pa
         "--env_name=CartPole-v1",
         f"--logdir={tmp_path}",
     ]
-    trained = subprocess.run(train_command, capture_output=True, text=True, check=True)
+    trained = subprocess.run([*train_command, "--deterministic"], capture_output=True, text=True, check=True)
     assert trained.stdout == ""
     assert all(line.startswith(("Train", "Finished")) or " steps, " in line for line in trained.stderr.splitlines())
     assert "The bottleneck is" in trained.stderr
