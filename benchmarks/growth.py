@@ -1,11 +1,14 @@
-"""How time and memory grow with the environments, the unroll, the length of a run and the replay buffer."""
+"""How time and memory grow with the environments, the unroll, the length of a run and the replay buffer,
+and what --deterministic costs.
+"""
 
+import argparse
 import time
 
 import numpy as np
 import psutil
 
-from benchmarks.harness import ENDLESS, TRAIN, note, print_table, running
+from benchmarks.harness import ENDLESS, TRAIN, measure, print_table, running
 from seed_rl_lite.agents import DQNConfig
 from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.learner.devices import import_tensorflow
@@ -28,6 +31,14 @@ def sizes() -> None:
             actor = max(map(megabytes, learner.children()))
             rows.append([envs, unroll, f"{per_step * 1e6:.1f}", f"{megabytes(learner):.0f}", f"{actor:.0f}"])
     print_table(["Environments", "Unroll", "µs a step", "Learner, MB", "Largest actor, MB"], rows)
+
+
+def determinism() -> None:
+    flags = [*CARTPOLE, "--vectorization=python", "--num_envs=64", "--unroll_length=32"]
+    rows = [
+        [flag, f"{measure([*flags, flag], seconds=4).rate:,.0f}"] for flag in ("--nodeterministic", "--deterministic")
+    ]
+    print_table(["Work A", "Steps a second"], rows)
 
 
 def long_run() -> None:
@@ -68,6 +79,8 @@ def replay() -> None:
 
 
 if __name__ == "__main__":
-    for part in (sizes, long_run, replay):
-        note(part.__name__)
-        part()
+    parts = {part.__name__: part for part in (sizes, long_run, replay, determinism)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
+    for name in parser.parse_args().parts:
+        parts[name]()
