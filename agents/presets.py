@@ -24,6 +24,7 @@ _ATARI = {
     "num_action_repeats": 4,
     "max_abs_reward": 1.0,
     "mlp_sizes": (),
+    "normalize_images": True,
     "num_envs": 16,
 }
 _ATARI_ACTOR_CRITIC = _ATARI | {

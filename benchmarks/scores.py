@@ -51,7 +51,7 @@ ROWS = [
     Row("ppo", "Pendulum-v1", 3e5, "-200", "-172"),
     Row("ppo", "LunarLander-v3", 1.5e6, "240", "242"),
     Row("ppo", "HalfCheetah-v5", 1e6, "4,500", "5,819", "--preset=mujoco"),
-    Row("ppo", "Hopper-v5", 1e6, "2,400", "2,410", "--preset=mujoco"),
+    Row("ppo", "Hopper-v5", 2e6, "2,400", "2,410", "--preset=mujoco"),
     Row("dqn", "CartPole-v1", 2e5, "475", "500"),
     Row("c51", "CartPole-v1", 1e5, "475"),
     Row("r2d2", "CartPole-v1", 1e5, "475"),

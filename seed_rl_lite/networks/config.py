@@ -16,7 +16,7 @@ class NetworkConfig(Settings):
         About("Hidden layers, such as 64,64. They follow the CNN, if any.", least=1, fixed=True),
     ] = (64, 64)
     activation: Annotated[Activation, About("Of the MLP.", fixed=True)] = "tanh"
-    cnn: Annotated[Literal["nature", "impala"], About("The encoder of images.", fixed=True)] = "nature"
+    cnn: Annotated[Literal["small", "nature", "impala"], About("The encoder of images.", fixed=True)] = "nature"
     core: Annotated[Literal["none", "lstm", "gru"], About("The recurrent core.", fixed=True)] = "none"
     core_size: Annotated[int, About("Units of the recurrent core.", least=1, fixed=True)] = 64
     use_last_action: Annotated[bool, About("Give the network its previous action.", fixed=True)] = False
@@ -25,6 +25,9 @@ class NetworkConfig(Settings):
     normalize_observations: Annotated[
         bool, About("Standardise Box observations, other than images, by running statistics.", fixed=True)
     ] = True
+    normalize_images: Annotated[
+        bool, About("Subtract the running mean image, and divide by the deviation of all pixels.", fixed=True)
+    ] = False
     mixed_precision: Annotated[bool, About("Compute the encoders in bfloat16; all else stays float32.")] = False
     xla: Annotated[
         Literal["auto", "on", "off"],

@@ -6,12 +6,17 @@ from typing import TypeAlias
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.envs.images import image_layout
+from seed_rl_lite.envs.images import ImageLayout, image_layout
 from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.networks.config import NetworkConfig
 
 # The user's layer, which all towers then share, or a function that makes one for each.
 CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
+
+_PLAIN_CNNS = {  # Filters, size and stride of each convolution, then the units of the dense layer.
+    "small": (((16, 8, 4), (32, 4, 2)), 256),  # Mnih et al., 2013.
+    "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015.
+}
 
 
 def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwargs: object) -> keras.Layer:
@@ -25,15 +30,15 @@ def _conv(filters: int, size: int, stride: int, padding: str, activation: str | 
     )
 
 
-class NatureCnn(keras.Layer):
-    """Mnih et al., 2015. Images under 36 pixels a side, too small for it as published, are padded."""
+class PlainCnn(keras.Layer):
+    """A network of `_PLAIN_CNNS`. Images under 36 pixels a side, too small for it as published, are padded."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, kind: str, side: int) -> None:
         super().__init__()
         padding = "valid" if side >= 36 else "same"
-        shapes = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+        shapes, units = _PLAIN_CNNS[kind]
         self.convs = [_conv(*shape, padding, "relu", 2**0.5) for shape in shapes]
-        self.projection = dense(512, "relu")
+        self.projection = dense(units, "relu")
 
     def call(self, x: tf.Tensor) -> tf.Tensor:
         for conv in self.convs:
@@ -68,10 +73,7 @@ class Encoder(keras.Layer):
         try:
             self.custom = custom if custom is None or isinstance(custom, keras.Layer) else custom()
             layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
-            self.cnns = [
-                layout and (ImpalaCnn() if config.cnn == "impala" else NatureCnn(min(layout.height, layout.width)))
-                for layout in layouts
-            ]
+            self.cnns = [layout and _cnn(config.cnn, layout) for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
             keras.config.set_dtype_policy(outer_policy)
@@ -86,6 +88,10 @@ class Encoder(keras.Layer):
         for layer in self.mlp:
             x = layer(x)
         return tf.cast(x, tf.float32)
+
+
+def _cnn(kind: str, layout: ImageLayout) -> keras.Layer:
+    return ImpalaCnn() if kind == "impala" else PlainCnn(kind, min(layout.height, layout.width))
 
 
 def _flat(x: tf.Tensor) -> tf.Tensor:

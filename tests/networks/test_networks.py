@@ -44,12 +44,24 @@ def test_both_channel_orders_give_the_same_image():
         )
 
 
+def test_normalised_images_lose_their_background_and_keep_their_contrasts():
+    images = np.repeat(RNG.integers(256, size=(1, 3, 20, 24), dtype=np.uint8), 8, 0)
+    images[:, :, :10] = RNG.integers(256, size=(8, 3, 10, 24))
+    space, real = spaces.Box(0, 255, images.shape[1:], np.uint8), np.arange(8) < 6
+    preprocessor = Preprocessor(Spaces(space, TWO), NetworkConfig(normalize_images=True))
+    preprocessor.observe([tf.constant(images[None])], tf.constant(real[None]))
+    centred = images.transpose(0, 2, 3, 1) - images[real].mean(0).transpose(1, 2, 0)
+    np.testing.assert_allclose(
+        preprocessor.transform([tf.constant(images)])[0], centred / centred[real].std(), atol=1e-4
+    )
+
+
 def test_a_discrete_observation_counts_from_its_start():
     np.testing.assert_array_equal(preprocessed(spaces.Discrete(19, start=2), [2, 20]), np.eye(19)[[0, 18]])
 
 
 @pytest.mark.parametrize(("towers", "count"), [("shared", 1), ("separate", 2)])
-@pytest.mark.parametrize("cnn", ["nature", "impala"])
+@pytest.mark.parametrize("cnn", ["small", "nature", "impala"])
 def test_every_weight_of_an_image_network_learns(cnn, towers, count):
     agent = make_agent(spaces.Box(-3, 3, (2, 20, 20)), TWO, cnn=cnn, towers=towers)
     before = [weight.numpy() for weight in agent.policy.trainable_weights]

@@ -97,6 +97,13 @@ def test_normalisation_and_action_bounds_are_inside_the_export(tmp_path, agent):
     assert any(array.shape == (3,) and np.allclose(array, 1000, atol=0.5) for array in checkpoint(tmp_path).policy)
 
 
+@pytest.mark.parametrize("agent", ["vtrace", "ddpg"])
+def test_image_normalisation_is_inside_the_export(tmp_path, agent):
+    image, action_space = spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Box(-1, 1, (2,))
+    assert_export_equals_live_policy(tmp_path, image, action_space, agent, cnn="small", normalize_images=True)
+    assert any(array.shape == (16, 16, 2) and 0.45 < array.mean() < 0.55 for array in checkpoint(tmp_path).policy)
+
+
 @pytest.mark.parametrize("agent", ["vtrace", "c51", "r2d2"])
 def test_a_masked_action_is_never_taken(tmp_path, agent):
     observation_space = spaces.Dict(board=spaces.Box(0, 1, (2,)), action_mask=spaces.MultiBinary(5))
