@@ -7,12 +7,8 @@ from seed_rl_lite.settings import require
 
 _C = TypeVar("_C", bound=RunConfig)
 
-_MUJOCO_ACTOR_CRITIC = {
-    "total_environment_frames": 3_000_000,
-    "unroll_length": 64,
-    "discounting": 0.995,
-    "initial_std": 0.5,
-}
+_ACTOR_CRITIC = {"discounting": 0.99, "lambda_": 0.95, "normalize_advantages": True, "clip_norm": 0.5}
+_MUJOCO_ACTOR_CRITIC = _ACTOR_CRITIC | {"total_environment_frames": 3_000_000, "unroll_length": 64, "initial_std": 0.5}
 _MUJOCO_REPLAY = {
     "total_environment_frames": 1_000_000,
     "replay_buffer_size": 1_000_000,
@@ -27,7 +23,9 @@ _ATARI = {
     "normalize_images": True,
     "num_envs": 16,
 }
-_ATARI_ACTOR_CRITIC = _ATARI | {
+_ATARI_ACTOR_CRITIC = {
+    **_ATARI,
+    **_ACTOR_CRITIC,
     "batch_size": 16,
     "unroll_length": 16,
     "learning_rate": 6e-4,
@@ -59,14 +57,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "vpg": _ATARI_ACTOR_CRITIC,
         "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 128},
         "ppo": _ATARI_ACTOR_CRITIC
-        | {
-            "unroll_length": 64,
-            "num_epochs": 3,
-            "minibatch_size": 128,
-            "learning_rate": 4e-4,
-            "lambda_": 0.9,
-        },
-        "dqn": _ATARI_REPLAY,
+        | {"unroll_length": 64, "num_epochs": 3, "minibatch_size": 128, "learning_rate": 5e-4},
+        "dqn": _ATARI_REPLAY | {"n_steps": 3, "huber_delta": 1.0},
         "c51": _ATARI_REPLAY | {"min_value": -10.0, "max_value": 10.0},
         "r2d2": _ATARI_REPLAY
         | {

@@ -10,7 +10,9 @@ from ..off_policy.config import FeedForwardQConfig
 class DQNConfig(FeedForwardQConfig):
     agent = "dqn"
 
-    huber_delta: Annotated[float, About("Where the Huber loss turns linear.", above=0)] = 1.0
+    n_steps: int = 5
+    update_target_every_n_step: int = 250
+    huber_delta: Annotated[float, About("Where the Huber loss turns linear.", above=0)] = 10.0
 
     def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
         from .agent import DQNAgent

@@ -11,11 +11,15 @@ class VTraceConfig(ActorCriticConfig):
     agent = "vtrace"
     title = "V-trace"
 
-    unroll_length: int = 16
-    batch_size: int = 16
-    learning_rate: float = 1.2e-3
-    value_speed: float = 6.0
-    entropy_cost: float = 0.01
+    unroll_length: int = 64
+    batch_size: int = 4
+    discounting: float = 0.995
+    lambda_: float = 1.0
+    learning_rate: float = 1.5e-3
+    value_speed: float = 2.0
+    entropy_cost: float = 0.001
+    normalize_advantages: bool = False
+    clip_norm: float | None = None
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
 
