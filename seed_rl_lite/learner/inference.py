@@ -1,15 +1,16 @@
 """Batched inference for whichever groups are ready."""
 
 import itertools
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.learner.agent import Agent
+from seed_rl_lite.learner.devices import Placement
+from seed_rl_lite.learner.fed_call import FedCall
+from seed_rl_lite.learner.snapshot import Snapshot
 from seed_rl_lite.learner.unrolls import Track
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
@@ -21,21 +22,24 @@ class Inference:
     beside the observation travel as one matrix, and so do all outputs beside the action.
     """
 
-    def __init__(self, agent: Agent, num_groups: int, group_size: int, xla: bool, rng: np.random.Generator) -> None:
-        self._agent, self._rng, self._xla = agent, rng, xla
+    def __init__(
+        self, agent: Agent, num_groups: int, group_size: int, placement: Placement, rng: np.random.Generator
+    ) -> None:
+        self._agent, self._rng, self._placement = agent, rng, placement
         self._num_groups, self._group_size = num_groups, group_size
+        self._rows = _spans(*[group_size] * num_groups)
         policy, distribution = agent.policy, agent.policy.distribution
         self._explores = agent.exploration(np.arange(1), 0) is not None
         self._inputs = _spans(distribution.noise_size, policy.state_size, policy.config.use_last_reward, self._explores)
         self._outputs = _spans(distribution.draw_size, distribution.param_size, policy.state_size)
         self._weights = WeightCopy(policy.weights)
-        specs = [tf.TensorSpec(v.shape, v.dtype) for v in self._weights.variables]
-        self._assign = tf.function(self._weights.assign, autograph=False).get_concrete_function(specs)
-        self._compiled: dict[int, _Call] = {}
+        assign = tf.function(lambda vectors: self._weights.assign(Snapshot(policy.weights, vectors)), autograph=False)
+        self._assign = assign.get_concrete_function(Snapshot.take(policy.weights).vectors)
+        self._compiled: dict[int, FedCall] = {}
         self.version = 0
 
-    def load(self, weights: Sequence[tf.Tensor], version: int) -> None:
-        self._assign(weights)
+    def load(self, weights: Snapshot, version: int) -> None:
+        self._assign(weights.vectors)
         self.version = version
 
     def act(self, tracks: Sequence[Track], steps: int) -> None:
@@ -45,7 +49,7 @@ class Inference:
         noise, state, reward, at_random = self._inputs
         extras = call.inputs[-1]
         extras[:, noise] = self._rng.random((len(extras), noise.stop), np.float32)
-        for track, rows in zip(tracks, call.rows, strict=False):
+        for track, rows in zip(tracks, self._rows, strict=False):
             for batch, observation in zip(call.inputs, track.steps.observation, strict=False):
                 batch[rows] = observation
             if state.start < reward.stop:
@@ -53,22 +57,21 @@ class Inference:
             if self._explores and (chance := self._agent.exploration(track.columns.env[0], steps)) is not None:
                 extras[rows, at_random.start] = self._rng.random(self._group_size) < chance
 
-        outputs, *actions = call.run()
+        outputs, *actions = [output.numpy() for output in call.run()]
         if not np.isfinite(outputs).all():
             raise TrainingError("the policy's output is NaN or infinite: try a lower --learning_rate")
         draws, parameters, state = self._outputs
-        for track, rows in zip(tracks, call.rows, strict=False):
+        for track, rows in zip(tracks, self._rows, strict=False):
             track.acted(outputs[rows, draws], outputs[rows, parameters], outputs[rows, state], self.version)
             for target, action in zip(track.steps.action, actions, strict=True):
                 target[:] = action[rows]
 
-    def _compile(self, groups: int) -> "_Call":
+    def _compile(self, groups: int) -> FedCall:
         size = groups * self._group_size
         leaves = self._agent.policy.spaces.observation_leaves
-        inputs = [_aligned((size, *leaf.space.shape), leaf.space.dtype) for leaf in leaves]
-        inputs.append(_aligned((size, self._inputs[-1].stop), np.float32))
-        function = tf.function(self._graph, autograph=False, jit_compile=self._xla)
-        self._compiled[groups] = _Call(function, inputs, _spans(*[self._group_size] * groups))
+        specs = [tf.TensorSpec([size, *leaf.space.shape], leaf.space.dtype) for leaf in leaves]
+        specs.append(tf.TensorSpec([size, self._inputs[-1].stop]))
+        self._compiled[groups] = FedCall(self._graph, specs, self._placement.xla_inference, self._placement.devices[0])
         return self._compiled[groups]
 
     def _graph(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -84,25 +87,6 @@ class Inference:
         action = policy.distribution.to_action(draws)
         outputs = tf.concat([draws, parameters, policy.remember(state, draws)], -1)
         return [outputs, *(leaf.pick(action) for leaf in policy.spaces.action_leaves)]
-
-
-class _Call:
-    """The graph for one batch size, with the arrays that feed it."""
-
-    def __init__(self, function: Any, inputs: list[np.ndarray], rows: list[slice]) -> None:
-        self.inputs, self.rows = inputs, rows
-        self._function = function.get_concrete_function(*(tf.TensorSpec(x.shape, x.dtype) for x in inputs))
-
-    def run(self) -> list[np.ndarray]:
-        # DLPack lends the arrays to TensorFlow for this call, at a fraction of the cost of `tf.constant`.
-        tensors = [tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in self.inputs]
-        return [output.numpy() for output in self._function(*tensors)]
-
-
-def _aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Zeros on the 64-byte boundary that TensorFlow's kernels assume."""
-    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 64)
 
 
 def _spans(*sizes: int) -> list[slice]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterable
 from typing import Any
 
 from seed_rl_lite.learner.episodes import Episodes
@@ -17,7 +18,7 @@ class Ledger:
     stale_steps: int = 0
     seconds: float = 0.0
     best_return: float | None = None
-    best_weights: list[Any] = dataclasses.field(default_factory=list)
+    best_weights: Iterable[Any] = ()
     _sums: dict[str, float] = dataclasses.field(default_factory=dict)
     _counts: dict[str, int] = dataclasses.field(default_factory=dict)
 
@@ -33,7 +34,7 @@ class Ledger:
         self._sums, self._counts = {}, {}
         return means
 
-    def consider(self, weights: list[Any]) -> None:
+    def consider(self, weights: Iterable[Any]) -> None:
         """Keeps `weights` if the recent episodes are the best so far."""
         score = self.episodes.mean_return
         if score is None or len(self.episodes.recent) < _EPISODES_FOR_A_BEST:

@@ -6,7 +6,6 @@ import dataclasses
 import time
 
 import numpy as np
-import tensorflow as tf
 
 from seed_rl_lite.actors.pool import Pool
 from seed_rl_lite.learner.agent import Agent
@@ -16,6 +15,7 @@ from seed_rl_lite.learner.episodes import WINDOW
 from seed_rl_lite.learner.inference import Inference
 from seed_rl_lite.learner.ledger import Ledger
 from seed_rl_lite.learner.plan import rounds_ahead
+from seed_rl_lite.learner.snapshot import Snapshot
 from seed_rl_lite.learner.trainer import Trained, make_trainer
 from seed_rl_lite.learner.unrolls import Batcher, Columns, Track
 
@@ -45,9 +45,9 @@ class Learner:
         self._config, self._pool, self._ledger = config, pool, ledger
         acting_rng, training_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
         policy, size = agent.policy, pool.group_size
-        self._inference = Inference(agent, len(pool.groups), size, placement.xla_inference, acting_rng)
+        self._inference = Inference(agent, len(pool.groups), size, placement, acting_rng)
         self._inference.version = ledger.updates
-        self._weights = [tf.identity(weight.value) for weight in policy.weights]
+        self._weights = Snapshot.take(policy.weights)
         self._trainer = make_trainer(config, agent, placement, training_rng)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
         self._tracks = [Track(policy, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]

@@ -1,6 +1,7 @@
 """The compiled update, fed with fresh unrolls or from replay."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,9 @@ from seed_rl_lite.learner.agent import PRIORITIES, Agent, Samples, Unroll
 from seed_rl_lite.learner.config import LearnerConfig, ReplayConfig
 from seed_rl_lite.learner.descent import SKIPPED
 from seed_rl_lite.learner.devices import Placement
+from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.learner.replay import Replay
+from seed_rl_lite.learner.snapshot import Snapshot
 from seed_rl_lite.learner.unrolls import Columns
 
 _MAX_SKIPPED_IN_A_ROW = 10
@@ -21,7 +24,7 @@ _MAX_BYTES_PER_CALL = 32e6
 
 
 class Trained(NamedTuple):
-    weights: list[tf.Tensor] | None  # The policy's, if they changed. Tensors are immutable: a true snapshot.
+    weights: Snapshot | None  # The policy's, if they changed.
     logs: dict[str, float]
 
 
@@ -30,7 +33,8 @@ class Trainer:
 
     def __init__(self, config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> None:
         self._agent, self._placement, self._rng = agent, placement, rng
-        self._update: Any = None
+        self._weights = agent.policy.weights
+        self._update: FedCall | None = None
         self._log_names: list[str] = []
         self._skipped_in_a_row = 0
         self.busy_seconds = 0.0
@@ -47,10 +51,12 @@ class Trainer:
 
     def _call(self, data: Unroll | Samples, progress: float) -> tuple[Trained, Any]:
         seed = self._rng.integers(2**31, size=2, dtype=np.int32)
-        inputs = [tf.constant(x) for x in (*tf.nest.flatten(data), np.float32(progress), seed)]
+        inputs = [*tf.nest.flatten(data), np.float32(progress), seed]
         if self._update is None:
             self._update = self._trace(data, inputs)
-        weights, scalars, priorities = self._update(*inputs)
+        for target, values in zip(self._update.inputs, inputs, strict=True):
+            target[...] = values
+        vectors, scalars, priorities = self._update.run()
         logs = dict(zip(self._log_names, scalars.numpy().tolist(), strict=True))
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if logs.get(SKIPPED) else 0
         if self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
@@ -58,19 +64,18 @@ class Trainer:
                 f"gradients were NaN or infinite in {_MAX_SKIPPED_IN_A_ROW} updates in a row, and were not applied: "
                 "lower --learning_rate, or bound the rewards with --max_abs_reward"
             )
-        return Trained(weights, logs), priorities
+        return Trained(Snapshot(self._weights, vectors), logs), priorities
 
-    def _trace(self, structure: Unroll | Samples, inputs: list[tf.Tensor]) -> Any:
-        def update(*inputs: tf.Tensor) -> tuple[list[tf.Tensor], tf.Tensor, tf.Tensor | None]:
+    def _trace(self, structure: Unroll | Samples, inputs: list[np.ndarray]) -> FedCall:
+        def update(*inputs: tf.Tensor) -> tuple[Sequence[tf.Tensor], tf.Tensor, tf.Tensor | None]:
             *data, progress, seed = inputs
             logs = self._agent.update(tf.nest.pack_sequence_as(structure, data), progress, seed)
             priorities = logs.pop(PRIORITIES, None)
             self._log_names = sorted(logs)
-            weights = [tf.identity(weight.value) for weight in self._agent.policy.weights]
-            return weights, tf.stack([logs[name] for name in self._log_names]), priorities
+            return Snapshot.take(self._weights).vectors, tf.stack([logs[name] for name in self._log_names]), priorities
 
-        function = tf.function(update, autograph=False, jit_compile=self._placement.xla_update)
-        return function.get_concrete_function(*inputs)
+        specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
+        return FedCall(update, specs, self._placement.xla_update, self._placement.devices[0])
 
 
 class ReplayTrainer(Trainer):

@@ -1,6 +1,6 @@
 """Running a network on other weights than its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import keras
 import tensorflow as tf
@@ -17,7 +17,7 @@ class WeightCopy:
         """Within this scope, and in this thread only, the network reads the copy."""
         return keras.StatelessScope(list(zip(self._weights, self.variables, strict=True)), initialize_variables=False)
 
-    def assign(self, values: Sequence[tf.Tensor]) -> None:
+    def assign(self, values: Iterable[tf.Tensor]) -> None:
         for variable, value in zip(self.variables, values, strict=True):
             variable.assign(value)
 

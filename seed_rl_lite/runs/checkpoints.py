@@ -5,7 +5,7 @@ import json
 import logging
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,7 +88,7 @@ def find(name: str) -> Checkpoint:
     return checkpoint
 
 
-def arrays_of(variables: Sequence[Any]) -> list[np.ndarray]:
+def arrays_of(variables: Iterable[Any]) -> list[np.ndarray]:
     return [np.asarray(variable.numpy() if hasattr(variable, "numpy") else variable) for variable in variables]
 
 

@@ -1,7 +1,7 @@
 """The policy as a SavedModel that needs nothing but TensorFlow."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,7 @@ class Exporter:
             "sample": self._signature(sample=True),
         }
 
-    def write(self, directory: Path, weights: Sequence[Any], steps: int) -> None:
+    def write(self, directory: Path, weights: Iterable[Any], steps: int) -> None:
         self._weights.assign(weights)
         spaces = self._policy.spaces
         manifest = {
