@@ -17,12 +17,13 @@ from seed_rl_lite.runs.folder import RunFolder
 
 TRAIN = [str(Path(sys.executable).with_name("seed-rl-lite")), "train"]
 ENDLESS = "--total_environment_frames=1e12"
+PARTS = ("environment", "inference", "update")
 
 
 class Timing(NamedTuple):
     start_up: float  # Seconds from launch to the end of the first update: imports and compiling.
     rate: float  # Real transitions trained on in a second, after that.
-    last_row: dict[str, Any]
+    shares: dict[str, float]  # Of the time, by `PARTS`. Peers report none.
 
 
 class Run(NamedTuple):
@@ -61,7 +62,8 @@ def measure(command: Sequence[str], seconds: float, warm_up: float = 2.0, first_
         time.sleep(warm_up + seconds)  # Not even polling competes for the cores.
         begin = run.wait_for(lambda row: row["seconds"] >= first["seconds"] + warm_up)
         end = run.wait_for(lambda row: row["seconds"] >= begin["seconds"] + seconds)
-    return Timing(start_up, (end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]), end)
+    shares = {part: end[f"time/{part}"] for part in PARTS if f"time/{part}" in end}
+    return Timing(start_up, (end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]), shares)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -15,6 +15,7 @@ from seed_rl_lite.agents import cli, evaluate
 from seed_rl_lite.runs.folder import RunFolder
 
 RECALL, BANDIT = "benchmarks.tasks:Recall-v0", "benchmarks.tasks:Bandit-v0"
+META_RL = "--core=lstm --use_last_action --use_last_reward --use_time_step"
 SEEDS = (1, 2, 3)
 
 
@@ -41,7 +42,7 @@ ROWS = [
     Row("vtrace", RECALL, 1.5e5, "0.95", flags="--core=lstm"),
     Row("vtrace", RECALL, 1.5e5, "0.95", flags="--core=gru"),
     Row("vtrace", RECALL, 1.5e5, "chance, 0.5"),
-    Row("vtrace", BANDIT, 1e5, "over 10", flags="--core=lstm --use_last_action --use_last_reward --use_time_step"),
+    Row("vtrace", BANDIT, 2e5, "over 11, a fixed arm's best", flags=f"{META_RL} --discounting=0.9"),
     Row("a2c", "CartPole-v1", 3e5, "475"),
     Row("vpg", "CartPole-v1", 3e5, "475"),
     Row("trpo", "CartPole-v1", 2e5, "475", "500"),

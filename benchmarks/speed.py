@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import ENDLESS, TRAIN, Timing, measure, note, print_table
+from benchmarks.harness import ENDLESS, PARTS, TRAIN, Timing, measure, note, print_table
 from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.group import make_group
@@ -110,8 +110,7 @@ def time_work(name: str, peers: Path, rounds: int, seconds: float) -> dict[str, 
         for contender, commands in candidates.items():
             tried = [(measure(command, seconds, first_steps=work.first_steps), command) for command in commands]
             for timing, command in tried:
-                shares = {key: round(value, 2) for key, value in timing.last_row.items() if key.startswith("time/")}
-                note(f"{name} {contender}: {timing.rate:,.0f}/s  {shlex.join(command[2:])} {shares or ''}")
+                note(f"{name} {contender}: {timing.rate:,.0f}/s  {shlex.join(command[2:])}")
             best, command = max(tried, key=lambda pair: pair[0].rate)
             candidates[contender] = [command]
             timings[contender].append(best)
@@ -152,7 +151,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=6.0, help="Of steady training in each run.")
     parser.add_argument("--peers", type=Path, default=Path(__file__).with_name(".peers"), help="Their environments.")
     given = parser.parse_args()
-    rows, fastest_peer = [], {}
+    rows, profiles, fastest_peer = [], [], {}
     for name in (name for name in WORKS if name in given.works):
         timings = time_work(name, given.peers, given.rounds, given.seconds)
         rates = {who: statistics.median(timing.rate for timing in runs) for who, runs in timings.items()}
@@ -164,8 +163,11 @@ def main() -> None:
                 [name, who, f"{rates[who]:,.0f}", spread, ratio, f"{statistics.median(t.start_up for t in runs):.1f}"]
             )
         rows.append([name, "environments alone, one core", f"{environment_rate(WORKS[name]):,.0f}", "", "", ""])
+        shares = [statistics.median(timing.shares[part] for timing in timings[US]) for part in PARTS]
+        profiles.append([name, *(f"{share:.0%} ({share / rates[US] * 1e6:,.1f} µs)" for share in shares)])
     if rows:
         print_table(["Work", "Who", "Steps a second", "Range", "Ratio to the fastest peer", "Start-up, s"], rows)
+        print_table(["Share of our time (for a step)", *PARTS], profiles)
     if "race" in given.works:
         race(given.peers, seeds=5)
 
