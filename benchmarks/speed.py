@@ -148,7 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--works", nargs="+", default=[*WORKS, "race"], choices=[*WORKS, "race"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=6.0, help="Of steady training in each run.")
+    parser.add_argument("--seconds", type=float, default=4.0, help="Of steady training in each run.")
     parser.add_argument("--peers", type=Path, default=Path(__file__).with_name(".peers"), help="Their environments.")
     given = parser.parse_args()
     rows, profiles, fastest_peer = [], [], {}

@@ -35,8 +35,8 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
         wanted = actor_cores
     elif source.make_vector or heavy:  # The learner has the larger part of the work.
         wanted = actor_cores // 2
-    else:  # A learner that trains while the actors step needs a core of its own.
-        wanted = actor_cores - (config.max_policy_lag != 0)
+    else:  # Even on-policy, inference needs a core of its own.
+        wanted = actor_cores - 1
     actors = max(1, wanted) if config.num_actors is None else config.num_actors
     size = config.env_batch_size or _group_size(config, actors)
     require(

@@ -12,7 +12,7 @@ from tests.harness import tiny_config, train
     ("settings", "actors", "group"),
     [
         ({"num_envs": 64, "batch_size": 64, "vectorization": "python"}, 7, 4),
-        ({"num_envs": 64, "batch_size": 64, "vectorization": "python", "max_policy_lag": 0}, 8, 4),
+        ({"num_envs": 64, "batch_size": 64, "vectorization": "python", "max_policy_lag": 0}, 7, 4),
         (
             {"num_envs": 64, "batch_size": 64},
             4,
