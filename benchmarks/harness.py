@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import psutil
+
 from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.runs.folder import RunFolder
 
@@ -24,6 +26,7 @@ class Timing(NamedTuple):
     start_up: float  # Seconds from launch to the end of the first update: imports and compiling.
     rate: float  # Real transitions trained on in a second, after that.
     shares: dict[str, float]  # Of the time, by `PARTS`. Peers report none.
+    stolen: float  # The share of processor time that a virtual machine's host withheld meanwhile.
 
 
 class Run(NamedTuple):
@@ -59,11 +62,13 @@ def measure(command: Sequence[str], seconds: float, warm_up: float = 2.0, first_
     with running(command) as run:
         first = run.wait_for(lambda row: row["steps"] > first_steps)
         start_up = time.monotonic() - launched
+        psutil.cpu_times_percent()
         time.sleep(warm_up + seconds)  # Not even polling competes for the cores.
+        stolen = psutil.cpu_times_percent().steal / 100
         begin = run.wait_for(lambda row: row["seconds"] >= first["seconds"] + warm_up)
         end = run.wait_for(lambda row: row["seconds"] >= begin["seconds"] + seconds)
     shares = {part: end[f"time/{part}"] for part in PARTS if f"time/{part}" in end}
-    return Timing(start_up, (end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]), shares)
+    return Timing(start_up, (end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]), shares, stolen)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

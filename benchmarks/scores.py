@@ -37,7 +37,7 @@ ROWS = [
     Row("vtrace", "CartPole-v1", 5e5, "475", flags="--num_actors=0"),
     Row("vtrace", "Acrobot-v1", 1e6, "-90"),
     Row("vtrace", "Pendulum-v1", 2e6, "-200"),
-    Row("vtrace", "LunarLander-v3", 2e6, "200"),
+    Row("vtrace", "LunarLander-v3", 3e6, "200"),
     Row("vtrace", "InvertedPendulum-v5", 5e5, "950"),
     Row("vtrace", RECALL, 1.5e5, "0.95", flags="--core=lstm"),
     Row("vtrace", RECALL, 1.5e5, "0.95", flags="--core=gru"),

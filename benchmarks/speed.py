@@ -110,7 +110,7 @@ def time_work(name: str, peers: Path, rounds: int, seconds: float) -> dict[str, 
         for contender, commands in candidates.items():
             tried = [(measure(command, seconds, first_steps=work.first_steps), command) for command in commands]
             for timing, command in tried:
-                note(f"{name} {contender}: {timing.rate:,.0f}/s  {shlex.join(command[2:])}")
+                note(f"{name} {contender}: {timing.rate:,.0f}/s, {timing.stolen:.0%} stolen  {shlex.join(command[2:])}")
             best, command = max(tried, key=lambda pair: pair[0].rate)
             candidates[contender] = [command]
             timings[contender].append(best)

@@ -66,7 +66,7 @@ class Trainer:
             )
         return Trained(Snapshot(self._weights, vectors), logs), priorities
 
-    def _trace(self, structure: Unroll | Samples, inputs: list[np.ndarray]) -> FedCall:
+    def _trace(self, structure: Unroll | Samples, inputs: list[Any]) -> FedCall:
         def update(*inputs: tf.Tensor) -> tuple[Sequence[tf.Tensor], tf.Tensor, tf.Tensor | None]:
             *data, progress, seed = inputs
             logs = self._agent.update(tf.nest.pack_sequence_as(structure, data), progress, seed)

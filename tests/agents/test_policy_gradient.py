@@ -152,7 +152,7 @@ def test_what_filler_rows_hold_changes_nothing(name, settings):
 
 
 def test_advantages_that_are_tiny_beside_the_rewards_are_not_stretched():
-    agent = make_agent(BOX, spaces.Discrete(2), discounting=0.0)
+    agent = make_agent(BOX, spaces.Discrete(2), discounting=0.0, normalize_advantages=True)
     unroll = random_unroll(agent.policy, length=2, width=1, done=False)
     unroll = unroll._replace(history=unroll.history._replace(reward=tf.constant([[0.0], [2.01], [1.99]])))
     outputs = agent.policy.evaluate(unroll.history)._replace(values=tf.zeros([3, 1]))
