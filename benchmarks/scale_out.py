@@ -9,7 +9,7 @@ from seed_rl_lite.agents import VTraceConfig
 from seed_rl_lite.envs.source import resolve
 
 STEP_SECONDS = 0.005
-ENVS_PER_ACTOR = 16
+ENVS_PER_ACTOR = 32
 
 
 def rate(actors: int, *flags: str) -> float:

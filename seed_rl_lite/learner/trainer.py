@@ -1,7 +1,6 @@
 """The compiled update, fed with fresh unrolls or from replay."""
 
 import time
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,6 +33,11 @@ class Trainer:
     def __init__(self, config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> None:
         self._agent, self._placement, self._rng = agent, placement, rng
         self._weights = agent.policy.weights
+        # A call of its own: compiled into the update, the packing halves the speed of one with wide layers.
+        pack = tf.function(
+            lambda: Snapshot.take(self._weights).vectors, autograph=False, jit_compile=placement.xla_update
+        )
+        self._pack = pack.get_concrete_function()
         self._update: FedCall | None = None
         self._log_names: list[str] = []
         self._skipped_in_a_row = 0
@@ -56,7 +60,7 @@ class Trainer:
             self._update = self._trace(data, inputs)
         for target, values in zip(self._update.inputs, inputs, strict=True):
             target[...] = values
-        vectors, scalars, priorities = self._update.run()
+        scalars, priorities = self._update.run()
         logs = dict(zip(self._log_names, scalars.numpy().tolist(), strict=True))
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if logs.get(SKIPPED) else 0
         if self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
@@ -64,15 +68,15 @@ class Trainer:
                 f"gradients were NaN or infinite in {_MAX_SKIPPED_IN_A_ROW} updates in a row, and were not applied: "
                 "lower --learning_rate, or bound the rewards with --max_abs_reward"
             )
-        return Trained(Snapshot(self._weights, vectors), logs), priorities
+        return Trained(Snapshot(self._weights, self._pack()), logs), priorities
 
     def _trace(self, structure: Unroll | Samples, inputs: list[Any]) -> FedCall:
-        def update(*inputs: tf.Tensor) -> tuple[Sequence[tf.Tensor], tf.Tensor, tf.Tensor | None]:
+        def update(*inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
             *data, progress, seed = inputs
             logs = self._agent.update(tf.nest.pack_sequence_as(structure, data), progress, seed)
             priorities = logs.pop(PRIORITIES, None)
             self._log_names = sorted(logs)
-            return Snapshot.take(self._weights).vectors, tf.stack([logs[name] for name in self._log_names]), priorities
+            return tf.stack([logs[name] for name in self._log_names]), priorities
 
         specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
         return FedCall(update, specs, self._placement.xla_update, self._placement.devices[0])
