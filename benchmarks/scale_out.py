@@ -15,7 +15,7 @@ ENVS_PER_ACTOR = 32
 def rate(actors: int, *flags: str) -> float:
     sizes = [f"--num_actors={actors}", f"--num_envs={actors * ENVS_PER_ACTOR}", "--unroll_length=4", "--batch_size=16"]
     command = [*TRAIN, ENDLESS, "--env_name=benchmarks.tasks:SlowCartPole-v0", *sizes, *flags]
-    return measure(command, seconds=6, warm_up=2 + actors / 2).rate
+    return measure(command, seconds=6, warm_up=2 + actors * 1.75).rate  # Until the last actor has started.
 
 
 def round_trip_microseconds(pool_class: type, env_name: str) -> tuple[float, int]:
