@@ -5,23 +5,26 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
 from seed_rl_lite.learner.devices import import_tensorflow
 from seed_rl_lite.runs import evaluation, video
 from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.folder import RunFolder, replacing, tensorflow_path, user_path
 from seed_rl_lite.runs.launch import launch
+from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.served import load_policy, read_manifest
-from seed_rl_lite.settings import require
+from seed_rl_lite.settings import given, require
 
-from .catalog import AGENTS
+from . import catalog, earlier_defaults
 from .flags import parse_settings
 
 if TYPE_CHECKING:
+    from seed_rl_lite.learner.add_ons import AddOn
     from seed_rl_lite.networks.encoders import CustomEncoder
 
 PathLike = str | os.PathLike[str]
@@ -37,30 +40,40 @@ class Result:
     saved_model: Path
 
 
-def train(config: RunConfig, env: str | EnvFactory | None = None, *, encoder: "CustomEncoder | None" = None) -> Result:
+def train(
+    config: RunConfig,
+    env: str | EnvFactory | None = None,
+    *,
+    encoder: "CustomEncoder | None" = None,
+    add_ons: "Sequence[AddOn]" = (),
+) -> Result:
     """Trains, or resumes the run in `config.logdir`, and exports the policy.
 
     Args:
         config: an agent's settings.
         env: a Gymnasium id, or a function that makes one environment. By default, `config.env_name`.
         encoder: a Keras layer to take the place of the CNN and the MLP, or a function that makes one.
-            It always runs in inference mode, so that learning sees the same network that acted.
+            It always runs in inference mode.
+        add_ons: objects that add a loss, a reward, state and logs to the agent's own.
     """
     require(
         isinstance(config, RunConfig),
         f"config must be an agent's config, such as PPOConfig(), not {config!r}",
     )
+    config = dataclasses.replace(config, **earlier_defaults.kept(type(config), config.values(), given(config)))
     if env is not None:
         require(config.env_name in ("", env), "give the environment once: as env, or as config.env_name")
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_name=env), None
     folder, source = RunFolder(config.logdir), resolve(config, env)
-    able = [name for name, other in AGENTS.items() if other.handles(source.spaces)]
+    able = [name for name, other in catalog.AGENTS.items() if other.handles(source.spaces)]
     require(
         config.handles(source.spaces),
         f"{config.agent} cannot act in {' '.join(str(source.spaces.action).split())}: use --agent={', '.join(able)}",
     )
-    row = launch(config, source, encoder)
+    row = launch(
+        Recipe(config, source, encoder, _all_add_ons(config, add_ons)), earlier_defaults.of_today(type(config))
+    )
     return Result(row["steps"], row["episode_return"], folder.model())
 
 
@@ -71,15 +84,16 @@ def evaluate(
     best: bool = False,
     video_path: PathLike | None = None,
     **options: Any,
-) -> dict[str, float]:
-    """Scores a run's policy: `episodes`, `mean_return`, `std_return`, `mean_length`.
+) -> dict[str, Any]:
+    """Scores a run's policy: `episodes`, `mean_return`, `std_return`, `mean_length`, and figures from `info`.
 
     `env` is needed only for a run that was given a factory, or to score on another environment.
-    The options are the command's: `num_episodes`, `seed`, `sample` and `max_episode_steps`.
+    The options are the command's: `num_episodes`, `seed`, `sample`, `max_episode_steps` and `info_keys`.
     """
     how = evaluation.EvaluationConfig(**options)
     folder = RunFolder(logdir)
-    config = _config_of(folder)
+    config = EnvConfig(**parse_settings(EnvConfig, _flags_of(folder)))
+    config = dataclasses.replace(config, info_keys=config.info_keys + how.info_keys)
     require(
         env is not None or bool(config.env_name),
         "this run was given an environment factory: score it from Python, with evaluate(logdir, env)",
@@ -98,7 +112,7 @@ def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Pat
     """Writes the run's newest policy as a SavedModel. Only an earlier export is ever overwritten."""
     require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
     folder, target = RunFolder(logdir), tensorflow_path(export_dir).resolve()
-    _config_of(folder)
+    _flags_of(folder)
     entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
     require(
         not target.is_file() and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
@@ -111,15 +125,22 @@ def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Pat
     return target
 
 
-def _config_of(folder: RunFolder) -> RunConfig:
+def _all_add_ons(config: RunConfig, own: "Sequence[AddOn]") -> "list[AddOn]":
+    require(isinstance(own, Sequence), f"add_ons must be a list, not {own!r}")
+    add_ons = [*config.make_add_ons(), *own]
+    for add_on in add_ons:
+        from seed_rl_lite.learner.add_ons import AddOn
+
+        require(
+            isinstance(add_on, AddOn), f"an add-on must be an instance of a class derived from AddOn, not {add_on!r}"
+        )
+    return add_ons
+
+
+def _flags_of(folder: RunFolder) -> dict[str, str]:
     flags = folder.read_flags()
-    require(
-        flags.get("agent") in AGENTS,
-        f"there is no run in {folder.path}: give the --logdir that train was given",
-    )
-    config_class = AGENTS[flags.pop("agent")]
-    # The devices that it was trained on need not exist here.
-    return config_class(**parse_settings(config_class, flags | {"device": "auto"}))
+    require("agent" in flags, f"there is no run in {folder.path}: give the --logdir that train was given")
+    return flags
 
 
 @contextlib.contextmanager
@@ -134,16 +155,19 @@ def _current_export(folder: RunFolder, best: bool, source: EnvSource | None) -> 
     from seed_rl_lite.runs.export import Exporter
     from seed_rl_lite.runs.state import RunState
 
-    config, checkpoint = _config_of(folder), checkpoints.newest(folder.checkpoints)
+    flags, checkpoint = _flags_of(folder), checkpoints.newest(folder.checkpoints)
     require(checkpoint is not None, f"{folder.path} has no checkpoint yet: let it train for longer")
     assert checkpoint is not None
+    importable = not flags["agent"].startswith("__main__:") and "<" not in flags["agent"]
     require(
-        not checkpoint.record["custom_encoder"] and bool(source or config.env_name),
+        importable and not checkpoint.record["custom_encoder"] and bool(source or flags["env_name"]),
         "this unfinished run used Python objects that are not in its folder: call train() again, which exports it",
     )
-    state = RunState(config, (source or resolve(config)).spaces, None)
-    state.restore(checkpoint)
-    weights: list[Any] = checkpoint.best if best and checkpoint.best else checkpoint.policy
+    config_class = catalog.find(flags["agent"])
+    # The devices that it was trained on need not exist here.
+    config = config_class(**parse_settings(config_class, flags | {"device": "auto"}))
+    state = RunState(Recipe(config, source or resolve(config)))
+    weights = state.policy_weights(checkpoint, best)
     with tempfile.TemporaryDirectory() as scratch:
         Exporter(state.agent.policy).write(Path(scratch, "model"), weights, checkpoint.record["steps"])
         yield Path(scratch, "model")

@@ -1,6 +1,10 @@
-"""Every agent, by the name that `--agent` takes."""
+"""From what `--agent` takes to a config class: a name of ours, or `module:Class`."""
 
+from seed_rl_lite import user_code
+from seed_rl_lite.errors import UserError
+from seed_rl_lite.learner.devices import import_tensorflow
 from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.settings import require
 
 from .a2c.config import A2CConfig
 from .c51.config import C51Config
@@ -26,3 +30,19 @@ _CONFIGS: list[type[RunConfig]] = [
     DDPGConfig,
 ]
 AGENTS = {config.agent: config for config in _CONFIGS}
+
+
+def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
+    module, _, name = agent.strip().rpartition(":")
+    if not module:
+        known = f"one of {', '.join(AGENTS)}, or module:ConfigClass"
+        require(name.lower() in AGENTS, f"--agent must be {known}, not {agent!r}")
+        return AGENTS[name.lower()]
+    import_tensorflow(onednn)  # The module will, and its settings are read only once.
+    found: object = user_code.import_module(module, "--agent")
+    for key in name.split("."):
+        found = getattr(found, key, None)
+    require(found is not None, f"--agent={agent} names nothing: {module} has no {name}")
+    if not (isinstance(found, type) and issubclass(found, RunConfig)):
+        raise UserError(f"--agent={agent} must name the agent's config: a class that derives from RunConfig")
+    return found

@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from typing import Annotated, Any, TypeVar
 
 from seed_rl_lite.errors import TrainingError, UserError
+from seed_rl_lite.learner.config import ComputeConfig
 from seed_rl_lite.runs import plots
 from seed_rl_lite.runs.evaluation import EvaluationConfig
 from seed_rl_lite.runs.folder import user_path
 from seed_rl_lite.runs.progress import say
-from seed_rl_lite.settings import About, Settings, describe, require, settings
+from seed_rl_lite.settings import About, Settings, defaults, describe, mark_given, require, settings
 
-from . import api, flags
+from . import api, catalog, earlier_defaults, flags
 from .catalog import AGENTS
 from .presets import PRESETS, preset_values
 
@@ -34,11 +35,10 @@ _USAGE = {
 class _Choice(Settings):
     title = "Agent"
 
-    agent: Annotated[str, About(f"The algorithm, whose flags follow. One of: {', '.join(AGENTS)}.")] = "vtrace"
+    agent: Annotated[str, About(f"The algorithm, whose flags follow: {', '.join(AGENTS)}, or module:ConfigClass.")] = (
+        "vtrace"
+    )
     preset: Annotated[str, About(f"Settings for a family of tasks, which flags override: {', '.join(PRESETS)}.")] = ""
-
-    def check(self) -> None:
-        require(self.agent in AGENTS, f"--agent must be one of {', '.join(AGENTS)}, not {self.agent!r}")
 
 
 @settings
@@ -70,8 +70,9 @@ class _Plot(Settings):
 
 def _train(arguments: list[str]) -> None:
     choice = _build(_Choice, flags.read(describe(_Choice).values(), arguments, known_only=True))
-    config_class = AGENTS[choice.agent]
-    preset = preset_values(choice.preset, choice.agent) if choice.preset else {}
+    compute = _build(ComputeConfig, flags.read(describe(ComputeConfig).values(), arguments, known_only=True))
+    config_class = catalog.find(choice.agent, compute.onednn)
+    preset = preset_values(choice.preset, config_class) if choice.preset else {}
     _help_if_asked("train", arguments, flags.help_text(_Choice, vars(choice)), flags.help_text(config_class, preset))
     owners: dict[str, list[str]] = {}
     for agent, other in AGENTS.items():
@@ -82,7 +83,12 @@ def _train(arguments: list[str]) -> None:
         for name, agents in owners.items()
     }
     given = flags.read((describe(_Choice) | describe(config_class)).values(), arguments, hints=hints)
-    config = _build(config_class, given, preset)
+    values = defaults(config_class) | preset | _last(config_class, given)
+    for name in describe(config_class):
+        require(name in values, f"{choice.agent} has no default for --{name}: pass it")
+    # Before the config is checked, since today's defaults may not go with an older run's flags.
+    kept = earlier_defaults.kept(config_class, values, given)
+    config = mark_given(config_class(**values | kept), [*given, *kept])
     # `train` passes a signal on once it has saved the run. For the command, that is a clean end.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: sys.exit(0))
@@ -115,9 +121,13 @@ def _read(command: str, cls: type[Settings], arguments: list[str]) -> dict[str, 
     return flags.read(describe(cls).values(), arguments)
 
 
-def _build(cls: type[_S], given: dict[str, list[str]], defaults: dict[str, Any] | None = None) -> _S:
+def _build(cls: type[_S], given: dict[str, list[str]]) -> _S:
+    return cls(**_last(cls, given))
+
+
+def _last(cls: type[Settings], given: dict[str, list[str]]) -> dict[str, Any]:
     """Where a flag was given several times, the last one counts."""
-    return cls(**(defaults or {}) | flags.parse_settings(cls, {name: texts[-1] for name, texts in given.items()}))
+    return flags.parse_settings(cls, {name: texts[-1] for name, texts in given.items()})
 
 
 def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:

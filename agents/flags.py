@@ -1,6 +1,5 @@
 """absl flags, generated from settings classes so that each name, default and help text stands once."""
 
-import dataclasses
 import difflib
 import json
 import re
@@ -13,7 +12,7 @@ from absl import flags
 
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.runs.folder import flag_text
-from seed_rl_lite.settings import Setting, describe, require
+from seed_rl_lite.settings import Setting, defaults, describe, require
 
 _UNSET = ("", "none", "null", "auto")
 
@@ -62,14 +61,12 @@ def parse_settings(cls: type, texts: Mapping[str, str]) -> dict[str, Any]:
 
 def help_text(cls: type, overrides: Mapping[str, Any] | None = None) -> str:
     """The flags of `cls` by group, each with its default."""
-    defaults: dict[str, Any] = {
-        field.name: {} if field.default is dataclasses.MISSING else field.default for field in dataclasses.fields(cls)
-    }
+    shown = defaults(cls) | dict(overrides or {})
     groups: dict[str, list[str]] = {}
     for name, setting in describe(cls).items():
-        flag = f"  --{name}={flag_text((defaults | dict(overrides or {}))[name])}"
+        flag = f"  --{name}={flag_text(shown.get(name, ''))}"
         choices = f" One of: {', '.join(setting.choices)}." if setting.choices else ""
-        lines = textwrap.wrap(setting.about.help + choices, 76)
+        lines = textwrap.wrap(setting.about.help + choices, 76) or [""]
         rows = (
             [flag, *(" " * 42 + line for line in lines)]
             if len(flag) > 40
@@ -87,12 +84,14 @@ def _parse(setting: Setting, text: str) -> Any:
     if setting.optional and text.lower() in _UNSET:
         return None
     if setting.choices:
-        return text.lower()
+        return next((choice for choice in setting.choices if choice.lower() == text.lower()), text)
     if setting.kind is bool:
         return {"true": True, "false": False}.get(text, text)
     if setting.kind in (int, float):
         return _number(text)
     if typing.get_origin(setting.kind) is tuple:
+        if typing.get_args(setting.kind)[0] is str:
+            return [item.strip().strip("\"'") for item in re.sub(r"^\[(.*)\]$", r"\1", text).split(",")]
         return [_number(item) for item in re.findall(r"[^\s,]+", text.strip("[]()"))]
     try:
         return json.loads(text or "{}")

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from seed_rl_lite.runs.config import RunConfig
-from seed_rl_lite.settings import require
+from seed_rl_lite.settings import mark_given, require
 
 _C = TypeVar("_C", bound=RunConfig)
 
@@ -75,10 +75,17 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 def preset(name: str, config_class: type[_C], /, **overrides: Any) -> _C:
     """A config with the preset's settings, as in `preset("mujoco", PPOConfig, seed=2)`."""
-    return config_class(**preset_values(name, config_class.agent) | overrides)
+    return mark_given(config_class(**preset_values(name, config_class) | overrides), overrides)
 
 
-def preset_values(name: str, agent: str) -> dict[str, Any]:
-    require(name in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {name!r}")
-    require(agent in PRESETS[name], f"--preset={name} is not for {agent}: use it with {', '.join(PRESETS[name])}")
-    return PRESETS[name][agent]
+def preset_values(name: str, config_class: type[RunConfig]) -> dict[str, Any]:
+    require(name.lower() in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {name!r}")
+    name, offered = name.lower(), presets_of(config_class)
+    require(name in offered, f"--preset={name} is not for {config_class.agent}: use it with {', '.join(PRESETS[name])}")
+    return offered[name]
+
+
+def presets_of(config_class: type[RunConfig]) -> dict[str, dict[str, Any]]:
+    """A user's agent has those of the nearest one that it derives from."""
+    lineage = reversed(config_class.lineage())
+    return {name: by_agent[agent] for agent in lineage for name, by_agent in PRESETS.items() if agent in by_agent}

@@ -53,17 +53,18 @@ def long_run() -> None:
 
 def replay() -> None:
     import_tensorflow()
-    from seed_rl_lite.learner.replay import Replay
-    from seed_rl_lite.learner.unrolls import Columns
+    from seed_rl_lite.feeds.replay import Buffer
+    from seed_rl_lite.runs.recipe import Recipe
+    from seed_rl_lite.runs.state import RunState
 
     rows, rng = [], np.random.default_rng(0)
     for size in (100_000, 1_000_000):
         config = DQNConfig(
             env_name="CartPole-v1", replay_buffer_size=size, batch_size=256, priority_exponent=0.6, unroll_length=125
         )
-        batch = Columns.empty(config.make_agent(resolve(config).spaces, None).policy, 125, config.num_envs)
+        batch = RunState(Recipe(config, resolve(config))).agent.layout.empty(125, config.num_envs)
         batch.env[0] = np.arange(config.num_envs)
-        buffer = Replay(config, batch, rng)
+        buffer = Buffer(config, batch, rng)
         while buffer.steps_added < size:
             buffer.add(batch)
         sampling, updating = [], []

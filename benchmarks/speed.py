@@ -84,7 +84,7 @@ def peer_command(peers: Path, name: str, work: str) -> list[str]:
 def environment_rate(work: Work) -> float:
     """One core, with random actions."""
     source = resolve(work.env)
-    with contextlib.closing(make_group(source, Steps.allocate(source.spaces, work.num_envs), 0, (0,))) as group:
+    with contextlib.closing(make_group(source, Steps.allocate(source, work.num_envs), 0, (0,))) as group:
         actions = [[source.spaces.action.sample() for _ in range(work.num_envs)] for _ in range(50)]
         group.start()
         steps, seconds = 0, 0.0

@@ -1,4 +1,4 @@
-"""The two ways a command fails without it being a bug here."""
+"""The ways a command fails without it being a bug here."""
 
 
 class UserError(ValueError):
@@ -9,5 +9,13 @@ class TrainingError(RuntimeError):
     """A run could not go on: an environment kept failing, numbers stopped being finite, or a write failed."""
 
 
+class BadData(TrainingError):
+    """An environment returned what cannot be trained on. A restart would only hide that."""
+
+
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(f"{purpose} needs the '{extra}' extra: in the checkout, run pip install '.[{extra}]'")
+
+
+def one_line(error: BaseException) -> str:
+    return f"{type(error).__name__} ({' '.join(str(error).split())})"

@@ -1,5 +1,6 @@
 """Frozen dataclasses that validate themselves, and describe themselves well enough to generate flags."""
 
+import contextlib
 import dataclasses
 import inspect
 import json
@@ -9,22 +10,28 @@ import os
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, TypeVar, dataclass_transform
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
 from seed_rl_lite.errors import UserError
 
 _T = TypeVar("_T")
+_SCALARS = (bool, int, float, str)
 
 
 @dataclasses.dataclass(frozen=True)
 class About:
-    """A setting's help text and limits. `fixed` ones shape the checkpoint, so a resumed run must keep them."""
+    """A setting's help text and limits.
+
+    `fixed` ones shape the checkpoint, so a resumed run must keep them. `before` is for a setting that is added
+    with a default that changes behaviour: the value that does what runs did before it existed.
+    """
 
     help: str
     least: float | None = None
     above: float | None = None
     most: float | None = None
     fixed: bool = False
+    before: Any = ...
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,10 +65,18 @@ class Setting:
         if self.kind in (int, float):
             return self._number(value, self.kind)
         if typing.get_origin(self.kind) is tuple:
-            self._require(isinstance(value, Iterable) and not isinstance(value, str), value, "a list of counts")
-            return tuple(self._number(item, int) for item in value)
+            return self._items(value, typing.get_args(self.kind)[0])
         self._require(isinstance(value, Mapping) and _is_json(value), value, 'a JSON object, like {"g": 9.8}')
         return dict(value)
+
+    def _items(self, value: Any, kind: type) -> tuple[Any, ...]:
+        if kind is str:
+            texts = [value] if isinstance(value, str) else list(value) if isinstance(value, Iterable) else [value]
+            self._require(all(isinstance(text, str) and "\n" not in text for text in texts), value, "a list of names")
+            return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
+        listed = isinstance(value, Iterable) and not isinstance(value, str)
+        self._require(listed, value, "a list of counts" if kind is int else "a list of numbers")
+        return tuple(self._number(item, kind) for item in value)
 
     def _number(self, value: Any, kind: Callable[[Any], float]) -> float:
         real = isinstance(value, numbers.Real) and not isinstance(value, bool)
@@ -89,7 +104,15 @@ class Settings:
     A subclass changes only the default with `name: type = other`. Rules that span fields go in `check`.
     """
 
+    __slots__ = ("_given",)  # Apart from the fields, so that `vars` gives only those.
     title: ClassVar[str] = ""
+
+    def __new__(cls, **values: Any) -> Self:
+        # `dataclasses.replace` passes every field, which tells nothing of what the user chose.
+        return mark_given(super().__new__(cls), values if len(values) < len(describe(cls)) else ())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
 
     def __post_init__(self) -> None:
         for setting in describe(type(self)).values():
@@ -101,21 +124,66 @@ class Settings:
 
 
 def describe(cls: type) -> dict[str, Setting]:
-    """Every setting of `cls`, base classes first."""
-    found = {}
+    """Every setting of `cls`, base classes first. A field of a plain type is one even without an `About`."""
+    found: dict[str, Setting] = {}
     for base in reversed(cls.__mro__):
-        for name, hint in inspect.get_annotations(base).items():
-            if typing.get_origin(hint) is Annotated:
-                kind, about = typing.get_args(hint)
-                optional = types.NoneType in typing.get_args(kind)
-                kind = typing.get_args(kind)[0] if optional else kind
+        hints = _annotations(base)
+        for name, hint in hints.items():
+            kind, about = typing.get_args(hint)[:2] if typing.get_origin(hint) is Annotated else (hint, None)
+            others = [option for option in typing.get_args(kind) if option is not types.NoneType]
+            optional = len(others) == 1 and types.NoneType in typing.get_args(kind)
+            kind = others[0] if optional else kind
+            if isinstance(about, About) or (name not in found and _is_plain(kind)):
+                about = about if isinstance(about, About) else About(about if isinstance(about, str) else "")
                 found[name] = Setting(name, kind, optional, about, getattr(base, "title", ""))
+        for name in found.keys() & vars(base).keys():
+            require(
+                name in hints and "__dataclass_fields__" in vars(base),
+                f"{base.__name__}.{name} would be ignored: give it a type, and put @settings on the class",
+            )
     return found
+
+
+def defaults(cls: type) -> dict[str, Any]:
+    """The default of each setting that has one."""
+    return {
+        field.name: field.default_factory() if callable(field.default_factory) else field.default
+        for field in dataclasses.fields(cls)
+        if field.name in describe(cls) and (field.default is not dataclasses.MISSING or callable(field.default_factory))
+    }
+
+
+def given(config: Settings) -> frozenset[str]:
+    """The settings that the user chose, as far as that is known."""
+    return getattr(config, "_given", frozenset())
+
+
+def mark_given(config: _T, names: Iterable[str]) -> _T:
+    object.__setattr__(config, "_given", frozenset(names))
+    return config
 
 
 def require(holds: bool, message: str) -> None:
     if not holds:
         raise UserError(message)
+
+
+def _annotations(cls: type) -> dict[str, Any]:
+    """Under `from __future__ import annotations` they are texts. One that names what is not imported is no flag."""
+    hints = inspect.get_annotations(cls)
+    for name, hint in hints.items():
+        if isinstance(hint, str):
+            holder = type(name, (), {"__annotations__": {name: hint}, "__module__": cls.__module__})
+            with contextlib.suppress(NameError):
+                hints[name] = inspect.get_annotations(holder, eval_str=True)[name]
+    return hints
+
+
+def _is_plain(kind: Any) -> bool:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Literal:
+        return all(isinstance(choice, str) for choice in arguments)
+    return kind in _SCALARS or (origin is tuple and arguments[1:] == (...,) and arguments[0] in (int, float, str))
 
 
 def _is_json(value: Mapping[str, Any]) -> bool:

@@ -11,11 +11,13 @@ import tensorflow as tf
 
 from seed_rl_lite import agents
 from seed_rl_lite.agents.catalog import AGENTS
+from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.config import ReplayConfig
-from seed_rl_lite.learner.unrolls import Columns
+from seed_rl_lite.feeds.config import ReplayBufferConfig
+from seed_rl_lite.feeds.replay import Replay, Sample
 from seed_rl_lite.runs import checkpoints
 from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.state import RunState
 
 ROOT = Path(__file__).parent.parent
@@ -35,37 +37,55 @@ TINY = {
 
 def tiny_config(agent="vtrace", **settings):
     replay = {"replay_buffer_min_size": 40, "replay_buffer_size": 400, "updates_per_step": 0.1}
-    return AGENTS[agent](**TINY | (replay if issubclass(AGENTS[agent], ReplayConfig) else {}) | settings)
+    config_class = AGENTS.get(agent, agent)
+    return config_class(**TINY | (replay if issubclass(config_class, ReplayBufferConfig) else {}) | settings)
 
 
-def train(logdir, env="CartPole-v1", agent="vtrace", encoder=None, **settings):
-    return agents.train(tiny_config(agent, logdir=logdir, **settings), env, encoder=encoder)
+def train(logdir, env="CartPole-v1", agent="vtrace", encoder=None, add_ons=(), **settings):
+    return agents.train(tiny_config(agent, logdir=logdir, **settings), env, encoder=encoder, add_ons=add_ons)
 
 
-def make_agent(observation_space, action_space, agent="vtrace", **settings):
-    return RunState(tiny_config(agent, **settings), Spaces(observation_space, action_space), None).agent
+def make_state(observation_space, action_space, agent="vtrace", encoder=None, add_ons=(), **settings):
+    source = EnvSource("a test", Spaces(observation_space, action_space), 1, None)
+    return RunState(Recipe(tiny_config(agent, **settings), source, encoder, add_ons))
 
 
-def random_unroll(policy, length=6, width=4, seed=0, done=None):
-    """Steps that `policy` could have taken, as tensors."""
-    rng, columns = np.random.default_rng(seed), Columns.empty(policy, length, width)
-    for array in (*columns.observation, columns.reward):
+def make_agent(*arguments, **settings):
+    return make_state(*arguments, **settings).agent
+
+
+def random_unroll(agent, length=6, width=4, seed=0, done=None):
+    """Steps that `agent` could have taken, as tensors."""
+    rng, rollout, policy = np.random.default_rng(seed), agent.layout.empty(length, width), agent.policy
+    for array in (*rollout.observation, rollout.reward):
         array[:] = rng.normal(size=array.shape)
-    columns.done[:] = rng.random(columns.done.shape) < 0.2 if done is None else done
-    columns.terminated[:] = columns.done & (rng.random(columns.done.shape) < 0.5)
-    history = tf.nest.map_structure(tf.constant, columns.unroll(~columns.done[:-1]).history)
-    parameters = policy.head(policy.features(history))
-    columns.behaviour[:] = parameters[:-1]
-    columns.action[:] = policy.distribution.draw(parameters, policy.distribution.noise(columns.done.shape, [seed, 0]))
-    return tf.nest.map_structure(tf.constant, columns.unroll(~columns.done[:-1]))
+    rollout.done[:] = rng.random(rollout.done.shape) < 0.2 if done is None else done
+    rollout.terminated[:] = rollout.done & (rng.random(rollout.done.shape) < 0.5)
+    parameters, _ = policy.parameters(tf.nest.map_structure(tf.constant, rollout.unroll(~rollout.done[:-1]).history))
+    if "behaviour" in rollout.columns:
+        rollout.columns["behaviour"][:] = parameters
+    rollout.action[:] = policy.distribution.draw(parameters, policy.distribution.noise(rollout.done.shape, [seed, 0]))
+    return tf.nest.map_structure(tf.constant, rollout.unroll(~rollout.done[:-1]))
 
 
-def update(agent, batch, seed=0):
-    return tf.function(agent.update, autograph=False)(batch, tf.constant(0.0), tf.constant([seed, 0]))
+def as_batch(agent, unroll):
+    """What the agent's feed would make of it."""
+    return Sample(unroll, tf.linspace(0.5, 1.0, unroll.real.shape[1])[None]) if agent.feed is Replay else unroll
+
+
+def update(agent, batch, seed=(0, 0)):
+    return tf.function(agent.update, autograph=False)(batch, tf.constant(0.0), tf.constant(seed))
 
 
 def flat(variables):
-    return np.concatenate([np.ravel(array) for array in checkpoints.arrays_of(variables)])
+    """One vector of a list or a dict of variables, tensors or arrays."""
+    by_name = variables if isinstance(variables, dict) else dict(enumerate(variables))
+    return np.concatenate([np.ravel(array) for array in checkpoints.arrays_of(by_name).values()])
+
+
+def saved(logdir, prefix=""):
+    """The newest checkpoint's variables whose names begin so, in the order of the names."""
+    return {name: x for name, x in sorted(checkpoint(logdir).variables.items()) if name.startswith(prefix)}
 
 
 def metrics(logdir):

@@ -94,6 +94,24 @@ class AnySpaces(gym.Env):
         return observation
 
 
+class Reporting(Counter):
+    """Episodes last 2 and 4 steps in turn. Only the long ones succeed, and only their last step has a `bonus`."""
+
+    def reset(self, *, seed=None, options=None):
+        self.length = 4 if self.length == 2 else 2
+        return super().reset(seed=seed)[0], {"clock": [0, 0]}
+
+    def step(self, action):
+        *results, info = super().step(action)
+        now = int(self.time[0])
+        info = {"clock": [now, -now], "level": np.int8(now), "name": "text", "is_success": now == 4}
+        return *results, info | ({"bonus": 7.0} if now == 4 else {})
+
+
+def reporting_vector(num_envs):
+    return gym.vector.SyncVectorEnv([Reporting] * num_envs)
+
+
 def is_first(marker):
     try:
         return marker is None or Path(marker).touch(exist_ok=False) is None
@@ -101,5 +119,6 @@ def is_first(marker):
         return False
 
 
-for env in (Counter, Faulty, Sluggish):
+for env in (Counter, Faulty, Sluggish, Reporting):
     gym.register(f"{env.__name__}-v0", env)
+gym.register("ReportingVector-v0", Reporting, vector_entry_point=reporting_vector)

@@ -16,9 +16,7 @@ def project(probs: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, support: n
     return tf.reduce_sum(tf.nn.relu(1 - distances) * probs[..., None, :], -1)
 
 
-def categorical_loss(
-    logits: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, later_logits: tf.Tensor, support: np.ndarray
-) -> tf.Tensor:
-    """KL(projected target || softmax(logits)), [T, B]: the paper's cross-entropy less a constant."""
-    target = tf.stop_gradient(project(tf.nn.softmax(later_logits), reward, discount, support))
-    return tf.reduce_sum(tf.math.xlogy(target, target) - target * tf.nn.log_softmax(logits), -1)
+def categorical_loss(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+    """KL(targets || softmax(logits)), from [T, B, atoms] to [T, B]: the paper's cross-entropy less a constant."""
+    targets = tf.stop_gradient(targets)
+    return tf.reduce_sum(tf.math.xlogy(targets, targets) - targets * tf.nn.log_softmax(logits), -1)

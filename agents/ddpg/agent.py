@@ -1,82 +1,76 @@
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.agent import Logs, Unroll
-from seed_rl_lite.learner.descent import SKIPPED
-from seed_rl_lite.networks.encoders import CustomEncoder, dense
+from seed_rl_lite.distributions.base import ParametricDistribution
+from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.reports import SKIPPED, Logs, Loss, Report, merged
+from seed_rl_lite.named_state import Part, trainable
+from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.heads import neutral_parameters
-from seed_rl_lite.networks.policy import History, Policy
+from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
-from ..off_policy.critics import CriticAgent, merged
-from ..off_policy.transitions import n_step_transitions
+from ..parts.off_policy.critics import Critics
+from ..parts.off_policy.transitions import n_step_transitions
 from .config import DDPGConfig
 from .loss import deterministic_policy_loss, smoothed
 
 
-class DeterministicPolicy(Policy):
+class MeanHead(Part):
     """A clipped normal whose mean is the actor's action and whose deviation is the exploration noise."""
 
-    def __init__(self, spaces: Spaces, config: DDPGConfig, encoder: CustomEncoder | None) -> None:
-        super().__init__(
-            spaces,
-            config,
-            get_parametric_distribution_for_action_space(spaces.action, bounding="clip"),
-            encoder,
-        )
-        self._is_mean = self.distribution.roles() == "mean"
-        self._scales = neutral_parameters(self.distribution, config.exploration_noise)
-        self.means = dense(self.distribution.param_size, "tanh", gain=0.01)
-        self.head(self.features(self.blank_history()))
+    def __init__(self, distribution: ParametricDistribution, std: float) -> None:
+        self._is_mean, self._scales = distribution.roles() == "mean", neutral_parameters(distribution, std)
+        self.projection = dense(distribution.param_size, "tanh", gain=0.01)
 
-    def head(self, features: tf.Tensor) -> tf.Tensor:
-        return tf.where(self._is_mean, self.means(features), self._scales)
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        return tf.where(self._is_mean, self.projection(features), self._scales)
 
 
-class DDPGAgent(CriticAgent):
+class DDPG(Agent[Sample]):
+    feed = Replay
+    transferable = ("critics/encoders", "critics/heads")
     config: DDPGConfig
+    policy: TowerPolicy
 
-    def __init__(self, config: DDPGConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        super().__init__(config, DeterministicPolicy(spaces, config, encoder), encoder, 1 + config.twin_critics, [])
-        self.target_actor = WeightCopy(self.policy.trainable_weights)
+    def __init__(self, config: DDPGConfig, setup: Setup) -> None:
+        distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
+        policy = TowerPolicy(config, setup.spaces, setup.encoder, distribution)
+        policy.head = MeanHead(distribution, config.exploration_noise)
+        super().__init__(config, setup, policy)
+        self.critics = Critics(config, setup, policy, self.add_ons, count=1 + config.twin_critics)
+        self.descent = self.critics.actor_descent(config, self.add_ons)
+        self.target_actor = WeightCopy(trainable(policy))
 
-    def training_state(self) -> list[Any]:
-        return [*super().training_state(), *self.target_actor.variables]
+    def exploration(self, envs: np.ndarray, steps: int) -> float:
+        return float(steps < self.config.replay_buffer_min_size)
 
-    def adopt(self, training_state: list[np.ndarray]) -> None:
-        super().adopt(training_state)
-        self.target_actor.follow(1)
-
-    def learn(self, unroll: Unroll, weights: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
-        config = self.config
-        now, reward, discount, later = n_step_transitions(unroll, config.discounting, config.max_abs_reward)
+    def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        config, step, pace = self.config, batch.unroll.first_step(), self.descent.schedule(progress)
+        reward, discount, later = n_step_transitions(batch.unroll, config.discounting)
         with self.target_actor.in_use():
-            actions = self._actions(later)
-        actions = smoothed(
-            actions,
-            tf.random.stateless_normal(now.action.shape, seed),
-            config.target_noise,
-            config.target_noise_clip,
-        )
-        critic_logs = self.fit_critics(now, reward + discount * self.target_value(later, actions), weights, progress)
+            actions = self.policy.distribution.greedy(self.policy.parameters(later)[0])
+        noise = tf.random.stateless_normal(actions.shape, seed)
+        actions = smoothed(actions, noise, config.target_noise, config.target_noise_clip)
+        targets = reward + discount * self.critics.target_value(later, actions)
+        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace)
 
+        @tf.function(autograph=False)
         def improve_actor() -> Logs:
-            logs = self.actor_descent.step(self._actor_loss, now, ~now.done, self.actor_descent.schedule(progress))
+            logs, _ = self.descent.step(self._actor_loss, step, pace=pace)
             self.target_actor.follow(1 - config.polyak)
-            self.target_critics.follow(1 - config.polyak)
-            # The logs are averaged over all updates, of which only some come here.
-            return {"losses/policy": config.policy_delay * logs["losses/policy"], SKIPPED: logs[SKIPPED]}
+            self.critics.target.follow(1 - config.polyak)
+            # Logs are averaged over all updates, of which only some come here.
+            return {name: config.policy_delay * value for name, value in logs.items()} | {SKIPPED: logs[SKIPPED]}
 
-        due = self.critic_descent.optimizer.iterations.value % config.policy_delay == 0
-        return merged(critic_logs, tf.cond(due, improve_actor, lambda: {"losses/policy": 0.0, SKIPPED: 0.0}))
+        due = (self.critics.descent.steps % config.policy_delay == 0) & (critic_logs[SKIPPED] == 0)
+        no_logs = dict.fromkeys(improve_actor.get_concrete_function().structured_outputs, 0.0)
+        return Report(merged(critic_logs, tf.cond(due, improve_actor, lambda: no_logs)), errors)
 
-    def _actions(self, history: History) -> tf.Tensor:
-        return self.policy.distribution.greedy(self.parameters(history))
-
-    def _actor_loss(self, now: History) -> tuple[tf.Tensor, Logs]:
-        loss = deterministic_policy_loss(self.values(now, self._actions(now)))
-        return loss, {"losses/policy": loss}
+    def _actor_loss(self, step: Unroll) -> Loss:
+        parameters, features = self.policy.parameters(step.now)
+        loss = deterministic_policy_loss(self.critics.values(step.now, self.policy.distribution.greedy(parameters)))
+        return Loss(loss, {"losses/policy": loss}, features)

@@ -1,4 +1,4 @@
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, settings
 
-from ..off_policy.config import CriticConfig
+from ..parts.off_policy.config import CriticConfig
 
 
 @settings
@@ -14,6 +14,7 @@ class DDPGConfig(CriticConfig):
     """Noise is measured with each dimension's bounds at -1 and 1."""
 
     agent = "ddpg"
+    entry_point = ".agent:DDPG"
     title = "DDPG and TD3"
 
     exploration_noise: Annotated[float, About("Deviation of the noise on actions.", least=0.002)] = 0.1
@@ -29,8 +30,3 @@ class DDPGConfig(CriticConfig):
         return super().handles(spaces) and all(
             np.abs([box.low, box.high], dtype=float).max() < NO_BOUND for box in boxes
         )
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import DDPGAgent
-
-        return DDPGAgent(self, spaces, encoder)

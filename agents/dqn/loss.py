@@ -1,11 +1,11 @@
 import tensorflow as tf
 
-from ..regression import huber
+from ..parts.regression import huber
 
 
 def q_learning_loss(
-    values: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, later_values: tf.Tensor, delta: float
+    values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor, delta: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The Huber loss of the temporal-difference error, and the error's size. All tensors are [T, B]."""
-    errors = tf.stop_gradient(reward + discount * later_values) - values
-    return huber(errors, delta), tf.abs(errors)
+    """The weighted mean Huber loss of the temporal-difference errors, and their sizes. Tensors are [T, B]."""
+    errors = tf.stop_gradient(targets) - values
+    return tf.reduce_mean(weights * huber(errors, delta)), tf.abs(errors)

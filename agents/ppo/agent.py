@@ -1,75 +1,85 @@
 import functools
-from typing import Any
 
-import keras
 import tensorflow as tf
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.agent import Logs, Unroll
-from seed_rl_lite.networks.encoders import CustomEncoder
+from seed_rl_lite.feeds.feed import Fresh
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.networks.statistics import statistic
 
-from ..multiplier import Multiplier
-from ..policy_gradient.loss import Targets, surrogate_loss
-from ..policy_gradient.on_policy import EpochsAgent
-from . import loss
+from ..parts.multiplier import Multiplier
+from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.estimators import chosen_estimator
+from ..parts.policy_gradient.loss import importance_weights, surrogate_loss, total_loss
+from ..parts.policy_gradient.network import ActorCritic, behaviour
+from ..parts.policy_gradient.passes import epochs
+from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
 from .config import PPOConfig
+from .loss import adapted_kl_penalty, awr_loss, clipped_surrogate_loss, vmpo_loss
 
 _PENALTY_LIMITS = (1e-4, 1e4)  # Doubling or halving for ever would leave it unable to come back.
 
 
-class PPOAgent(EpochsAgent):
+class PPO(Agent[Unroll]):
+    feed = Fresh
     config: PPOConfig
+    policy: ActorCritic
 
-    def __init__(self, config: PPOConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+    def __init__(self, config: PPOConfig, setup: Setup) -> None:
+        super().__init__(config, setup, ActorCritic(config, setup))
+        self.baseline = Baseline(config, self.policy, chosen_estimator(config), least_advantage_std=0.0)
+        self.entropy = EntropyBonus(config, self.policy.distribution)
+        self.kl = KlPenalty(config, self.policy.distribution)
         self.vmpo_temperature = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
         self.vmpo_kl = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
-        self.kl_penalty = tf.Variable(1.0, trainable=False)
-        super().__init__(config, spaces, encoder)
+        self.kl_penalty = statistic(1.0)
+        self.descent = Descent(config, self.members(), self.add_ons, self.policy.speeds)
 
-    def coefficients(self) -> list[keras.Variable]:
-        return [*super().coefficients(), self.vmpo_temperature.parameter, self.vmpo_kl.parameter]
+    def observe(self, unroll: Unroll) -> None:
+        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
-    def training_state(self) -> list[Any]:
-        return [*super().training_state(), self.kl_penalty]
+    def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        config, unroll, pace = self.config, self.baseline.scaled(batch), self.descent.schedule(progress)
+        targets = self.baseline.targets(unroll)
 
-    def loss_parts(self, whole: Targets) -> dict[str, Any]:
-        config = self.config
-        parts = super().loss_parts(whole) | {"value_clip": config.value_clip}
+        def step(minibatch: Unroll, targets: Targets) -> Report:
+            loss = functools.partial(self.loss, whole=(targets.advantages, minibatch.real))
+            return self.descent.step(loss, minibatch, targets, pace=pace)
+
+        def targets_of_epoch() -> Targets:
+            return self.baseline.targets(unroll) if config.recompute_advantages else targets
+
+        logs = epochs(step, unroll, targets_of_epoch, config, seed, config.early_stop_kl)
+        if config.policy_loss == "kl_penalty":
+            kl = self.policy.kl_from(behaviour(unroll), unroll)
+            penalty = adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl)
+            self.kl_penalty.assign(tf.clip_by_value(penalty, *_PENALTY_LIMITS))
+        self.baseline.adapt(unroll, targets)
+        self.policy.observe(unroll.now.observation, unroll.real)
+        return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
+
+    def loss(self, unroll: Unroll, targets: Targets, whole: tuple[tf.Tensor, tf.Tensor]) -> Loss:
+        """`unroll` may be one device's share of a minibatch, whose advantages and real steps are `whole`."""
+        config, advantages, real = self.config, targets.advantages, unroll.real
+        parameters, values, features, _ = self.policy.evaluate(unroll.now)
+        log_probs = self.policy.log_probs(parameters, unroll)
+        ratios = importance_weights(log_probs, targets.behaviour_log_probs, real)
         match config.policy_loss:
             case "clip":
-                return parts | {
-                    "policy_loss": functools.partial(loss.clipped_surrogate_loss, epsilon=config.clip_epsilon)
-                }
+                policy_loss = clipped_surrogate_loss(ratios, advantages, real, config.clip_epsilon)
+                kl = self.kl.loss(parameters, unroll)
             case "kl_penalty":
-                return parts | {"policy_loss": surrogate_loss, "kl_cost": self.kl_penalty.read_value()}
+                policy_loss = surrogate_loss(ratios, advantages, real)
+                kl = self.kl.loss_at(parameters, unroll, self.kl_penalty.value, None)
             case "awr":
-                awr = functools.partial(
-                    loss.awr_loss, temperature=config.awr_temperature, max_weight=config.awr_max_weight
-                )
-                return parts | {"policy_loss": awr}
+                policy_loss = awr_loss(log_probs, advantages, real, config.awr_temperature, config.awr_max_weight)
+                kl = self.kl.loss(parameters, unroll)
             case "vmpo":
                 temperature = self.vmpo_temperature.cost
-                vmpo = functools.partial(
-                    loss.vmpo_loss, whole=whole, temperature=temperature, epsilon=config.vmpo_epsilon
-                )
-                return parts | {
-                    "policy_loss": vmpo,
-                    "kl_cost": self.vmpo_kl.cost,
-                    "target_kl": config.desired_kl,
-                }
-
-    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
-        config = self.config
-
-        def current_targets() -> Targets:
-            return self.targets(unroll, self.policy.evaluate(unroll.history))
-
-        targets = current_targets()
-        each_epoch = current_targets if config.recompute_advantages else lambda: targets
-        logs = self.epochs(unroll, each_epoch, pace, seed, config.early_stop_kl)
-        if config.policy_loss == "kl_penalty":
-            penalty = loss.adapted_kl_penalty(
-                self.kl_penalty, self.kl_from(unroll.behaviour, unroll), config.desired_kl
-            )
-            self.kl_penalty.assign(tf.clip_by_value(penalty, *_PENALTY_LIMITS))
-        return logs, targets
+                policy_loss = vmpo_loss(log_probs, advantages, real, *whole, temperature, config.vmpo_epsilon)
+                kl = self.kl.loss_at(parameters, unroll, self.vmpo_kl.cost, config.desired_kl)
+        value = self.baseline.loss(values, unroll, targets, config.value_clip)
+        return total_loss(policy_loss, value, self.entropy.loss(parameters, unroll), kl, features=features)

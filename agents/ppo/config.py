@@ -1,14 +1,14 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, require, settings
 
-from ..policy_gradient.config import EpochsConfig
+from ..parts.policy_gradient.config import EpochsConfig
 
 
 @settings
 class PPOConfig(EpochsConfig):
     agent = "ppo"
+    entry_point = ".agent:PPO"
     title = "PPO"
 
     learning_rate: float = 1e-3
@@ -28,8 +28,3 @@ class PPOConfig(EpochsConfig):
             self.policy_loss not in ("kl_penalty", "vmpo") or (self.target_kl is None and not self.kl_cost),
             f"--policy_loss={self.policy_loss} sets the KL cost itself: use --desired_kl, not --kl_cost or --target_kl",
         )
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import PPOAgent
-
-        return PPOAgent(self, spaces, encoder)

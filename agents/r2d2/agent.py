@@ -1,42 +1,51 @@
-from typing import Any
-
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.learner.agent import PRIORITIES, Logs, Unroll
+from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.statistics import masked_mean
+from seed_rl_lite.networks.weight_copy import WeightCopy
 
-from ..off_policy.q_learning import QAgent
+from ..parts.off_policy.q_network import QNetwork
 from .config import R2D2Config
-from .loss import sequence_loss, unscale
+from .loss import rescaled_targets, sequence_loss, unscale
 
 
-class R2D2Agent(QAgent):
+class R2D2(Agent[Sample]):
+    feed = Replay
     config: R2D2Config
+    policy: QNetwork
+
+    def __init__(self, config: R2D2Config, setup: Setup) -> None:
+        super().__init__(config, setup, QNetwork(config, setup))
+        self.target = WeightCopy(trainable(self.policy))
+        self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> np.ndarray:
         """Horgan et al., 2018, section 4.1."""
         config = self.config
         return config.base_epsilon ** (1 + config.epsilon_alpha * envs / max(1, config.num_envs - 1))
 
-    def learn(self, unroll: Unroll, weights: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
-        config, policy, start = self.config, self.policy, self.config.burn_in
+    def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        policy, start, (history, *steps) = self.policy, self.config.burn_in, batch.unroll
         with self.target.in_use():
-            target_atoms = policy.atoms(unroll.history, start)
+            target_atoms = policy.q_head(policy.features(policy.burnt_in(history, start)))
+        unroll = Unroll(policy.burnt_in(history, start), *(x[start:] for x in steps))
+        report = self.descent.step(self.loss, unroll, target_atoms, batch.weights, pace=self.descent.schedule(progress))
+        self.target.follow_if(self.descent.steps % self.config.update_target_every_n_step == 0)
+        return report
 
-        def loss(data: Any) -> tuple[tf.Tensor, Logs]:
-            unroll, target_atoms, weights = data
-            atoms, real = policy.atoms(unroll.history, start), unroll.real[start:]
-            best = policy.best_actions(atoms, [x[start:] for x in unroll.history.observation])
-            values = policy.of_actions(atoms[:-1], unroll.actions[start:])[..., 0]
-            rewards, target_values = (
-                unroll.rewards(config.max_abs_reward)[start:],
-                policy.of_actions(target_atoms, best)[..., 0],
-            )
-            total, priorities = sequence_loss(
-                config, values, target_values, rewards, unroll.terminated[start:], real, weights
-            )
-            value = masked_mean(unscale(values, config.value_function_rescaling_epsilon), real)
-            return total, {"losses/Q": total, "Q/value": value, PRIORITIES: priorities}
-
-        return self.descend(loss, (unroll, target_atoms, weights), unroll.real[start:], progress)
+    def loss(self, unroll: Unroll, target_atoms: tf.Tensor, weights: tf.Tensor) -> Loss:
+        config, policy, epsilon = self.config, self.policy, self.config.value_function_rescaling_epsilon
+        action_values, features = policy.parameters(unroll.history)
+        later_values = policy.picked(target_atoms, policy.distribution.greedy(action_values))[..., 0]
+        steps = (unroll.rewards, unroll.terminated, unroll.real)
+        targets = rescaled_targets(later_values, *steps, config.discounting, config.n_steps, epsilon)
+        values = policy.of_actions(features[:-1], unroll.actions)[..., 0]
+        loss, priorities = sequence_loss(values, targets, unroll.real, weights, config.priority_eta)
+        logs = {"losses/Q": loss, "Q/value": masked_mean(unscale(values, epsilon), unroll.real)}
+        return Loss(loss, logs, features[:-1], feedback=priorities)

@@ -1,14 +1,14 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, require, settings
 
-from ..off_policy.config import QConfig
+from ..parts.off_policy.config import QConfig
 
 
 @settings
 class R2D2Config(QConfig):
     agent = "r2d2"
+    entry_point = ".agent:R2D2"
     title = "R2D2"
 
     core: Literal["none", "lstm", "gru"] = "lstm"
@@ -33,8 +33,3 @@ class R2D2Config(QConfig):
     def check(self) -> None:
         super().check()
         require(self.core != "none", "r2d2 is recurrent: use --core=lstm or gru, or --agent=dqn")
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import R2D2Agent
-
-        return R2D2Agent(self, spaces, encoder)

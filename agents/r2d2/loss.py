@@ -5,8 +5,7 @@ import tensorflow as tf
 from seed_rl_lite import advantages
 from seed_rl_lite.networks.statistics import masked_mean
 
-from ..regression import squared
-from .config import R2D2Config
+from ..parts.regression import squared
 
 
 def rescale(x: tf.Tensor, epsilon: float) -> tf.Tensor:
@@ -21,28 +20,24 @@ def unscale(y: tf.Tensor, epsilon: float) -> tf.Tensor:
     return root * (tf.abs(root) + 2)
 
 
-def sequence_loss(
-    config: R2D2Config,
+def rescaled_targets(
     values: tf.Tensor,
-    target_values: tf.Tensor,
     rewards: tf.Tensor,
     terminated: tf.Tensor,
     real: tf.Tensor,
-    weights: tf.Tensor,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The loss, and each sequence's priority [B].
+    discounting: float,
+    n: int,
+    epsilon: float,
+) -> tf.Tensor:
+    """h(n rewards + gamma^n h^-1(value)), [T, B]. `values` [T + 1, B] are rescaled; the rest is [T, B]."""
+    returns, _ = advantages.n_step(unscale(values, epsilon), rewards, terminated, ~real, discounting, n)
+    return rescale(returns, epsilon)
 
-    Args:
-        values: [T, B], rescaled, of the actions taken.
-        target_values: [T + 1, B], rescaled: the target network's, of the online network's best actions.
-        rewards, terminated, real: [T, B].
-        weights: [1, B], importance weights.
-    """
-    epsilon = config.value_function_rescaling_epsilon
-    returns, _ = advantages.n_step(
-        unscale(target_values, epsilon), rewards, terminated, ~real, config.discounting, config.n_steps
-    )
-    errors = tf.where(real, tf.abs(rescale(returns, epsilon) - values), 0.0)
+
+def sequence_loss(
+    values: tf.Tensor, targets: tf.Tensor, real: tf.Tensor, weights: tf.Tensor, eta: float
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The loss, and each sequence's priority [B]. The importance `weights` are [1, B], and the rest [T, B]."""
+    errors = tf.where(real, tf.abs(targets - values), 0.0)
     mean_errors = tf.reduce_sum(errors, 0) / tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32), 0), 1.0)
-    priorities = config.priority_eta * tf.reduce_max(errors, 0) + (1 - config.priority_eta) * mean_errors
-    return masked_mean(weights * squared(errors), real), priorities
+    return masked_mean(weights * squared(errors), real), eta * tf.reduce_max(errors, 0) + (1 - eta) * mean_errors

@@ -1,68 +1,60 @@
-from typing import Any
-
+import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.agent import Logs, Unroll
-from seed_rl_lite.networks.encoders import CustomEncoder
+from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
 from seed_rl_lite.networks.heads import PolicyHead
-from seed_rl_lite.networks.policy import History, Policy
-from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
+from seed_rl_lite.networks.towers import History, TowerPolicy
 
-from ..multiplier import Multiplier
-from ..off_policy.critics import CriticAgent, merged
-from ..off_policy.transitions import n_step_transitions
+from ..parts.multiplier import Multiplier
+from ..parts.off_policy.critics import Critics
+from ..parts.off_policy.transitions import n_step_transitions
 from .config import SACConfig
 from .loss import actor_loss, soft_targets, temperature_loss
 
 
-class SquashedPolicy(Policy):
-    def __init__(self, spaces: Spaces, config: SACConfig, encoder: CustomEncoder | None) -> None:
-        super().__init__(spaces, config, get_parametric_distribution_for_action_space(spaces.action), encoder)
-        self.policy_head = PolicyHead(self.distribution, initial_std=0.9, state_dependent_std=True)
-        self.head(self.features(self.blank_history()))
-
-    def head(self, features: tf.Tensor) -> tf.Tensor:
-        return self.policy_head.project(features)
-
-
-class SACAgent(CriticAgent):
+class SAC(Agent[Sample]):
+    feed = Replay
+    transferable = ("critics/encoders", "critics/heads", "temperature")
     config: SACConfig
+    policy: TowerPolicy
 
-    def __init__(self, config: SACConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
+    def __init__(self, config: SACConfig, setup: Setup) -> None:
+        policy = TowerPolicy(config, setup.spaces, setup.encoder)
+        policy.head = PolicyHead(policy.distribution, initial_std=0.9, state_dependent_std=True)
+        super().__init__(config, setup, policy)
+        self.critics = Critics(config, setup, policy, self.add_ons, count=2)
         self.temperature = Multiplier(config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed)
-        super().__init__(config, SquashedPolicy(spaces, config, encoder), encoder, 2, [self.temperature.parameter])
-        dimensions = sum(int((leaf.space.low != leaf.space.high).sum()) for leaf in spaces.action_leaves)
+        self.descent = self.critics.actor_descent(config, self.add_ons, temperature=self.temperature)
+        dimensions = sum(int((leaf.space.low != leaf.space.high).sum()) for leaf in setup.spaces.action_leaves)
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 
-    def learn(self, unroll: Unroll, weights: tf.Tensor, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
-        config = self.config
-        now, reward, discount, later = n_step_transitions(unroll, config.discounting, config.max_abs_reward)
+    def exploration(self, envs: np.ndarray, steps: int) -> float:
+        return float(steps < self.config.replay_buffer_min_size)
+
+    def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        step, pace = batch.unroll.first_step(), self.descent.schedule(progress)
+        reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         noise, later_noise = tf.unstack(self.policy.distribution.noise([2, *reward.shape], seed))
-        later_draws, later_log_probs = self._sample(later, later_noise)
-        targets = soft_targets(
-            reward, discount, self.target_value(later, later_draws), later_log_probs, self.temperature.cost
-        )
-        critic_logs = self.fit_critics(now, targets, weights, progress)
-        actor_logs = self.actor_descent.step(
-            self._actor_loss, (now, noise), ~now.done, self.actor_descent.schedule(progress)
-        )
-        self.target_critics.follow(1 - config.polyak)
-        return merged(critic_logs, actor_logs)
+        later_draws, later_log_probs, _ = self._sample(later, later_noise)
+        later_values = self.critics.target_value(later, later_draws)
+        targets = soft_targets(reward, discount, later_values, later_log_probs, self.temperature.cost)
+        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace)
+        actor_logs, _ = self.descent.step(self._actor_loss, step, noise, pace=pace)
+        self.critics.target.follow((1 - self.config.polyak) * (1 - critic_logs[SKIPPED]))
+        return Report(merged(critic_logs, actor_logs), errors)
 
-    def _sample(self, history: History, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        parameters = self.parameters(history)
-        draws = self.policy.distribution.draw(parameters, noise)
-        return draws, self.policy.distribution.draw_log_prob(parameters, draws)
-
-    def _actor_loss(self, data: Any) -> tuple[tf.Tensor, Logs]:
-        now, noise = data
-        draws, log_probs = self._sample(now, noise)
+    def _actor_loss(self, step: Unroll, noise: tf.Tensor) -> Loss:
+        draws, log_probs, features = self._sample(step.now, noise)
         temperature = self.temperature.cost
-        loss = actor_loss(tf.reduce_min(self.values(now, draws), 0, keepdims=True), log_probs, temperature)
-        logs = {
-            "losses/policy": loss,
-            "policy/entropy": -tf.reduce_mean(log_probs),
-            "policy/entropy_cost": temperature,
-        }
-        return loss + temperature_loss(log_probs, temperature, self._target_entropy), logs
+        loss = actor_loss(tf.reduce_min(self.critics.values(step.now, draws), 0, keepdims=True), log_probs, temperature)
+        logs = {"losses/policy": loss, "policy/entropy": -tf.reduce_mean(log_probs), "policy/entropy_cost": temperature}
+        return Loss(loss + temperature_loss(log_probs, temperature, self._target_entropy), logs, features)
+
+    def _sample(self, history: History, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Draws, their log-probabilities, and the features."""
+        parameters, features = self.policy.parameters(history)
+        draws = self.policy.distribution.draw(parameters, noise)
+        return draws, self.policy.distribution.draw_log_prob(parameters, draws), features

@@ -1,14 +1,14 @@
-from typing import Annotated, Any
+from typing import Annotated
 
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, settings
 
-from ..off_policy.config import CriticConfig
+from ..parts.off_policy.config import CriticConfig
 
 
 @settings
 class SACConfig(CriticConfig):
     agent = "sac"
+    entry_point = ".agent:SAC"
     title = "SAC"
 
     n_steps: int = 1
@@ -17,8 +17,3 @@ class SACConfig(CriticConfig):
         float | None, About("What the temperature is tuned to. Unset: -1 for each dimension.")
     ] = None
     entropy_cost_adjustment_speed: Annotated[float, About("How fast it is tuned.", above=0, fixed=True)] = 1.0
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import SACAgent
-
-        return SACAgent(self, spaces, encoder)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from ..multiplier import adjustment_loss
+from ..parts.multiplier import adjustment_loss
 
 
 def soft_targets(

@@ -1,53 +1,87 @@
-from typing import Any
+import functools
 
-import keras
 import tensorflow as tf
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.agent import Logs, Unroll
-from seed_rl_lite.networks.encoders import CustomEncoder
-from seed_rl_lite.networks.statistics import masked_mean
+from seed_rl_lite.feeds.feed import Fresh
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Logs, Loss, Report
+from seed_rl_lite.named_state import trainable
+from seed_rl_lite.networks.weight_copy import using
 
-from ..policy_gradient.loss import Targets, surrogate_loss
-from ..policy_gradient.network import Outputs
-from ..policy_gradient.on_policy import EpochsAgent
+from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.estimators import chosen_estimator
+from ..parts.policy_gradient.loss import importance_weights, surrogate_loss, total_loss
+from ..parts.policy_gradient.network import ActorCritic
+from ..parts.policy_gradient.passes import epochs
+from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
 from .config import TRPOConfig
-from .natural_gradient import trust_region_step
+from .natural_gradient import Search, trust_region_step
 
 
-class TRPOAgent(EpochsAgent):
+class TRPO(Agent[Unroll]):
+    """The policy takes one natural-gradient step. Gradient descent fits the values, the costs and the add-ons."""
+
+    feed = Fresh
     config: TRPOConfig
+    policy: ActorCritic
 
-    def shares_towers(self, spaces: Spaces, encoder: CustomEncoder | None) -> bool:
-        return False
+    def __init__(self, config: TRPOConfig, setup: Setup) -> None:
+        super().__init__(config, setup, ActorCritic(config, setup, may_share=False))
+        self.baseline = Baseline(config, self.policy, chosen_estimator(config), least_advantage_std=0.0)
+        self.entropy = EntropyBonus(config, self.policy.distribution)
+        self.kl = KlPenalty(config, self.policy.distribution)
+        parts = {"policy": self.policy.value_weights, "entropy": self.entropy, "kl": self.kl}
+        self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
 
-    def descended_weights(self) -> list[keras.Variable]:
-        return self.policy.value_weights
+    def observe(self, unroll: Unroll) -> None:
+        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
-    def loss_parts(self, whole: Targets) -> dict[str, Any]:
-        return super().loss_parts(whole) | {"policy_loss": surrogate_loss}
+    def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        unroll, pace = self.baseline.scaled(batch), self.descent.schedule(progress)
+        before = self.policy.evaluate(unroll.history)
+        targets = self.baseline.targets(unroll, before)
+        # Steps of one size for ever would walk away from the optimum, so the bound falls with the schedule.
+        logs = self._improve_policy(unroll, targets, before.parameters[:-1], self.config.max_kl * pace)
+        fit = functools.partial(self.descent.step, self.loss, pace=pace)
+        logs |= epochs(fit, unroll, lambda: targets, self.config, seed)
+        self.baseline.adapt(unroll, targets)
+        self.policy.observe(unroll.now.observation, unroll.real)
+        return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
-    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
-        policy, history, weights = self.policy, unroll.history.rows(-1), self.policy.acting_weights
-        before = policy.evaluate(unroll.history)
-        targets = self.targets(unroll, before)
-
-        def unflatten(flat: tf.Tensor) -> list[tuple[keras.Variable, tf.Tensor]]:
-            pieces = tf.split(flat, [weight.value.shape.num_elements() for weight in weights])
-            return [(weight, tf.reshape(piece, weight.shape)) for weight, piece in zip(weights, pieces, strict=True)]
-
-        def parameters(flat: tf.Tensor) -> tf.Tensor:
-            with keras.StatelessScope(unflatten(flat), initialize_variables=False):
-                return policy.masked(policy.head(policy.features(history)), history.observation)
-
-        step = trust_region_step(
-            loss=lambda flat: self.loss(Outputs(parameters(flat), targets.old_values), targets, targets)[0],
-            kl=lambda flat: masked_mean(policy.distribution.kl(before.parameters[:-1], parameters(flat)), unroll.real),
-            weights=tf.concat([tf.reshape(weight.value, [-1]) for weight in weights], 0),
-            max_kl=self.config.max_kl * pace,  # Steps of one size for ever would walk away from the optimum.
-            config=self.config,
+    def loss(self, unroll: Unroll, targets: Targets) -> Loss:
+        parameters, values, _, value_features = self.policy.evaluate(unroll.now)
+        ratios = importance_weights(self.policy.log_probs(parameters, unroll), targets.behaviour_log_probs, unroll.real)
+        return total_loss(
+            surrogate_loss(ratios, targets.advantages, unroll.real),
+            self.baseline.loss(values, unroll, targets),
+            self.entropy.loss(parameters, unroll),
+            self.kl.loss(parameters, unroll),
+            features=value_features,  # An add-on may not move the policy past its bound.
         )
-        for weight, value in unflatten(step.weights):
+
+    def _improve_policy(self, unroll: Unroll, targets: Targets, before: tf.Tensor, max_kl: tf.Tensor) -> Logs:
+        config, policy = self.config, self.policy
+        weights = list(trainable(policy, excluding=policy.value_weights).values())
+
+        def unflattened(flat: tf.Tensor) -> list[tf.Tensor]:
+            pieces = tf.split(flat, [weight.value.shape.num_elements() for weight in weights])
+            return [tf.reshape(piece, weight.shape) for weight, piece in zip(weights, pieces, strict=True)]
+
+        def loss(flat: tf.Tensor) -> tf.Tensor:
+            with using(weights, unflattened(flat)):
+                terms = self.loss(unroll, targets).logs
+            return terms["losses/policy"] + terms["losses/entropy"] + terms["losses/kl"]
+
+        def kl(flat: tf.Tensor) -> tf.Tensor:
+            with using(weights, unflattened(flat)):
+                return policy.kl_from(before, unroll)
+
+        search = Search(config.cg_iterations, config.cg_damping, config.line_search_steps, config.line_search_shrink)
+        start = tf.concat([tf.reshape(weight.value, [-1]) for weight in weights], 0)
+        step = trust_region_step(loss, kl, start, max_kl, search)
+        for weight, value in zip(weights, unflattened(step.weights), strict=True):
             weight.assign(value)
-        logs = self.epochs(unroll, lambda: targets, pace, seed)
-        return logs | {"policy/step_kl": step.kl, "policy/step_fraction": step.fraction}, targets
+        return {"policy/step_kl": step.kl, "policy/step_fraction": step.fraction}

@@ -1,9 +1,8 @@
-from typing import Annotated, Any
+from typing import Annotated
 
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, require, settings
 
-from ..policy_gradient.config import EpochsConfig
+from ..parts.policy_gradient.config import EpochsConfig
 
 
 @settings
@@ -11,6 +10,7 @@ class TRPOConfig(EpochsConfig):
     """The optimizer, its learning rate and the epochs fit the value function alone."""
 
     agent = "trpo"
+    entry_point = ".agent:TRPO"
     title = "TRPO"
 
     # The KL bound protects only the states in a batch, so unrolls should span whole episodes.
@@ -33,8 +33,3 @@ class TRPOConfig(EpochsConfig):
             "with --towers=shared, fitting values would move trpo's policy past its KL bound: use separate",
         )
         require(len(self.devices) < 2, "trpo's step is no gradient descent and is not split: give one --device")
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import TRPOAgent
-
-        return TRPOAgent(self, spaces, encoder)

@@ -5,10 +5,15 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from .config import TRPOConfig
-
 Function = Callable[[tf.Tensor], tf.Tensor]
 _CONVERGED = 1e-12  # The squared residual, relative to its start.
+
+
+class Search(NamedTuple):
+    iterations: int  # Of conjugate gradient.
+    damping: float  # On the Fisher matrix's diagonal.
+    attempts: int  # Of the line search.
+    shrink: float  # From one attempt to the next.
 
 
 class Step(NamedTuple):
@@ -41,7 +46,7 @@ def gradient_of(function: Function, at: tf.Tensor) -> tf.Tensor:
 
 
 def trust_region_step(
-    loss: Function, kl: Function, weights: tf.Tensor, max_kl: tf.Tensor | float, config: TRPOConfig
+    loss: Function, kl: Function, weights: tf.Tensor, max_kl: tf.Tensor | float, search: Search
 ) -> Step:
     """The longest natural-gradient step that lowers `loss` and keeps `kl` in bounds; else no step at all.
 
@@ -49,10 +54,10 @@ def trust_region_step(
     """
 
     def fisher_product(vector: tf.Tensor) -> tf.Tensor:
-        return gradient_of(lambda w: _dot(gradient_of(kl, w), vector), weights) + config.cg_damping * vector
+        return gradient_of(lambda w: _dot(gradient_of(kl, w), vector), weights) + search.damping * vector
 
     gradient = gradient_of(loss, weights)
-    direction = conjugate_gradient(fisher_product, -gradient, config.cg_iterations)
+    direction = conjugate_gradient(fisher_product, -gradient, search.iterations)
     # Conjugate gradient leaves a residual that is orthogonal to its result, so x F x = -x g.
     full_step = direction * tf.sqrt(2 * max_kl / -_dot(direction, gradient))
     loss_before = loss(weights)
@@ -64,12 +69,10 @@ def trust_region_step(
         step = tf.nest.map_structure(
             lambda new, old: tf.where(good, new, old), Step(candidate, distance, fraction), step
         )
-        return fraction * config.line_search_shrink, step
+        return fraction * search.shrink, step
 
     start = (tf.ones(()), Step(weights, tf.zeros(()), tf.zeros(())))
-    return tf.while_loop(
-        lambda _, step: step.fraction <= 0, attempt, start, maximum_iterations=config.line_search_steps
-    )[1]
+    return tf.while_loop(lambda _, step: step.fraction <= 0, attempt, start, maximum_iterations=search.attempts)[1]
 
 
 def _dot(a: tf.Tensor, b: tf.Tensor) -> tf.Tensor:

@@ -1,13 +1,19 @@
-from typing import Any
-
 import tensorflow as tf
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.agent import Logs, Unroll
-from seed_rl_lite.networks.encoders import CustomEncoder
+from seed_rl_lite.feeds.feed import Fresh
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.networks.statistics import statistic
 
-from ..policy_gradient.loss import Targets
-from ..policy_gradient.on_policy import OnPolicyAgent
+from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.estimators import chosen_estimator
+from ..parts.policy_gradient.loss import policy_gradient_loss, total_loss
+from ..parts.policy_gradient.network import ActorCritic, Outputs, behaviour
+from ..parts.policy_gradient.passes import one_step
+from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
 from .config import VPGConfig
 
 _FACTOR_LIMITS = (1e-4, 10.0)  # A policy that has settled has no KL, and the factor would grow for ever.
@@ -18,22 +24,41 @@ def adapted_step_size(size: tf.Tensor, kl: tf.Tensor, desired_kl: float) -> tf.T
     return tf.where(kl > 2 * desired_kl, size / 1.5, tf.where(kl < desired_kl / 2, size * 1.5, size))
 
 
-class VPGAgent(OnPolicyAgent):
+class VPG(Agent[Unroll]):
+    feed = Fresh
     config: VPGConfig
+    policy: ActorCritic
 
-    def __init__(self, config: VPGConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        super().__init__(config, spaces, encoder)
-        self.rate_factor = tf.Variable(1.0, trainable=False)
+    def __init__(self, config: VPGConfig, setup: Setup) -> None:
+        super().__init__(config, setup, ActorCritic(config, setup))
+        self.baseline = Baseline(config, self.policy, chosen_estimator(config))
+        self.entropy = EntropyBonus(config, self.policy.distribution)
+        self.kl = KlPenalty(config, self.policy.distribution)
+        parts = {"policy": self.policy, "entropy": self.entropy, "kl": self.kl}
+        self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
+        self.rate_factor = statistic(1.0)
 
-    def training_state(self) -> list[Any]:
-        return [*super().training_state(), self.rate_factor]
+    def observe(self, unroll: Unroll) -> None:
+        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
-    def learn(self, unroll: Unroll, pace: tf.Tensor, seed: tf.Tensor) -> tuple[Logs, Targets]:
-        if self.config.desired_kl is None:
-            return super().learn(unroll, pace, seed)
-        logs, targets = super().learn(unroll, pace * self.rate_factor, seed)
-        kl = self.kl_from(unroll.behaviour, unroll)
-        self.rate_factor.assign(
-            tf.clip_by_value(adapted_step_size(self.rate_factor, kl, self.config.desired_kl), *_FACTOR_LIMITS)
+    def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        unroll, desired_kl = self.baseline.scaled(batch), self.config.desired_kl
+        pace = self.descent.schedule(progress) * (1.0 if desired_kl is None else self.rate_factor.value)
+        logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
+        if desired_kl is not None:
+            logs["policy/step_kl"] = kl = self.policy.kl_from(behaviour(unroll), unroll)
+            factor = adapted_step_size(self.rate_factor.value, kl, desired_kl)
+            self.rate_factor.assign(tf.clip_by_value(factor, *_FACTOR_LIMITS))
+        self.baseline.adapt(unroll, targets)
+        self.policy.observe(unroll.now.observation, unroll.real)
+        return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
+
+    def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> Loss:
+        log_probs = self.policy.log_probs(outputs.parameters, unroll)
+        return total_loss(
+            policy_gradient_loss(log_probs, targets.weights * targets.advantages, unroll.real),
+            self.baseline.loss(outputs.values, unroll, targets),
+            self.entropy.loss(outputs.parameters, unroll),
+            self.kl.loss(outputs.parameters, unroll),
+            features=outputs.features,
         )
-        return logs | {"policy/step_kl": kl}, targets

@@ -1,15 +1,15 @@
-from typing import Annotated, Any
+from typing import Annotated
 
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.settings import About, settings
 
-from ..policy_gradient.config import OnPolicyConfig
+from ..parts.policy_gradient.config import OnPolicyConfig
 
 
 @settings
 class VPGConfig(OnPolicyConfig):
     agent = "vpg"
+    entry_point = ".agent:VPG"
     title = "VPG"
 
     activation: Activation = "relu"
@@ -23,8 +23,3 @@ class VPGConfig(OnPolicyConfig):
     @property
     def on_policy_estimator(self) -> str:
         return "returns"
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import VPGAgent
-
-        return VPGAgent(self, spaces, encoder)

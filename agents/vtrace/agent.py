@@ -1,23 +1,57 @@
 import tensorflow as tf
 
-from seed_rl_lite.learner.agent import Unroll
+from seed_rl_lite.feeds.feed import Fresh
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.networks.statistics import masked_mean
 
-from ..policy_gradient.agent import ActorCriticAgent
+from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.estimators import Estimate
+from ..parts.policy_gradient.loss import policy_gradient_loss, total_loss
+from ..parts.policy_gradient.network import ActorCritic, Outputs
+from ..parts.policy_gradient.passes import one_step
+from ..parts.policy_gradient.regularisers import EntropyBonus, kl_term
 from .config import VTraceConfig
 from .loss import vtrace_targets
 
 
-class VTraceAgent(ActorCriticAgent):
+class VTrace(Agent[Unroll]):
+    feed = Fresh
     config: VTraceConfig
+    policy: ActorCritic
 
-    def estimate(
-        self,
-        unroll: Unroll,
-        rewards: tf.Tensor,
-        values: tf.Tensor,
-        log_probs: tf.Tensor,
-        behaviour_log_probs: tf.Tensor,
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        return vtrace_targets(
-            self.config, log_probs - behaviour_log_probs, rewards, values, unroll.terminated, unroll.real
+    def __init__(self, config: VTraceConfig, setup: Setup) -> None:
+        super().__init__(config, setup, ActorCritic(config, setup))
+        self.baseline = Baseline(config, self.policy, self._estimate)
+        self.entropy = EntropyBonus(config, self.policy.distribution)
+        parts = {"policy": self.policy, "entropy": self.entropy}
+        self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
+
+    def observe(self, unroll: Unroll) -> None:
+        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
+
+    def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        unroll, pace = self.baseline.scaled(batch), self.descent.schedule(progress)
+        logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
+        self.baseline.adapt(unroll, targets)
+        self.policy.observe(unroll.now.observation, unroll.real)
+        return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
+
+    def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> Loss:
+        """SEED RL's, term for term. Its KL is the estimate mean(log mu - log pi)."""
+        log_probs = self.policy.log_probs(outputs.parameters, unroll)
+        return total_loss(
+            policy_gradient_loss(log_probs, targets.advantages, unroll.real),
+            self.baseline.loss(outputs.values, unroll, targets),
+            self.entropy.loss(outputs.parameters, unroll),
+            kl_term(masked_mean(targets.behaviour_log_probs - log_probs, unroll.real), self.config.kl_cost),
+            features=outputs.features,
         )
+
+    def _estimate(self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor) -> Estimate:
+        config, steps = self.config, (log_rhos, unroll.rewards, values, unroll.terminated, unroll.real)
+        limits = config.clip_rho_threshold, config.clip_pg_rho_threshold
+        return Estimate(*vtrace_targets(*steps, config.discounting, config.lambda_, *limits), tf.ones_like(log_rhos))

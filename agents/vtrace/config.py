@@ -1,14 +1,14 @@
-from typing import Annotated, Any
+from typing import Annotated
 
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, settings
 
-from ..policy_gradient.config import ActorCriticConfig
+from ..parts.policy_gradient.config import ActorCriticConfig
 
 
 @settings
 class VTraceConfig(ActorCriticConfig):
     agent = "vtrace"
+    entry_point = ".agent:VTrace"
     title = "V-trace"
 
     unroll_length: int = 64
@@ -22,8 +22,3 @@ class VTraceConfig(ActorCriticConfig):
     clip_norm: float | None = None
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
-
-    def make_agent(self, spaces: Spaces, encoder: Any) -> Any:
-        from .agent import VTraceAgent
-
-        return VTraceAgent(self, spaces, encoder)

@@ -1,19 +1,20 @@
-"""What V-trace feeds into `actor_critic_loss`. Together they equal SEED RL's loss, term for term."""
+"""V-trace on steps that include filler."""
 
 import tensorflow as tf
 
 from seed_rl_lite import vtrace
 
-from .config import VTraceConfig
-
 
 def vtrace_targets(
-    config: VTraceConfig,
     log_rhos: tf.Tensor,
     rewards: tf.Tensor,
     values: tf.Tensor,
     terminated: tf.Tensor,
     real: tf.Tensor,
+    discounting: float,
+    lambda_: float = 1.0,
+    clip_rho_threshold: float | None = 1.0,
+    clip_pg_rho_threshold: float | None = 1.0,
 ) -> vtrace.VTraceReturns:
     """`values` is [T + 1, B]; the other tensors and both results are [T, B].
 
@@ -22,11 +23,11 @@ def vtrace_targets(
     """
     return vtrace.from_importance_weights(
         log_rhos=tf.where(real, log_rhos, float("-inf")),
-        discounts=tf.where(terminated, 0.0, config.discounting),
+        discounts=tf.where(terminated, 0.0, discounting),
         rewards=rewards,
         values=values[:-1],
         bootstrap_value=values[-1],
-        clip_rho_threshold=config.clip_rho_threshold,
-        clip_pg_rho_threshold=config.clip_pg_rho_threshold,
-        lambda_=config.lambda_,
+        clip_rho_threshold=clip_rho_threshold,
+        clip_pg_rho_threshold=clip_pg_rho_threshold,
+        lambda_=lambda_,
     )

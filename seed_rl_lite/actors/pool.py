@@ -1,15 +1,14 @@
-"""What the learner sees of its actors, and the pool that has none."""
+"""What the learner sees of its actors, and the pools that start none."""
 
 import abc
 import time
 from typing import Any
 
 from seed_rl_lite.actors.config import ActorConfig
-from seed_rl_lite.envs.checks import BadData
 from seed_rl_lite.envs.group import make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.errors import BadData, TrainingError
 
 
 class Pool(abc.ABC):
@@ -22,7 +21,7 @@ class Pool(abc.ABC):
         assert config.env_batch_size is not None, "the layout must be planned first"
         self.source, self.config, self.seed = source, config, seed
         self.group_size = config.env_batch_size
-        steps = Steps.allocate(source.spaces, config.num_envs, memory)
+        steps = Steps.allocate(source, config.num_envs, memory)
         self.groups = [
             steps.rows(slice(first, first + self.group_size)) for first in range(0, config.num_envs, self.group_size)
         ]
@@ -82,3 +81,19 @@ class InlinePool(Pool):
     def close(self) -> None:
         for group in getattr(self, "_envs", ()):
             group.close()
+
+
+class NoActors(Pool):
+    """For a feed that has its data already."""
+
+    def start(self, resumed_at: int) -> None:
+        self.groups = []
+
+    def send(self, group: int) -> None:
+        raise IndexError(group)
+
+    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+        return [], []
+
+    def close(self) -> None:
+        pass

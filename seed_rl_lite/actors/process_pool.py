@@ -20,10 +20,9 @@ import cloudpickle
 from seed_rl_lite.actors import worker
 from seed_rl_lite.actors.config import ActorConfig, usable_cores
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
-from seed_rl_lite.envs.checks import BadData
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import size_in_bytes
-from seed_rl_lite.errors import UserError
+from seed_rl_lite.errors import BadData, UserError
 from seed_rl_lite.settings import require
 
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
@@ -57,7 +56,7 @@ class ProcessPool(SupervisedPool[_Process]):
     """Actors are fresh interpreters, so they neither fork TensorFlow nor run the user's script again."""
 
     def __init__(self, source: EnvSource, config: ActorConfig, seed: int) -> None:
-        self._markers_at = size_in_bytes(source.spaces, config.num_envs)
+        self._markers_at = size_in_bytes(source, config.num_envs)
         size = self._markers_at + _MARKER_BYTES * (config.num_actors or 1)
         free = shutil.disk_usage(SHARED_MEMORY).free
         require(

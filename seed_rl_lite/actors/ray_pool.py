@@ -16,11 +16,10 @@ import ray
 
 from seed_rl_lite.actors.config import ActorConfig
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
-from seed_rl_lite.envs.checks import BadData
 from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import TrainingError, UserError
+from seed_rl_lite.errors import BadData, TrainingError, UserError
 
 _log = logging.getLogger(__name__)
 _NO_ROOM_SECONDS = 60.0
@@ -45,7 +44,7 @@ class EnvActor:
             if actions is None:
                 seed_global_generators(self._seed, index)
                 source = cloudpickle.loads(self._source)
-                steps = Steps.allocate(source.spaces, self._group_size)
+                steps = Steps.allocate(source, self._group_size)
                 self._groups[index] = make_group(source, steps, index * self._group_size, self._seed, self._busy_with)
                 self._groups[index].start()
             else:

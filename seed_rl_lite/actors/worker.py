@@ -13,10 +13,10 @@ import time
 import traceback
 from typing import Any, NamedTuple
 
-from seed_rl_lite.envs.checks import BadData
 from seed_rl_lite.envs.group import make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import BadData
 
 REQUEST = struct.Struct("i")  # The group to step.
 ANSWER = struct.Struct("if")  # The group that stepped, and the seconds it took.
@@ -62,7 +62,7 @@ def wait(poll: Any, spin: float, timeout: float | None = None) -> list[tuple[int
 def serve(job: Job, files: Files) -> None:
     seed_global_generators(job.seed, job.groups[0])
     memory = mmap.mmap(files.memory, 0)
-    steps, size = Steps.allocate(job.source.spaces, job.num_envs, memory), job.group_size
+    steps, size = Steps.allocate(job.source, job.num_envs, memory), job.group_size
     busy_with = marker(memory, job.marker_offset)
     groups = {
         index: make_group(

@@ -58,9 +58,17 @@ class ParametricDistribution(abc.ABC):
             return tf.random.uniform(shape)
         return tf.random.stateless_uniform(shape, tf.cast(seed, tf.int32))
 
-    @abc.abstractmethod
     def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """Turns uniform noise into a draw, [..., draw_size]; differentiably where it is continuous."""
+        return self.perturb(parameters, self.standardize(noise))
+
+    @abc.abstractmethod
+    def standardize(self, noise: tf.Tensor) -> tf.Tensor:
+        """The half of `draw` that needs no parameters: uniform noise becomes normal, Gumbel or the like."""
+
+    @abc.abstractmethod
+    def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
+        """The other half, in operations that every runtime has."""
 
     @abc.abstractmethod
     def greedy(self, parameters: tf.Tensor) -> tf.Tensor:

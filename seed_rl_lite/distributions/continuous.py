@@ -52,9 +52,12 @@ class Normal(ParametricDistribution):
         self.param_size = 2 * low.size
         self.log_volume = float(np.log(self._radius).sum())
 
-    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    def standardize(self, noise: tf.Tensor) -> tf.Tensor:
+        return tf.math.ndtri(open_unit(noise))
+
+    def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
         mean, std = self._moments(parameters)
-        return mean + std * tf.math.ndtri(open_unit(noise))
+        return mean + std * standard_noise
 
     def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
         return self._moments(parameters)[0]

@@ -20,8 +20,11 @@ class Categorical(ParametricDistribution):
         self.param_size = self.noise_size = self.feature_size = sum(self._sizes)
         self.draw_size = len(self._sizes)
 
-    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return self.greedy(parameters - tf.math.log(-tf.math.log(open_unit(noise))))  # Gumbel-max
+    def standardize(self, noise: tf.Tensor) -> tf.Tensor:
+        return -tf.math.log(-tf.math.log(open_unit(noise)))
+
+    def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
+        return self.greedy(parameters + standard_noise)  # Gumbel-max
 
     def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
         best = [tf.argmax(logits, -1, tf.int32) for logits in tf.split(parameters, self._sizes, -1)]
@@ -74,8 +77,11 @@ class Bernoulli(ParametricDistribution):
         self._shape = space.shape
         self.param_size = self.draw_size = self.noise_size = self.feature_size = int(np.prod(space.shape))
 
-    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return tf.cast(noise < tf.sigmoid(parameters), parameters.dtype)
+    def standardize(self, noise: tf.Tensor) -> tf.Tensor:
+        return noise
+
+    def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
+        return tf.cast(standard_noise < tf.sigmoid(parameters), parameters.dtype)
 
     def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.cast(parameters > 0, parameters.dtype)

@@ -23,8 +23,11 @@ class Joint(ParametricDistribution):
         self.feature_size = sum(part.feature_size for part in parts)
         self.log_volume = sum(part.log_volume for part in parts)
 
-    def draw(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return tf.concat([d.draw(p, n) for d, p, n in self._split(param=[parameters], noise=[noise])], -1)
+    def standardize(self, noise: tf.Tensor) -> tf.Tensor:
+        return tf.concat([d.standardize(n) for d, n in self._split(noise=[noise])], -1)
+
+    def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
+        return tf.concat([d.perturb(p, n) for d, p, n in self._split(param=[parameters], noise=[standard_noise])], -1)
 
     def greedy(self, parameters: tf.Tensor) -> tf.Tensor:
         return tf.concat([d.greedy(p) for d, p in self._split(param=[parameters])], -1)

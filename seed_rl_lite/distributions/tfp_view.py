@@ -5,15 +5,13 @@ from typing import Any
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from seed_rl_lite.distributions.base import ParametricDistribution
-
 tfd = tfp.distributions
 
 
 class ActionDistribution(tfd.Distribution):  # type: ignore[name-defined]
-    """One member of a family. The underscored methods are TFP's documented hooks for subclasses."""
+    """One member of a `ParametricDistribution`. The underscored methods are TFP's documented hooks for subclasses."""
 
-    def __init__(self, family: ParametricDistribution, logits: tf.Tensor) -> None:
+    def __init__(self, family: Any, logits: tf.Tensor) -> None:
         self.family, self.logits = family, logits
         self._example = family.to_action(tf.zeros([family.draw_size]))
         continuous = set(family.roles()) <= {"mean", "scale"}

@@ -7,11 +7,7 @@ import numpy as np
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import MASK_KEY
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import TrainingError
-
-
-class BadData(TrainingError):
-    """An environment returned what cannot be trained on. A restart would only hide that."""
+from seed_rl_lite.errors import BadData
 
 
 class StepChecker:

@@ -20,3 +20,6 @@ class EnvConfig(Settings):
         Literal["auto", "python"],
         About("auto prefers the environment's own vector version; python never does."),
     ] = "auto"
+    info_keys: Annotated[
+        tuple[str, ...], About("Keys of each episode's final info, such as lives,level, to log as info/KEY.")
+    ] = ()

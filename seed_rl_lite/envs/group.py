@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs.checks import StepChecker
+from seed_rl_lite.envs.info import InfoWriter
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import nest
 from seed_rl_lite.envs.steps import Steps
@@ -32,6 +33,7 @@ class EnvGroup(abc.ABC):
         self.steps = steps
         self._source, self._first, self._seed, self._busy_with = source, first, seed, busy_with
         self._checker = StepChecker(source, steps, first)
+        self._info = InfoWriter(source.name, source.columns, steps.info)
         self._observed = list(zip(source.spaces.observation_leaves, steps.observation, strict=True))
 
     def start(self) -> None:
@@ -78,26 +80,30 @@ class PythonGroup(EnvGroup):
             env = self._source.make()
             env = _RepeatAction(env, self._source.repeats) if self._source.repeats > 1 else env
             self.envs = [*self.envs, env]
-            observation, _ = env.reset(seed=self._seed_of(self._first + row))
+            observation, info = env.reset(seed=self._seed_of(self._first + row))
             self._checker.check_shapes(observation)
             self._write(row, observation)
+            self._info.write(row, info, starts=True, ends=False)
 
     def _step(self) -> None:
         steps, busy_with, first = self.steps, self._busy_with, self._first
         write = self._write if self._observed[0][0].path else steps.observation[0].__setitem__
         rewards, ends, dones = [], [], steps.done.tolist()
+        every_step = self._info.reads_every_step
         for row, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
             busy_with[0] = first + row
             reward: Any
-            if dones[row]:
-                observation, _ = env.reset()
+            if starts := dones[row]:
+                observation, info = env.reset()
                 reward, terminated, truncated = 0.0, False, False
             else:
-                observation, reward, terminated, truncated, _ = env.step(action)
+                observation, reward, terminated, truncated, info = env.step(action)
             write(row, observation)
             rewards.append(reward)
             ends.append(terminated)
-            dones[row] = terminated or truncated
+            dones[row] = done = terminated or truncated
+            if done or every_step:
+                self._info.write(row, info, starts, done)
         try:
             steps.reward[:], steps.terminated[:], steps.done[:] = rewards, ends, dones
         except ValueError:  # Some environments give these as arrays of one element.
@@ -129,17 +135,20 @@ class VectorGroup(EnvGroup):
         assert self._source.make_vector is not None
         self._busy_with[0] = self._first
         self.env = self._source.make_vector(num_envs=len(self.steps.done))
-        observation, _ = self.env.reset(seed=self._seed_of(self._first))
+        observation, info = self.env.reset(seed=self._seed_of(self._first))
         self._checker.check_shapes(observation, self.steps.done.shape)
         self._write(slice(None), observation)
+        self._info.write_vector(info, starts=~self.steps.done, ends=self.steps.done)
 
     def _step(self) -> None:
         assert self.env is not None
         steps = self.steps
         self._busy_with[0] = self._first
         actions = nest(self._source.spaces.action, [array.copy() for array in steps.action])
-        observation, steps.reward[:], steps.terminated[:], truncated, _ = self.env.step(actions)
-        np.logical_or(steps.terminated, truncated, out=steps.done)
+        observation, steps.reward[:], steps.terminated[:], truncated, info = self.env.step(actions)
+        ends = np.logical_or(steps.terminated, truncated)
+        self._info.write_vector(info, starts=steps.done, ends=ends)
+        steps.done[:] = ends
         self._write(slice(None), observation)
 
 

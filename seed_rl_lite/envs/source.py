@@ -4,18 +4,19 @@ import contextlib
 import dataclasses
 import functools
 import importlib
-import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from seed_rl_lite import user_code
 from seed_rl_lite.envs import atari
+from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
 from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.envs.info import metric_columns
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.errors import UserError, missing_extra
+from seed_rl_lite.errors import UserError, missing_extra, one_line
 from seed_rl_lite.settings import require
 
 EnvFactory = Callable[..., gym.Env]
@@ -31,10 +32,22 @@ class EnvSource:
     make: EnvFactory
     make_vector: Callable[..., gym.vector.VectorEnv] | None = None
     is_atari: bool = False
+    columns: Mapping[str, InfoColumn] = dataclasses.field(default_factory=dict)  # What to take from `info`.
+
+    def filling(self, declared: Mapping[str, Column]) -> "EnvSource":
+        """The same, but it also fills those of the `declared` columns that come from `info`."""
+        own = {name: column for name, column in declared.items() if isinstance(column, FromInfo)}
+        for name in declared:
+            require(name not in self.columns, f"{name!r} is a metric's name: give the column another")
+        return dataclasses.replace(self, columns={**self.columns, **own})
 
 
 def resolve(config: EnvConfig, factory: EnvFactory | None = None) -> EnvSource:
     """Makes the environment once, to learn its spaces and to refuse early what cannot work."""
+    return dataclasses.replace(_source(config, factory), columns=metric_columns(config.info_keys))
+
+
+def _source(config: EnvConfig, factory: EnvFactory | None) -> EnvSource:
     kwargs, repeats = config.env_kwargs, config.num_action_repeats
     if factory is not None:
         require(callable(factory), "env must be an id or a function that makes an environment, not an instance")
@@ -79,15 +92,7 @@ def _find_spec(name: str) -> EnvSpec:
     require(bool(name), "no environment was given: pass --env_name, such as --env_name=CartPole-v1")
     module, _, env_id = name.rpartition(":")
     if module:
-        if os.curdir not in sys.path:
-            sys.path.append(os.curdir)
-        try:
-            importlib.import_module(module)
-        except Exception as error:
-            raise UserError(
-                f"importing {module!r} for --env_name failed with {_one_line(error)}: it must be a module "
-                "that is installed or in the working directory"
-            ) from error
+        user_code.import_module(module, "--env_name")
     if env_id not in gym.registry:
         try:
             importlib.import_module("ale_py")  # Importing it registers the Atari games.
@@ -119,9 +124,5 @@ def _explained(name: str, other_remedy: str = "") -> Iterator[None]:
                 if extra in str(error).lower():
                     raise missing_extra(name, extra) from error
         raise UserError(
-            f"making {name} failed with {_one_line(error)}: check it and --env_kwargs{other_remedy}"
+            f"making {name} failed with {one_line(error)}: check it and --env_kwargs{other_remedy}"
         ) from error
-
-
-def _one_line(error: Exception) -> str:
-    return f"{type(error).__name__} ({' '.join(str(error).split())})"

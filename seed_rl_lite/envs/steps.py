@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.source import EnvSource
 
 _ALIGNMENT = 64
 
@@ -20,36 +20,41 @@ class Steps(NamedTuple):
     reward: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
     done: np.ndarray  # [N], terminated or truncated
+    info: dict[str, np.ndarray]  # [N, ...] for each of the source's columns
 
     @classmethod
-    def allocate(cls, spaces: Spaces, count: int, memory: Any = None) -> "Steps":
+    def allocate(cls, source: EnvSource, count: int, memory: Any = None) -> "Steps":
         """Lays the arrays out in `memory`, a buffer of `size_in_bytes`, or in memory of their own."""
-        memory = bytearray(size_in_bytes(spaces, count)) if memory is None else memory
+        memory = bytearray(size_in_bytes(source, count)) if memory is None else memory
         arrays, offset = [], 0
-        for shape, dtype in _layout(spaces, count):
+        for shape, dtype in _layout(source, count):
             arrays.append(np.ndarray(shape, dtype, memory, offset))
             offset += _padded_size(shape, dtype)
-        split = len(spaces.observation_leaves)
-        return cls(arrays[:split], arrays[split:-3], *arrays[-3:])
+        remaining = iter(arrays)
+        observation = [next(remaining) for _ in source.spaces.observation_leaves]
+        action = [next(remaining) for _ in source.spaces.action_leaves]
+        info = {name: next(remaining) for name in source.columns}
+        reward, terminated, done = remaining
+        return cls(observation, action, reward, terminated, done, info)
 
     def rows(self, rows: slice) -> "Steps":
         """A view of some environments."""
         observation, action = [x[rows] for x in self.observation], [x[rows] for x in self.action]
-        return Steps(observation, action, self.reward[rows], self.terminated[rows], self.done[rows])
+        info = {name: x[rows] for name, x in self.info.items()}
+        return Steps(observation, action, self.reward[rows], self.terminated[rows], self.done[rows], info)
 
     def results(self) -> list[np.ndarray]:
         """The arrays that environments write."""
-        return [*self.observation, self.reward, self.terminated, self.done]
+        return [*self.observation, self.reward, self.terminated, self.done, *self.info.values()]
 
 
-def size_in_bytes(spaces: Spaces, count: int) -> int:
-    return sum(_padded_size(shape, dtype) for shape, dtype in _layout(spaces, count))
+def size_in_bytes(source: EnvSource, count: int) -> int:
+    return sum(_padded_size(shape, dtype) for shape, dtype in _layout(source, count))
 
 
-def _layout(spaces: Spaces, count: int) -> list[tuple[tuple[int, ...], Any]]:
-    arrays = [
-        ((count, *leaf.space.shape), leaf.space.dtype) for leaf in spaces.observation_leaves + spaces.action_leaves
-    ]
+def _layout(source: EnvSource, count: int) -> list[tuple[tuple[int, ...], Any]]:
+    spaces = [leaf.space for leaf in source.spaces.observation_leaves + source.spaces.action_leaves]
+    arrays = [((count, *x.shape), x.dtype) for x in (*spaces, *source.columns.values())]
     return [*arrays, ((count,), np.float32), ((count,), np.bool_), ((count,), np.bool_)]
 
 

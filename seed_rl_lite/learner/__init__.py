@@ -1,1 +1,1 @@
-"""Central inference, unrolls, replay, the loop and devices. `config` and `plan` need no TensorFlow."""
+"""Central inference, the loop, gradient steps and devices. `config`, `plan` and `throttle` need no TensorFlow."""

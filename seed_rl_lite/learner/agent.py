@@ -1,65 +1,65 @@
 """All that the runtime knows of an algorithm."""
 
 import abc
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import ClassVar, Generic, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.networks.policy import History, Policy
-
-Logs = dict[str, tf.Tensor]
-PRIORITIES = "priorities"  # The entry of a replay agent's logs, [K, B], that goes back to the buffer.
-
-
-class Unroll(NamedTuple):
-    """T steps of B environments, in T + 1 rows. The last row only serves to bootstrap from."""
-
-    history: History  # [T + 1, B, ...]; its last action is undefined
-    terminated: tf.Tensor  # [T, B], step t ends the episode for good
-    real: tf.Tensor  # [T, B], step t is no filler
-    behaviour: tf.Tensor  # [T, B, param_size], the parameters that step t was drawn from; empty from replay
-
-    @property
-    def actions(self) -> tf.Tensor:
-        return self.history.action[:-1]
-
-    def rewards(self, max_abs_reward: float) -> tf.Tensor:
-        """[T, B], following each step's action, and clipped unless the limit is 0."""
-        rewards = self.history.reward[1:]
-        return tf.clip_by_value(rewards, -max_abs_reward, max_abs_reward) if max_abs_reward else rewards
+from seed_rl_lite.envs.columns import Column
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.feeds.feed import Batch, Feed
+from seed_rl_lite.feeds.unroll import Layout, Unroll
+from seed_rl_lite.learner.add_ons import AddOn, AddOns
+from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.learner.reports import Report
+from seed_rl_lite.named_state import Part
+from seed_rl_lite.networks.encoders import CustomEncoder
+from seed_rl_lite.networks.policy import Policy
 
 
-class Samples(NamedTuple):
-    """K minibatches from replay. Every array has a further leading axis of size K."""
+class Setup(NamedTuple):
+    """What a run gives its agent beside the config."""
 
-    unroll: Unroll
-    weights: tf.Tensor  # [K, B], importance weights
+    spaces: Spaces
+    encoder: CustomEncoder | None
+    add_ons: Sequence[AddOn]
+    columns: Mapping[str, Column]
 
 
-class Agent(abc.ABC):
-    """Acts through `policy`, learns in `update`, and lists its state. It holds no loop, queue or file."""
+class Agent(Part, abc.ABC, Generic[Batch]):
+    """Acts through `policy`, and learns in `update` from what its `feed` gives. It holds no loop, queue or file.
 
-    policy: Policy
+    A subclass is made as `cls(config, setup)`. Every variable in its attributes is checkpointed by name.
+    """
+
+    feed: type[Feed[Batch]]
+    transferable: ClassVar[tuple[str, ...]] = ()  # What --init_checkpoint takes beside the policy, by name.
+
+    def __init__(self, config: LearnerConfig, setup: Setup, policy: Policy) -> None:
+        self.config, self.policy = config, policy
+        policy.build()
+        self.layout = Layout(policy, setup.columns)
+        self.add_ons = AddOns(setup.add_ons, config, self.layout)
+
+    def members(self) -> Mapping[str, object]:
+        return {"policy": self.policy, **super().members()}  # First, so that its weights go by its names.
 
     @abc.abstractmethod
-    def update(self, batch: Unroll | Samples, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
-        """Learns from fresh unrolls, or from replay if the config is a `ReplayConfig`. It is traced once.
+    def update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Learns from one batch. It is traced once, without AutoGraph.
 
         Args:
-            batch: the data.
+            batch: from the feed.
             progress: the fraction of the run's frames that lie behind it.
             seed: int32 [2], new for each call.
         """
 
-    @abc.abstractmethod
-    def training_state(self) -> list[keras.Variable | tf.Variable]:
-        """What a checkpoint needs beside the policy's weights. The order is part of the file format."""
+    def observe(self, unroll: Unroll) -> None:
+        """Sees each collected step once, before the feed does. Here it moves the policy's normalisers."""
+        self.policy.observe(unroll.now.observation, unroll.real)
 
-    def adopt(self, training_state: list[np.ndarray]) -> None:  # noqa: B027
-        """Follows `--init_checkpoint` setting the policy. The state is empty if another agent saved it."""
-
-    def exploration(self, envs: np.ndarray, steps: int) -> np.ndarray | None:
-        """For each of these environments, the chance of a random action; always None if there is none."""
+    def exploration(self, envs: np.ndarray, steps: int) -> np.ndarray | float | None:
+        """The chance of a random action, for all these environments or for each; always None if there is none."""
         return None

@@ -1,44 +1,64 @@
-"""One gradient step, on one device or several, and many of them inside one graph."""
+"""One gradient step, on one device or several."""
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.learner.agent import Logs
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.add_ons import AddOns
 from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.learner.optimizers import RULES
+from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
+from seed_rl_lite.named_state import Part, Slice, storage, trainable
 from seed_rl_lite.networks.statistics import count
-
-SKIPPED = "skipped_updates"
-LossFunction = Callable[[Any], tuple[tf.Tensor, Logs]]
+from seed_rl_lite.settings import require
 
 
-class Descent:
-    """Minimises losses over `variables`, with the config's optimizer, schedule and clipping.
+class Descent(Part):
+    """Minimises losses, with the config's optimizer, schedule and clipping.
 
-    `speeds`, if given, multiply the learning rate of each variable.
+    Args:
+        config: the run's.
+        parts: by name, whatever holds the variables to train.
+        add_ons: whose losses join each step's, and whose variables are trained too.
+        speeds: factors on the learning rate, by a variable's name.
     """
 
     def __init__(
-        self, config: LearnerConfig, variables: Sequence[keras.Variable], speeds: Sequence[float] = ()
+        self,
+        config: LearnerConfig,
+        parts: Mapping[str, object],
+        add_ons: AddOns | None = None,
+        speeds: Mapping[str, float] | None = None,
     ) -> None:
-        self._config, self._variables = config, list(variables)
-        self._speeds = speeds or [1.0] * len(variables)
-        if config.optimizer == "adam":
-            self.optimizer = keras.optimizers.Adam(config.learning_rate, epsilon=1e-7)
-        else:
-            self.optimizer = keras.optimizers.RMSprop(config.learning_rate, rho=0.99, epsilon=1e-10)
+        self._config, self._add_ons, self._speeds = config, add_ons, speeds or {}
+        self._variables = trainable(parts)
+        require(
+            bool(self._variables), f"there are no trainable weights in {', '.join(parts)}: call its layers once first"
+        )
+        if add_ons is not None:
+            self._variables |= trainable({"add_ons": add_ons}, excluding=(parts, add_ons.policy))
         # The optimizer sees all weights as one vector: a few large operations compile and run much faster
-        # than a dozen small ones for each layer. It writes the step into this variable.
-        self._sizes = [math.prod(variable.shape) for variable in self._variables]
-        self._change = keras.Variable(tf.zeros([sum(self._sizes)]))
-        self.optimizer.build([self._change])
+        # than a dozen small ones for each layer.
+        self._sizes = [math.prod(variable.shape) for variable in self._variables.values()]
+        self._rule = RULES[config.optimizer]
+        self._moments = {name: tf.Variable(tf.zeros([sum(self._sizes)]), False) for name in self._rule.moments}
+        self.steps = tf.Variable(0, False, dtype=tf.int64)  # Taken so far; one that is skipped does not count.
         devices = [f"{kind}:{number}" for kind, number in config.devices]
         # Variables and optimizer stay on the first device, so agents need no distribution-aware code.
         self._strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
+
+    def members(self) -> Mapping[str, object]:
+        """Each variable's moments go by its name, so that a checkpoint still fits once another is added."""
+        places = list(zip(self._variables.items(), itertools.accumulate(self._sizes, initial=0), strict=False))
+        return {"steps": self.steps} | {
+            moment: {name: Slice(flat, start, tuple(variable.shape)) for (name, variable), start in places}
+            for moment, flat in self._moments.items()
+        }
 
     @property
     def splits_batches(self) -> bool:
@@ -54,93 +74,70 @@ class Descent:
             case "constant":
                 return tf.ones_like(progress)
 
-    def step(self, loss: LossFunction, data: Any, real: tf.Tensor, pace: tf.Tensor) -> Logs:
-        """Takes a step, unless the gradient is not finite.
+    def step(self, loss: Callable[..., Loss], unroll: Unroll, *constants: Any, pace: tf.Tensor) -> Report:
+        """Takes a step. If the gradient is not finite, nothing moves.
 
         Args:
-            loss: maps `data`, or a share of it, to a loss and logs. The loss and each scalar log must be a
-                mean over the real rows. Any other log must have the batch as its last axis.
-            data: a nest of tensors with the batch as axis 1.
-            real: [T, B], the rows that count.
+            loss: is called with `unroll` and `constants`, or with one device's share of them.
+            unroll: the steps to learn from.
+            constants: nests of tensors with the batch as axis 1, such as targets.
             pace: the factor on the learning rate, usually from `schedule`.
         """
-        gradients, logs = self._shared(loss, data, real) if self._strategy else self._gradients(loss, data)
-        fused = tf.function(self._apply, autograph=False, jit_compile=self._config.xla != "off")
+        seed = tf.cast(tf.stack([self._config.seed % 2**30, self.steps % 2**31]), tf.int32)
+
+        def gradients_of(unroll: Unroll, *constants: Any) -> tuple[list[tf.Tensor], Report]:
+            variables = [storage(variable) for variable in self._variables.values()]
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(variables)
+                result = loss(unroll, *constants)
+                result = result if self._add_ons is None else self._add_ons.added_to(result, unroll, seed)
+            gradients = tape.gradient(result.value, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+            return [tf.convert_to_tensor(x) for x in gradients], Report(result.logs, result.feedback)
+
+        data = (unroll, *constants)
+        gradients, report = self._shared(gradients_of, data) if self._strategy else gradients_of(*data)
         rate = self._config.learning_rate * pace
-        norm = fused(gradients, rate)
+        norm = tf.function(self._apply, autograph=False, jit_compile=self._config.xla != "off")(gradients, rate)
         skipped = tf.cast(~tf.math.is_finite(norm), tf.float32)
-        return logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: skipped}
+        return report._replace(logs=report.logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: skipped})
 
     def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
-        gradient = tf.concat([tf.reshape(part, [-1]) for part in gradients], 0)
+        gradient = tf.concat([tf.cast(tf.reshape(part, [-1]), tf.float32) for part in gradients], 0)
         norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
         finite, limit = tf.math.is_finite(norm), self._config.clip_norm
         gradient = gradient * (limit / tf.maximum(norm, limit)) if limit else gradient
-        self.optimizer.learning_rate.assign(tf.where(finite, rate, 0.0))
-        self._change.assign(tf.zeros_like(gradient))
-        self.optimizer.apply([tf.where(finite, gradient, 0.0)], [self._change])
-        changes = tf.split(self._change.value, self._sizes)
-        for variable, change, speed in zip(self._variables, changes, self._speeds, strict=True):
-            moved = variable.value + speed * tf.reshape(change, variable.shape)
+        direction, moments = self._rule.direction(gradient, self._moments, tf.cast(self.steps + 1, tf.float32))
+        for name, flat in self._moments.items():
+            flat.assign(tf.where(finite, moments[name], flat))
+        self.steps.assign_add(tf.cast(finite, tf.int64))
+        rate = tf.where(finite, rate, 0.0)
+        changes = tf.split(tf.where(finite, direction, 0.0), self._sizes)
+        for (name, variable), change in zip(self._variables.items(), changes, strict=True):
+            value = tf.cast(storage(variable), tf.float32)
+            change = tf.reshape(change, variable.shape)
+            if self._config.decay and len(variable.shape) > 1:  # Biases, scales and multipliers are no penalty.
+                change += self._config.decay * value
+            moved = tf.cast(value - self._speeds.get(name, 1.0) * rate * change, variable.dtype)
             variable.assign(moved if variable.constraint is None else variable.constraint(moved))
         return norm
 
-    def _gradients(self, loss: LossFunction, data: Any) -> tuple[list[tf.Tensor], Logs]:
-        variables = [variable.value for variable in self._variables]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(variables)
-            total, logs = loss(data)
-        gradients = tape.gradient(total, variables, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        return [tf.convert_to_tensor(gradient) for gradient in gradients], logs
-
-    def _shared(self, loss: LossFunction, data: Any, real: tf.Tensor) -> tuple[list[tf.Tensor], Logs]:
+    def _shared(self, gradients_of: Callable[..., Any], data: tuple[Any, ...]) -> tuple[list[tf.Tensor], Report]:
         """Each device's mean is weighted by its real rows, which gives the whole batch's mean exactly."""
-        strategy = self._strategy
+        strategy, real = self._strategy, data[0].real
         assert strategy is not None
-        sizes = [len(part) for part in np.array_split(range(real.shape[1]), strategy.num_replicas_in_sync)]
+        shares = np.array_split(range(real.shape[1]), strategy.num_replicas_in_sync)
 
         def share(context: tf.distribute.experimental.ValueContext) -> Any:
-            start, size = (
-                sum(sizes[: context.replica_id_in_sync_group]),
-                sizes[context.replica_id_in_sync_group],
-            )
-            return tf.nest.map_structure(lambda x: x[:, start : start + size], (data, real))
+            own = shares[context.replica_id_in_sync_group]
+            return tf.nest.map_structure(lambda x: x[:, own[0] : own[-1] + 1], data)
 
-        def weighted(part: Any, part_real: tf.Tensor) -> tuple[list[tf.Tensor], Logs]:
-            weight = count(part_real) / tf.maximum(count(real), 1.0)
-            gradients, logs = self._gradients(loss, part)
-            return [g * weight for g in gradients], {k: x if x.shape.rank else x * weight for k, x in logs.items()}
+        def weighted(*part: Any) -> tuple[Any, Any]:
+            weight = count(part[0].real) / tf.maximum(count(real), 1.0)
+            gradients, (logs, feedback) = gradients_of(*part)
+            return tf.nest.map_structure(lambda x: tf.cast(x, tf.float32) * weight, (gradients, logs)), feedback
 
         results = strategy.run(weighted, strategy.experimental_distribute_values_from_function(share))
-        gradients, logs = zip(*strategy.experimental_local_results(results), strict=True)
-        return tf.nest.map_structure(lambda *parts: tf.add_n(parts), *gradients), tf.nest.map_structure(
-            lambda *parts: tf.concat(parts, -1) if parts[0].shape.rank else tf.add_n(parts), *logs
-        )
-
-
-def repeat(times: int, body: Callable[[tf.Tensor], Logs], until: str | None = None) -> Logs:
-    """Runs `body(0)`, `body(1)`, ... in a graph loop, traced once.
-
-    It ends early after a pass whose log named `until` is positive. Scalar logs are averaged over the
-    passes that ran, and the others are stacked.
-    """
-    traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
-    specs = traced.structured_outputs
-    scalars = sorted(name for name, spec in specs.items() if not spec.shape.rank)
-    stacks = {
-        name: tf.TensorArray(spec.dtype, times, element_shape=spec.shape)
-        for name, spec in specs.items()
-        if spec.shape.rank
-    }
-
-    def goes_on(index: tf.Tensor, sums: tf.Tensor, stacks: dict[str, tf.TensorArray]) -> tf.Tensor:
-        return (index < times) & ~(sums[scalars.index(until)] > 0) if until else index < times
-
-    def one_pass(index: tf.Tensor, sums: tf.Tensor, stacks: dict[str, tf.TensorArray]) -> tuple[Any, ...]:
-        logs = traced(index)
-        written = {name: stack.write(index, logs[name]) for name, stack in stacks.items()}
-        return index + 1, sums + tf.stack([logs[name] for name in scalars]), written
-
-    passes, sums, stacks = tf.while_loop(goes_on, one_pass, (0, tf.zeros(len(scalars)), stacks), parallel_iterations=1)
-    means = dict(zip(scalars, tf.unstack(sums / tf.cast(passes, tf.float32)), strict=True))
-    return means | {name: stack.stack() for name, stack in stacks.items()}
+        means, feedback = zip(*strategy.experimental_local_results(results), strict=True)
+        gradients, logs = tf.nest.map_structure(lambda *parts: tf.add_n(parts), *means)
+        joined = None if feedback[0] is None else tf.nest.map_structure(lambda *parts: tf.concat(parts, -1), *feedback)
+        return gradients, Report(logs, joined)

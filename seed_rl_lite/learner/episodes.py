@@ -1,9 +1,12 @@
-"""Returns and lengths of finished episodes."""
+"""Returns, lengths and final `info` of finished episodes."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
+
+from seed_rl_lite.envs.info import InfoMeans, metric_columns
 
 WINDOW = 100
 
@@ -11,19 +14,31 @@ WINDOW = 100
 class Episodes:
     """Follows every environment through its unrolls, and keeps the last `WINDOW` episodes."""
 
-    def __init__(self, num_envs: int, recent: Iterable[Iterable[float]] = ()) -> None:
+    def __init__(
+        self,
+        num_envs: int,
+        info_keys: Iterable[str] = (),
+        recent: Iterable[Iterable[float]] = (),
+        recent_info: Mapping[str, Sequence[Any]] | None = None,
+    ) -> None:
+        self.info = InfoMeans(metric_columns(info_keys), WINDOW, recent_info or {})
         self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)  # (return, length)
         self._running = np.zeros((num_envs, 2))
 
-    def add(self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray) -> None:
-        """Takes [T, B] steps: their unclipped rewards, whether they are real, and whether they end an episode."""
+    def add(
+        self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray, finals: Mapping[str, np.ndarray]
+    ) -> None:
+        """Takes [T, B] steps: unclipped rewards, whether they are real and end an episode, and the final columns."""
         totals = np.cumsum(np.stack([rewards * real, real], -1), axis=0, dtype=np.float64) + self._running[envs]
         columns, times = np.nonzero(ends.T)
         at_end = totals[times, columns]
         same_env = columns[1:] == columns[:-1]
         finished = at_end.copy()
         finished[1:][same_env] -= at_end[:-1][same_env]
-        self.recent.extend(map(tuple, finished[np.argsort(times, kind="stable")[-WINDOW:]].tolist()))
+        latest = np.argsort(times, kind="stable")[-WINDOW:]
+        self.recent.extend(map(tuple, finished[latest].tolist()))
+        for name, values in finals.items() if latest.size else ():
+            self.info.add(name, values[times[latest], columns[latest]].tolist())
         running = totals[-1].copy()
         running[columns] = running[columns] - at_end  # Where a column repeats, its last end counts.
         self._running[envs] = running

@@ -35,6 +35,7 @@ class FedCall:
 
         function = tf.function(unpacked, autograph=False, jit_compile=xla)
         self._function = function.get_concrete_function(*([] if self._on_host else lent))
+        self.variables = self._function.variables
 
     def run(self) -> Any:
         """A result that is merely an input may share its memory: copy it before the next fill."""

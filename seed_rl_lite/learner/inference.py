@@ -1,6 +1,7 @@
 """Batched inference for whichever groups are ready."""
 
 import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,9 @@ from seed_rl_lite.learner.agent import Agent
 from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.learner.snapshot import Snapshot
-from seed_rl_lite.learner.unrolls import Track
+from seed_rl_lite.learner.tracks import Track
+from seed_rl_lite.named_state import named
+from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 
@@ -30,9 +33,13 @@ class Inference:
         self._rows = _spans(*[group_size] * num_groups)
         policy, distribution = agent.policy, agent.policy.distribution
         self._explores = agent.exploration(np.arange(1), 0) is not None
-        self._inputs = _spans(distribution.noise_size, policy.state_size, policy.config.use_last_reward, self._explores)
-        self._outputs = _spans(distribution.draw_size, distribution.param_size, policy.state_size)
-        self._weights = WeightCopy(policy.weights)
+        self._inputs = _spans(distribution.noise_size, policy.state_size, policy.reads_reward, self._explores)
+        shapes = {name: policy.column_shapes[key] for name, key in agent.layout.from_policy.items()}
+        self._draws, self._state, *spans = _spans(
+            distribution.draw_size, policy.state_size, *map(math.prod, shapes.values())
+        )
+        self._columns = [(name, span, (-1, *shape)) for (name, shape), span in zip(shapes.items(), spans, strict=True)]
+        self._weights = WeightCopy(named(policy))
         assign = tf.function(lambda vectors: self._weights.assign(Snapshot(policy.weights, vectors)), autograph=False)
         self._assign = assign.get_concrete_function(Snapshot.take(policy.weights).vectors)
         self._compiled: dict[int, FedCall] = {}
@@ -54,15 +61,15 @@ class Inference:
                 batch[rows] = observation
             if state.start < reward.stop:
                 extras[rows, state], extras[rows, reward] = track.state, track.steps.reward[:, None]
-            if self._explores and (chance := self._agent.exploration(track.columns.env[0], steps)) is not None:
+            if self._explores and (chance := self._agent.exploration(track.rollout.env[0], steps)) is not None:
                 extras[rows, at_random.start] = self._rng.random(self._group_size) < chance
 
         outputs, *actions = [output.numpy() for output in call.run()]
         if not np.isfinite(outputs).all():
             raise TrainingError("the policy's output is NaN or infinite: try a lower --learning_rate")
-        draws, parameters, state = self._outputs
         for track, rows in zip(tracks, self._rows, strict=False):
-            track.acted(outputs[rows, draws], outputs[rows, parameters], outputs[rows, state], self.version)
+            columns = {name: outputs[rows, span].reshape(shape) for name, span, shape in self._columns}
+            track.acted(outputs[rows, self._draws], columns, outputs[rows, self._state], self.version)
             for target, action in zip(track.steps.action, actions, strict=True):
                 target[:] = action[rows]
 
@@ -76,17 +83,16 @@ class Inference:
 
     def _graph(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
         policy = self._agent.policy
-        *observation, extras = inputs
-        noise, state, reward, at_random = (extras[:, span] for span in self._inputs)
-        with self._weights.in_use():
-            parameters, state = policy.step(observation, tf.reshape(reward, [-1]), state)
-        if self._explores:
-            draws = policy.explore(parameters, noise, at_random[:, 0] > 0)
-        else:
-            draws = policy.choose(parameters, noise)
-        action = policy.distribution.to_action(draws)
-        outputs = tf.concat([draws, parameters, policy.remember(state, draws)], -1)
-        return [outputs, *(leaf.pick(action) for leaf in policy.spaces.action_leaves)]
+        *leaves, extras = inputs
+        uniform, state, reward, at_random = (extras[:, span] for span in self._inputs)
+        observation = Observation(leaves, reward[:, 0] if policy.reads_reward else None)
+        noise = policy.noise(uniform, at_random[:, 0] > 0 if self._explores else None)
+        action, columns, state = policy.act(self._weights.variables, observation, state, noise)
+        kept = [columns[key] for key in self._agent.layout.from_policy.values()]
+        kept = [tf.reshape(tf.cast(x, tf.float32), [extras.shape[0], math.prod(x.shape[1:])]) for x in kept]
+        # A greedy draw from NaN is a number like any other, so the sum of the parameters comes along.
+        witness = tf.reduce_sum(columns["parameters"], -1, keepdims=True)
+        return [tf.concat([columns["draw"], state, *kept, witness], -1), *action]
 
 
 def _spans(*sizes: int) -> list[slice]:

@@ -8,16 +8,17 @@ import time
 import numpy as np
 
 from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.feeds.feed import Batch, Feed
+from seed_rl_lite.feeds.unroll import Rollout
 from seed_rl_lite.learner.agent import Agent
-from seed_rl_lite.learner.config import LearnerConfig, ReplayConfig
 from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.episodes import WINDOW
 from seed_rl_lite.learner.inference import Inference
 from seed_rl_lite.learner.ledger import Ledger
-from seed_rl_lite.learner.plan import rounds_ahead
 from seed_rl_lite.learner.snapshot import Snapshot
-from seed_rl_lite.learner.trainer import Trained, make_trainer
-from seed_rl_lite.learner.unrolls import Batcher, Columns, Track
+from seed_rl_lite.learner.throttle import Throttle
+from seed_rl_lite.learner.tracks import Batcher, Track
+from seed_rl_lite.learner.trainer import Trained, Trainer
 
 _PATIENCE = 0.1  # No turn waits longer, so that the caller can report progress and notice signals.
 _SHORT_PATIENCE = 0.001  # While an update may release waiting groups at any moment.
@@ -34,40 +35,47 @@ class _Update:
 class Learner:
     """Acts in the calling thread and trains in a second one; TensorFlow releases the interpreter lock.
 
-    Flow control: a group may begin an unroll only while all unrolls that are begun and not yet learned from
-    fit in `rounds_ahead + 1` batches. That bounds memory and lag, and with 0 it makes training on-policy.
-
     With `deterministic`, groups are served one at a time in the order in which they were sent, and new
     weights are adopted only when the next batch is handed over. So nothing depends on timing.
     """
 
-    def __init__(self, config: LearnerConfig, agent: Agent, pool: Pool, placement: Placement, ledger: Ledger) -> None:
+    def __init__(
+        self,
+        agent: Agent[Batch],
+        feed: Feed[Batch],
+        pool: Pool,
+        placement: Placement,
+        ledger: Ledger,
+        rng: np.random.Generator,
+    ) -> None:
+        config, layout, size = agent.config, agent.layout, pool.group_size
         self._config, self._pool, self._ledger = config, pool, ledger
-        acting_rng, training_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
-        policy, size = agent.policy, pool.group_size
-        self._inference = Inference(agent, len(pool.groups), size, placement, acting_rng)
+        self._inference = Inference(agent, len(pool.groups), size, placement, rng)
         self._inference.version = ledger.updates
-        self._weights = Snapshot.take(policy.weights)
-        self._trainer = make_trainer(config, agent, placement, training_rng)
+        self._weights = Snapshot.take(agent.policy.weights)
+        self._trainer = Trainer(agent, feed, placement)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
-        self._tracks = [Track(policy, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]
-        self._batcher = Batcher(policy, config.unroll_length, config.unrolls_per_batch)
-        self._capacity = (rounds_ahead(config) + 1) * config.unrolls_per_batch
-        self._overlap = min(1, rounds_ahead(config))
+        self._tracks = [Track(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]
+        self._batcher = Batcher(layout, config.unroll_length, config.unrolls_per_batch)
+        self._throttle = Throttle(config, size)
+        self._oldest_lag = config.max_policy_lag if feed.drops_stale_steps else None
 
         self._stepping = collections.deque(range(len(pool.groups)))  # In the order in which they were sent.
         self._arrived: list[int] = []
         self._waiting: list[int] = []  # For actions.
-        self._admitted: set[int] = set()  # In the middle of an unroll.
         self._updates: collections.deque[_Update] = collections.deque()
         self._steps = ledger.steps  # Including those that the trainer has yet to get to.
         self._inference_seconds = self._waiting_seconds = 0.0
         self.finished = self._is_finished()
 
     def turn(self) -> None:
-        if self._adopt_updates():
+        if not self._adopt_updates():
+            return
+        if self._tracks:
             self._act()
             self._receive()
+        else:  # The feed has its own data, and a round counts as one batch of unrolls.
+            self._submit(None, None, self._config.batch_size * self._config.unroll_length, lag=0.0)
 
     def settle(self) -> None:
         """Waits until the variables, and the ledger, reflect every batch handed over. Acting is unaffected."""
@@ -90,8 +98,8 @@ class Learner:
     def _adopt_updates(self) -> bool:
         """Takes over the weights of finished updates. Returns False while acting must wait for one."""
         updates, deterministic, adopted = self._updates, self._config.deterministic, 0
-        stalled = not self._stepping and not any(map(self._may_act, self._waiting))
-        needed = max(stalled and bool(updates), deterministic * (len(updates) - self._overlap))
+        stalled = not self._stepping and not any(map(self._throttle.may_act, self._waiting))
+        needed = self._throttle.updates_to_await(len(updates), stalled)
         if needed > 0:
             began = time.perf_counter()
             pending = concurrent.futures.wait([updates[needed - 1].future], _PATIENCE).not_done
@@ -99,7 +107,8 @@ class Learner:
             if pending:
                 return False
         while updates and (adopted < needed if deterministic else updates[0].future.done()):
-            self._weights = self._book(updates.popleft()).weights or self._weights
+            self._weights = self._book(updates.popleft()).weights
+            self._throttle.learned()
             adopted += 1
         if adopted:
             self._inference.load(self._weights, self._inference.version + adopted)
@@ -114,20 +123,11 @@ class Learner:
             ledger.log(trained.logs | {"policy_lag": update.lag})
         return trained
 
-    def _may_act(self, group: int) -> bool:
-        if group in self._admitted:
-            return True
-        unlearned = self._batcher.filled + len(self._updates) * self._config.unrolls_per_batch
-        return unlearned + (len(self._admitted) + 1) * self._pool.group_size <= self._capacity
-
     def _act(self) -> None:
-        due, held = [], []
+        due: list[int] = []
+        held: list[int] = []
         for group in self._waiting:
-            if self._may_act(group):
-                self._admitted.add(group)
-                due.append(group)
-            else:
-                held.append(group)
+            (due if self._throttle.admit(group) else held).append(group)
         self._waiting = held
         if due:
             began = time.perf_counter()
@@ -160,32 +160,34 @@ class Learner:
         track = self._tracks[group]
         self._waiting.append(group)
         if track.observe():
-            self._admitted.discard(group)
-            batches = list(self._batcher.add(track.columns))
+            self._throttle.completed(group)
+            batches = list(self._batcher.add(track.rollout))
             track.roll_over(self._ledger.episodes)
             for batch in batches:
                 if not self.finished:
                     self._hand_over(batch)
 
     def _lose(self, group: int) -> None:
-        for holder in (self._stepping, self._arrived, self._waiting, self._admitted):
+        for holder in (self._stepping, self._arrived, self._waiting):
             if group in holder:
                 holder.remove(group)
+        self._throttle.abandoned(group)
         self._tracks[group].abandon(self._ledger.episodes, self._inference.version)
 
-    def _hand_over(self, batch: Columns) -> None:
-        config = self._config
+    def _hand_over(self, batch: Rollout) -> None:
         lags = self._inference.version + len(self._updates) - batch.version
         real = ~batch.done[:-1]
-        if config.max_policy_lag is not None and not isinstance(config, ReplayConfig):
+        if self._oldest_lag is not None:
             # Only a group that others have overtaken can break the limit. They need not wait for it.
-            stale = real & (lags > config.max_policy_lag)
+            stale = real & (lags > self._oldest_lag)
             self._ledger.stale_steps += int(stale.sum())
             real &= ~stale
         steps = int(real.sum())
-        progress = self._steps * config.num_action_repeats / config.total_environment_frames
-        future = self._thread.submit(self._trainer.train, batch, real, progress)
-        self._updates.append(_Update(future, steps, float(lags[real].mean()) if steps else 0.0))
+        self._submit(batch, real, steps, float(lags[real].mean()) if steps else 0.0)
+
+    def _submit(self, batch: Rollout | None, real: np.ndarray | None, steps: int, lag: float) -> None:
+        progress = self._steps * self._config.num_action_repeats / self._config.total_environment_frames
+        self._updates.append(_Update(self._thread.submit(self._trainer.train, batch, real, progress), steps, lag))
         self._steps += steps
         self._ledger.consider(self._weights)
         self.finished = self._is_finished()

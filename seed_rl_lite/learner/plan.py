@@ -13,7 +13,8 @@ from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.envs.steps import size_in_bytes
-from seed_rl_lite.learner.config import LearnerConfig, ReplayConfig
+from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.learner.throttle import rounds_ahead
 from seed_rl_lite.settings import require
 
 _C = TypeVar("_C", bound=LearnerConfig)
@@ -38,6 +39,7 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     else:  # Even on-policy, inference needs a core of its own.
         wanted = actor_cores - 1
     actors = max(1, wanted) if config.num_actors is None else config.num_actors
+    actors *= config.needs_actors
     size = config.env_batch_size or _group_size(config, actors)
     require(
         _can_fill_batches(config, size),
@@ -53,22 +55,12 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     return dataclasses.replace(config, num_actors=actors, env_batch_size=size, num_threads=threads)
 
 
-def rounds_ahead(config: LearnerConfig) -> int:
-    """How many batches may be in the making beyond the next one to be trained on."""
-    if config.max_policy_lag is None:
-        return math.ceil(config.num_envs / config.unrolls_per_batch)
-    return config.max_policy_lag
-
-
-def check_memory(config: LearnerConfig, spaces: Spaces) -> None:
-    row = size_in_bytes(spaces, 1024) / 1024
+def check_memory(config: LearnerConfig, source: EnvSource) -> None:
+    row = size_in_bytes(source, 1024) / 1024
     unrolls = config.num_envs + (rounds_ahead(config) + 2) * config.unrolls_per_batch
-    needs = {
+    needs = config.buffer_bytes(row) | {
         "--num_envs, --unroll_length, --batch_size or --max_policy_lag": row * unrolls * (config.unroll_length + 1)
     }
-    if isinstance(config, ReplayConfig):
-        needs["--replay_buffer_size"] = (row + 16) * config.rows_per_env * config.num_envs
-        needs["--batch_size"] = row * config.batch_size * (config.item_length + 1)
     limits = [int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
     available, needed = min([psutil.virtual_memory().available, *limits]), sum(needs.values())
     require(

@@ -1,116 +1,131 @@
-"""The compiled update, fed with fresh unrolls or from replay."""
+"""The compiled update, and its feed."""
 
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.errors import TrainingError
-from seed_rl_lite.learner.agent import PRIORITIES, Agent, Samples, Unroll
-from seed_rl_lite.learner.config import LearnerConfig, ReplayConfig
-from seed_rl_lite.learner.descent import SKIPPED
+from seed_rl_lite.feeds.feed import Batch, Feed
+from seed_rl_lite.feeds.unroll import Rollout, Unroll
+from seed_rl_lite.learner.agent import Agent
 from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.fed_call import FedCall
-from seed_rl_lite.learner.replay import Replay
+from seed_rl_lite.learner.reports import SKIPPED, Logs, Report, packed, repeat
 from seed_rl_lite.learner.snapshot import Snapshot
-from seed_rl_lite.learner.unrolls import Columns
+from seed_rl_lite.named_state import storage
+from seed_rl_lite.settings import require
 
 _MAX_SKIPPED_IN_A_ROW = 10
-# More updates in one call save little, and would only let priorities go stale and samples fill memory.
-_MAX_UPDATES_PER_CALL = 32
-_MAX_BYTES_PER_CALL = 32e6
 
 
 class Trained(NamedTuple):
-    weights: Snapshot | None  # The policy's, if they changed.
-    logs: dict[str, float]
+    weights: Snapshot  # The policy's.
+    logs: dict[str, float]  # Means over the round's updates; empty if it earned none.
 
 
-class Trainer:
-    """Trains on each batch of fresh unrolls once."""
+class Trainer(Generic[Batch]):
+    """Shows each round of steps to the agent and its feed, and makes the updates that the feed then asks for."""
 
-    def __init__(self, config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> None:
-        self._agent, self._placement, self._rng = agent, placement, rng
+    def __init__(self, agent: Agent[Batch], feed: Feed[Batch], placement: Placement) -> None:
+        self._agent, self._feed, self._placement = agent, feed, placement
         self._weights = agent.policy.weights
+        self._checkpointed = {id(variable): variable for variable in map(storage, agent.weights)}
         # A call of its own: compiled into the update, the packing halves the speed of one with wide layers.
         pack = tf.function(
             lambda: Snapshot.take(self._weights).vectors, autograph=False, jit_compile=placement.xla_update
         )
         self._pack = pack.get_concrete_function()
-        self._update: FedCall | None = None
+        self._calls: dict[str, FedCall] = {}
         self._log_names: list[str] = []
         self._skipped_in_a_row = 0
         self.busy_seconds = 0.0
 
-    def train(self, batch: Columns, real: np.ndarray, progress: float) -> Trained:
+    def train(self, collected: Rollout | None, real: np.ndarray | None, progress: float) -> Trained:
         began = time.perf_counter()
         with tf.device(self._placement.devices[0]):
-            trained = self._train(batch, real, progress)
+            if collected is not None and real is not None:
+                self._call(self._observe, collected.unroll(real))
+            scalars = [self._learn(batch, progress) for batch in self._feed.batches(collected, real)]
+            logs = dict(zip(self._log_names, np.mean(scalars, 0).tolist(), strict=True)) if scalars else {}
+            trained = Trained(Snapshot(self._weights, self._pack()), logs)
         self.busy_seconds += time.perf_counter() - began
         return trained
 
-    def _train(self, batch: Columns, real: np.ndarray, progress: float) -> Trained:
-        return self._call(batch.unroll(real), progress)[0]
-
-    def _call(self, data: Unroll | Samples, progress: float) -> tuple[Trained, Any]:
-        seed = self._rng.integers(2**31, size=2, dtype=np.int32)
-        inputs = [*tf.nest.flatten(data), np.float32(progress), seed]
-        if self._update is None:
-            self._update = self._trace(data, inputs)
-        for target, values in zip(self._update.inputs, inputs, strict=True):
-            target[...] = values
-        scalars, priorities = self._update.run()
-        logs = dict(zip(self._log_names, scalars.numpy().tolist(), strict=True))
-        self._skipped_in_a_row = self._skipped_in_a_row + 1 if logs.get(SKIPPED) else 0
+    def _learn(self, batch: Batch, progress: float) -> np.ndarray:
+        seed = self._feed.rng.integers(2**31, size=2, dtype=np.int32)
+        scalars, feedback = self._call(self._update, batch, np.float32(progress), seed)
+        self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
+        scalars = scalars.numpy()
+        skipped = SKIPPED in self._log_names and scalars[self._log_names.index(SKIPPED)]
+        self._skipped_in_a_row = self._skipped_in_a_row + 1 if skipped else 0
         if self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
             raise TrainingError(
                 f"gradients were NaN or infinite in {_MAX_SKIPPED_IN_A_ROW} updates in a row, and were not applied: "
                 "lower --learning_rate, or bound the rewards with --max_abs_reward"
             )
-        return Trained(Snapshot(self._weights, self._pack()), logs), priorities
+        return scalars
 
-    def _trace(self, structure: Unroll | Samples, inputs: list[Any]) -> FedCall:
-        def update(*inputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor | None]:
-            *data, progress, seed = inputs
-            logs = self._agent.update(tf.nest.pack_sequence_as(structure, data), progress, seed)
-            priorities = logs.pop(PRIORITIES, None)
-            self._log_names = sorted(logs)
-            return tf.stack([logs[name] for name in self._log_names]), priorities
+    def _observe(self, unroll: Unroll) -> None:
+        self._agent.observe(unroll)
+        self._agent.add_ons.observe(unroll)
 
-        specs = [tf.TensorSpec(x.shape, x.dtype) for x in inputs]
-        return FedCall(update, specs, self._placement.xla_update, self._placement.devices[0])
+    def _update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        report = updated(self._agent, self._feed, batch, progress, seed)
+        self._log_names = sorted(report.logs)
+        return packed(report.logs), report.feedback
 
+    def _call(self, graph: Callable[..., Any], *arguments: Any) -> Any:
+        call = self._calls.get(graph.__name__) or self._trace(graph, arguments)
+        if not call.variables:  # It would change nothing, as where an agent has nothing to observe.
+            return None
+        for target, values in zip(call.inputs, tf.nest.flatten(arguments), strict=True):
+            if np.shape(values) != target.shape:
+                raise TrainingError(f"the feed gave an array of shape {np.shape(values)} after one of {target.shape}")
+            target[...] = values
+        return call.run()
 
-class ReplayTrainer(Trainer):
-    """Stores each batch, then makes the updates that its steps have earned.
-
-    Acting waits when it gets too far ahead of this, so updates per step hold at any speed of the actors.
-    """
-
-    def __init__(self, config: ReplayConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> None:
-        super().__init__(config, agent, placement, rng)
-        self._replay = Replay(config, Columns.empty(agent.policy, 1, 1), rng)
-        self._updates_per_step = config.updates_per_step
-        per_batch = config.updates_per_step * config.num_envs * config.unroll_length
-        fitting = _MAX_BYTES_PER_CALL / (self._replay.bytes_per_item * config.batch_size)
-        self._per_call = max(1, int(min(per_batch, fitting, _MAX_UPDATES_PER_CALL)))
-        self._owed = 0.0
-
-    def _train(self, batch: Columns, real: np.ndarray, progress: float) -> Trained:
-        self._replay.add(batch)
-        trained = Trained(None, {})
-        if self._replay.is_ready:
-            self._owed += self._updates_per_step * int(real.sum())
-            while self._owed >= self._per_call:
-                items, samples = self._replay.sample(self._per_call)
-                trained, priorities = self._call(samples, progress)
-                self._replay.reprioritize(items, priorities.numpy())
-                self._owed -= self._per_call
-        return trained
+    def _trace(self, graph: Callable[..., Any], arguments: tuple[Any, ...]) -> FedCall:
+        specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
+        self._calls[graph.__name__] = call = FedCall(
+            lambda *inputs: graph(*tf.nest.pack_sequence_as(specs, inputs)),
+            tf.nest.flatten(specs),
+            self._placement.xla_update,
+            self._placement.devices[0],
+        )
+        for variable in call.variables:
+            require(
+                id(variable) in self._checkpointed,
+                f"the update uses a variable, {variable.name} of shape {variable.shape}, that no checkpoint would "
+                "hold: make it in the constructor, and keep it in an attribute of the agent, a Part or a layer",
+            )
+        return call
 
 
-def make_trainer(config: LearnerConfig, agent: Agent, placement: Placement, rng: np.random.Generator) -> Trainer:
-    if isinstance(config, ReplayConfig):
-        return ReplayTrainer(config, agent, placement, rng)
-    return Trainer(config, agent, placement, rng)
+def clipped(rewards: tf.Tensor, limit: float) -> tf.Tensor:
+    return tf.clip_by_value(rewards, -limit, limit) if limit else rewards
+
+
+def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+    """The graph of one call: the agent's update on each batch that the feed yielded, with the rewards prepared."""
+
+    def one(batch: Batch, seed: tf.Tensor) -> Report:
+        bonuses: Logs = {}
+
+        def prepared(unroll: Unroll) -> Unroll:
+            rewards = clipped(unroll.rewards, agent.config.max_abs_reward)
+            return agent.add_ons.rewarded(unroll._replace(rewards=rewards), bonuses)
+
+        report = agent.update(feed.with_unroll(batch, prepared), progress, seed)
+        require(isinstance(report, Report), f"the update of {type(agent).__name__} must return a Report")
+        agent.add_ons.check_heeded()
+        return report._replace(logs=report.logs | bonuses)
+
+    if not feed.stacked:
+        return one(batch, seed)
+    return repeat(
+        tf.nest.flatten(batch)[0].shape[0],
+        lambda index: one(tf.nest.map_structure(lambda x: x[index], batch), seed + [0, 1] * index[None]),
+    )

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.config import NetworkConfig
 
 _LONGEST_MEMORY = 50  # Steps, at the start of training.
@@ -22,11 +23,10 @@ def _cell(kind: str, units: int) -> keras.Layer:
     return keras.layers.GRUCell(units, bias_initializer=keras.initializers.Constant(bias))
 
 
-class Core(keras.Layer):
+class Core(Part):
     """An LSTM, a GRU, or nothing at all, with a state of size 0."""
 
     def __init__(self, config: NetworkConfig) -> None:
-        super().__init__()
         self._units, self._parts = config.core_size, {"none": 0, "gru": 1, "lstm": 2}[config.core]
         self.cell = _cell(config.core, config.core_size) if self._parts else None
         self.state_size = self._parts * config.core_size
@@ -38,21 +38,14 @@ class Core(keras.Layer):
         output, states = self.cell(features, tf.split(state, self._parts, -1))
         return output, tf.concat(states, -1)
 
-    def unroll(self, features: tf.Tensor, done: tf.Tensor, state: tf.Tensor, burn_in: int = 0) -> tf.Tensor:
-        """Outputs for features [T, B, F], from `state` [B, S], which resets after each `done` row.
-
-        The first `burn_in` rows only advance the state: they give no output and get no gradient.
-        """
+    def unroll(self, features: tf.Tensor, done: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Outputs for features [T, B, F], and the state after them. `state` [B, S] resets after each `done` row."""
         if self.cell is None:
-            return features[burn_in:] if burn_in else features
+            return features, state
 
         def advance(carry: tuple[tf.Tensor, tf.Tensor], row: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, ...]:
             output, state = self.step(row[0], carry[1])
             return output, tf.where(row[1][:, None], 0.0, state)
 
-        def scan(rows: slice, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            return tf.scan(advance, (features[rows], done[rows]), (state[:, : self._units], state))
-
-        if burn_in:
-            state = tf.stop_gradient(scan(slice(burn_in), state)[1][-1])
-        return scan(slice(burn_in, None), state)[0]
+        outputs, states = tf.scan(advance, (features, done), (state[:, : self._units], state))
+        return outputs, states[-1]

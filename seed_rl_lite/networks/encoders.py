@@ -1,6 +1,6 @@
 """From preprocessed leaves to one feature vector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import keras
@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from seed_rl_lite.envs.images import ImageLayout, image_layout
 from seed_rl_lite.envs.spaces import Spaces, nest
+from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.config import NetworkConfig
 
 # The user's layer, which all towers then share, or a function that makes one for each.
@@ -30,31 +31,29 @@ def _conv(filters: int, size: int, stride: int, padding: str, activation: str | 
     )
 
 
-class PlainCnn(keras.Layer):
+class PlainCnn(Part):
     """A network of `_PLAIN_CNNS`. Images under 36 pixels a side, too small for it as published, are padded."""
 
     def __init__(self, kind: str, side: int) -> None:
-        super().__init__()
         padding = "valid" if side >= 36 else "same"
         shapes, units = _PLAIN_CNNS[kind]
         self.convs = [_conv(*shape, padding, "relu", 2**0.5) for shape in shapes]
         self.projection = dense(units, "relu")
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
         for conv in self.convs:
             x = conv(x)
         return self.projection(_flat(x))
 
 
-class ImpalaCnn(keras.Layer):
+class ImpalaCnn(Part):
     """The residual network of Espeholt et al., 2018, figure 3."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.stacks = [[_conv(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)]
         self.projection = dense(256, "relu")
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
         for entry, *blocks in self.stacks:
             x = tf.nn.max_pool2d(entry(x), 3, 2, "SAME")
             for first, second in (blocks[:2], blocks[2:]):
@@ -62,21 +61,23 @@ class ImpalaCnn(keras.Layer):
         return self.projection(_flat(tf.nn.relu(x)))
 
 
-class Encoder(keras.Layer):
+class Encoder(Part):
     """A CNN for each image, then one MLP over all leaves and the `context`; or the user's layer."""
 
     def __init__(self, spaces: Spaces, config: NetworkConfig, custom: CustomEncoder | None) -> None:
-        super().__init__()
         self._spaces = spaces
         outer_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("mixed_bfloat16" if config.mixed_precision else "float32")
         try:
             self.custom = custom if custom is None or isinstance(custom, keras.Layer) else custom()
             layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
-            self.cnns = [layout and _cnn(config.cnn, layout) for layout in layouts]
+            self.cnns = [_cnn(config.cnn, layout) if layout else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
             keras.config.set_dtype_policy(outer_policy)
+
+    def members(self) -> Mapping[str, object]:
+        return {"custom": [] if self.custom is None else self.custom.weights, "cnns": self.cnns, "mlp": self.mlp}
 
     def encode(self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]) -> tf.Tensor:
         """Leaves [N, ...] and further inputs [N, C] give float32 features [N, F]."""
@@ -90,7 +91,7 @@ class Encoder(keras.Layer):
         return tf.cast(x, tf.float32)
 
 
-def _cnn(kind: str, layout: ImageLayout) -> keras.Layer:
+def _cnn(kind: str, layout: ImageLayout) -> PlainCnn | ImpalaCnn:
     return ImpalaCnn() if kind == "impala" else PlainCnn(kind, min(layout.height, layout.width))
 
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.distributions.continuous import scale_parameter
+from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.statistics import RunningMoments
 
@@ -18,25 +19,22 @@ def neutral_parameters(distribution: ParametricDistribution, std: float) -> np.n
     return np.where(distribution.roles() == "scale", scale_parameter(std), 0).astype(np.float32)
 
 
-class PolicyHead(keras.Layer):
+class PolicyHead(Part):
     """Starts all but blind to the observation, which Andrychowicz et al., 2021 found to matter most."""
 
     def __init__(self, distribution: ParametricDistribution, initial_std: float, state_dependent_std: bool) -> None:
-        super().__init__()
         self._follows_state = ((distribution.roles() != "scale") | state_dependent_std).astype(np.float32)
         self.projection = dense(distribution.param_size, gain=0.01, use_bias=False)
-        self.bias = self.add_weight((distribution.param_size,), "zeros")
-        self.bias.assign(neutral_parameters(distribution, initial_std))
+        self.bias = keras.Variable(neutral_parameters(distribution, initial_std), dtype="float32")
 
-    def project(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
         return self.projection(features) * self._follows_state + self.bias
 
 
-class ValueHead(keras.Layer):
+class ValueHead(Part):
     """Predicts values in units of `mean` and `std`, which PopArt (van Hasselt et al., 2016) adapts."""
 
     def __init__(self) -> None:
-        super().__init__()
         self.projection = dense(1, gain=1.0)
         self.moments = RunningMoments(rate=_POPART_RATE)
 
@@ -44,7 +42,7 @@ class ValueHead(keras.Layer):
     def std(self) -> tf.Tensor:
         return self.moments.std(_POPART_MIN_STD)
 
-    def project(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """[..., F] to values [...], in the units of the rewards."""
         return tf.squeeze(self.projection(features), -1) * self.std + self.moments.mean
 
@@ -57,16 +55,15 @@ class ValueHead(keras.Layer):
         bias.assign((bias * old_std + old_mean - self.moments.mean) / self.std)
 
 
-class ActionValueHead(keras.Layer):
+class ActionValueHead(Part):
     """[..., F] to [..., actions, atoms], optionally dueling (Wang et al., 2016)."""
 
     def __init__(self, actions: int, atoms: int, dueling: bool) -> None:
-        super().__init__()
         self._actions, self._atoms = actions, atoms
         self.advantage = dense(actions * atoms, gain=0.1)
         self.value = dense(atoms, gain=0.1) if dueling else None
 
-    def project(self, features: tf.Tensor) -> tf.Tensor:
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
         shape = tf.concat([tf.shape(features)[:-1], [self._actions, self._atoms]], 0)
         advantages = tf.reshape(self.advantage(features), shape)
         if self.value is None:

@@ -1,7 +1,8 @@
-"""The network that acts: what central inference runs, and what an export holds."""
+"""What acts, whatever its architecture. `Policy.act` is the one function that inference and exports compile."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import keras
@@ -10,96 +11,82 @@ import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.networks.config import NetworkConfig
-from seed_rl_lite.networks.cores import Core
-from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
+from seed_rl_lite.named_state import Part, named
 from seed_rl_lite.networks.heads import neutral_parameters
-from seed_rl_lite.networks.preprocessing import Preprocessor
+from seed_rl_lite.networks.weight_copy import using
+from seed_rl_lite.settings import require
 
 MASKED = -1e9  # Its probability is exactly 0, yet differences and products of it stay finite.
 _NEAR_UNIFORM_STD = 0.9  # tanh of this normal is about as flat as it gets.
 
 
-class History(NamedTuple):
-    """All that a network reads over T rows of B environments. Axis 1 is the batch in every field."""
-
-    observation: list[tf.Tensor]  # [T, B, ...] for each leaf
-    reward: tf.Tensor  # [T, B], which led to the observation
-    done: tf.Tensor  # [T, B], the observation is its episode's last
-    action: tf.Tensor  # [T, B, draw_size], drawn in answer to it
-    state: tf.Tensor  # [1, B, S], before row 0
-
-    def rows(self, end: int) -> "History":
-        """The rows before `end`."""
-        return tf.nest.map_structure(lambda x: x[:end], self)._replace(state=self.state)
+class Observation(NamedTuple):
+    leaves: Sequence[tf.Tensor]  # [B, ...] each, as the environment gives them
+    reward: tf.Tensor | None  # [B], which came with them; None unless the policy `reads_reward`
 
 
-class Policy(keras.Layer, abc.ABC):
-    """Towers of encoder and core. The first one feeds the actions; a subclass adds the heads.
+class Noise(NamedTuple):
+    """All that is random in an action. `Policy.noise` makes it."""
 
-    The state is one vector: each core's state, then the last action and the time step where they are inputs.
-    """
+    values: tf.Tensor  # [B, noise_size]
+    at_random: tf.Tensor | None  # [B]: ignore all of the policy but its mask
 
+
+class Decision(NamedTuple):
+    parameters: tf.Tensor  # [B, param_size], of the policy's distribution
+    features: tf.Tensor  # [B, F], from which they were computed
+    state: tf.Tensor  # [B, S]
+    columns: Mapping[str, tf.Tensor] = MappingProxyType({})  # [B, ...] each, for `FromPolicy` to name
+
+
+class Acted(NamedTuple):
+    action: list[tf.Tensor]  # [B, ...] for each leaf, as the environment takes it
+    columns: dict[str, tf.Tensor]  # [B, ...]: `draw`, `parameters`, `features` and the policy's own
+    state: tf.Tensor  # [B, S]
+
+
+class Policy(Part, abc.ABC):
+    """A subclass gives `step`. Its weights are Keras's variables, and its state is one vector that starts at 0."""
+
+    state_size = 0
+    reads_reward = False
     sampling_epsilon = 0.0  # How often an export's `sample` signature explores at random.
+    column_shapes: dict[str, tuple[int, ...]]  # Of one row of `Acted.columns`; known after `build`.
 
-    def __init__(
-        self,
-        spaces: Spaces,
-        config: NetworkConfig,
-        distribution: ParametricDistribution,
-        encoder: CustomEncoder | None,
-        towers: int = 1,
-    ) -> None:
-        super().__init__()
-        self.spaces, self.config, self.distribution = spaces, config, distribution
-        self.preprocessor = Preprocessor(spaces, config)
-        self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
-        self.cores = [Core(config) for _ in range(towers)]
-        self._note_size = config.use_last_action * distribution.feature_size + config.use_time_step
-        self.state_size = sum(core.state_size for core in self.cores) + self._note_size
+    def __init__(self, spaces: Spaces, distribution: ParametricDistribution) -> None:
+        self.spaces, self.distribution = spaces, distribution
 
     @abc.abstractmethod
-    def head(self, features: tf.Tensor) -> tf.Tensor:
-        """The first tower's features [..., F] to the parameters of `distribution`."""
+    def step(self, observation: Observation, state: tf.Tensor) -> Decision:
+        """One row of B environments, where B may be unknown. It changes no variable and draws nothing."""
 
     def choose(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """The draw that the policy makes while training."""
-        return self.distribution.draw(parameters, noise)
-
-    def explore(self, parameters: tf.Tensor, noise: tf.Tensor, at_random: tf.Tensor) -> tf.Tensor:
-        """Like `choose`, but rows where `at_random` [B] holds ignore all of the policy except its mask."""
-        neutral = neutral_parameters(self.distribution, _NEAR_UNIFORM_STD)
-        random = self.distribution.draw(tf.where(parameters <= MASKED, MASKED, neutral), noise)
-        return tf.where(at_random[:, None], random, self.choose(parameters, noise))
-
-    def step(
-        self, observation: Sequence[tf.Tensor], reward: tf.Tensor, state: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """One row of B environments. Returns the parameters, and a state that still awaits `remember`."""
-        *states, note = self._split(state)
-        inputs, context = self.preprocessor.transform(observation), self._context(reward, note)
-        outputs = []
-        # Without a core, the other towers have no state to keep up, and acting needs only the first.
-        for tower in range(len(self.cores) if self.config.core != "none" else 1):
-            output, states[tower] = self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])
-            outputs.append(output)
-        return self.masked(self.head(outputs[0]), observation), tf.concat([*states, note], -1)
+        return self.distribution.perturb(parameters, noise)
 
     def remember(self, state: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         """Completes the state from `step` with the action that was taken."""
-        if not self._note_size:
-            return state
-        *states, note = self._split(state)
-        return tf.concat([*states, self._next_note(note, draws)], -1)
+        return state
 
-    def features(self, history: History, tower: int = 0, burn_in: int = 0) -> tf.Tensor:
-        """[T - burn_in, B, F]: row for row, what `step` computes."""
-        *states, note = self._split(history.state[0])
-        steps, batch = history.done.shape
-        notes = self._notes(history, note) if self._note_size else tf.zeros([steps, batch, 0])
-        context = self._context(tf.reshape(history.reward, [-1]), tf.reshape(notes, [steps * batch, self._note_size]))
-        encoded = self.encoders[tower].encode(self.preprocessor.transform(history.observation), context)
-        return self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower], burn_in)
+    def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
+        """Moves the normalisers, if there are any, by leaves [T, B, ...]."""
+
+    def act(
+        self, weights: Sequence[tf.Tensor], observation: Observation, state: tf.Tensor, noise: Noise | None
+    ) -> Acted:
+        """A pure function of its arguments, in plain operations. Without noise it is greedy."""
+        with using(self.weights, weights):
+            decision = self.step(observation, state)
+            parameters = self.masked(decision.parameters, observation.leaves)
+            draws = self.distribution.greedy(parameters) if noise is None else self._drawn(parameters, noise)
+            state = self.remember(decision.state, draws)
+        action = self.distribution.to_action(draws)
+        columns = {**decision.columns, "draw": draws, "parameters": parameters, "features": decision.features}
+        return Acted([leaf.pick(action) for leaf in self.spaces.action_leaves], columns, state)
+
+    def noise(self, uniform: tf.Tensor, at_random: tf.Tensor | None = None) -> Noise:
+        """From `uniform` [B, noise_size]. It is apart from `act`, since not every runtime can shape noise."""
+        return Noise(self.distribution.standardize(uniform), at_random)
 
     def masked(self, parameters: tf.Tensor, observation: Sequence[tf.Tensor]) -> tf.Tensor:
         """Applies the observation's action mask, if it has one."""
@@ -117,32 +104,30 @@ class Policy(keras.Layer, abc.ABC):
         allowed = tf.gather(allowed, np.maximum(np.cumsum(is_logit) - 1, 0), axis=1) | ~is_logit
         return tf.where(tf.reshape(allowed, tf.shape(parameters)), parameters, MASKED)
 
-    def blank_history(self) -> History:
-        """One row of zeros, with which to create the weights."""
-        observation = [tf.zeros([1, 1, *leaf.space.shape], leaf.space.dtype) for leaf in self.spaces.observation_leaves]
-        action, state = tf.zeros([1, 1, self.distribution.draw_size]), tf.zeros([1, 1, self.state_size])
-        return History(observation, tf.zeros([1, 1]), tf.zeros([1, 1], tf.bool), action, state)
-
-    def _split(self, state: tf.Tensor) -> list[tf.Tensor]:
-        return tf.split(state, [*(core.state_size for core in self.cores), self._note_size], -1)
-
-    def _context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:
-        """The optional inputs. Logarithms keep rewards and times of any size near 1."""
-        context = [note[:, : self.distribution.feature_size]] if self.config.use_last_action else []
-        if self.config.use_time_step:
-            context.append(tf.math.log1p(note[:, -1:]) / 2)
-        if self.config.use_last_reward:
-            context.append((tf.sign(reward) * tf.math.log1p(tf.abs(reward)))[:, None])
-        return context
-
-    def _next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        parts = [self.distribution.features(draws)] if self.config.use_last_action else []
-        return tf.concat([*parts, note[:, -1:] + 1] if self.config.use_time_step else parts, -1)
-
-    def _notes(self, history: History, first: tf.Tensor) -> tf.Tensor:
-        later = tf.scan(
-            lambda note, row: tf.where(row[1][:, None], 0.0, self._next_note(note, row[0])),
-            (history.action, history.done),
-            first,
+    def build(self) -> None:
+        """Creates the weights by acting on a row of zeros. Extend it for layers that acting does not use."""
+        decision = self.step(*self.blank_inputs())
+        self.column_shapes = {name: tuple(x.shape[1:]) for name, x in decision.columns.items()} | {
+            "draw": (self.distribution.draw_size,),
+            "parameters": tuple(decision.parameters.shape[1:]),
+            "features": tuple(decision.features.shape[1:]),
+        }
+        require(
+            self.column_shapes["parameters"] == (self.distribution.param_size,),
+            f"{type(self).__name__} gives parameters of shape {self.column_shapes['parameters']}, but the "
+            f"distribution over its actions takes {self.distribution.param_size}",
         )
-        return tf.concat([first[None], later[:-1]], 0)
+        for name, weight in named(self).items():
+            require(isinstance(weight, keras.Variable), f"policy/{name} must be a keras.Variable, as exports need")
+
+    def blank_inputs(self) -> tuple[Observation, tf.Tensor]:
+        leaves = [tf.zeros([1, *leaf.space.shape], leaf.space.dtype) for leaf in self.spaces.observation_leaves]
+        return Observation(leaves, tf.zeros([1]) if self.reads_reward else None), tf.zeros([1, self.state_size])
+
+    def _drawn(self, parameters: tf.Tensor, noise: Noise) -> tf.Tensor:
+        chosen = self.choose(parameters, noise.values)
+        if noise.at_random is None:
+            return chosen
+        neutral = neutral_parameters(self.distribution, _NEAR_UNIFORM_STD)
+        random = self.distribution.perturb(tf.where(parameters <= MASKED, MASKED, neutral), noise.values)
+        return tf.where(noise.at_random[:, None], random, chosen)

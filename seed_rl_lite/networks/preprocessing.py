@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import gymnasium as gym
-import keras
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.images import ImageLayout, image_layout
 from seed_rl_lite.envs.spaces import Leaf, Spaces
+from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.statistics import RunningMoments
 
@@ -18,11 +18,10 @@ _MIN_STD = 1e-6
 _MIN_IMAGE_STD = 0.03  # Of the pixels' range.
 
 
-class Preprocessor(keras.Layer):
+class Preprocessor(Part):
     """Images become [N, H, W, C], discrete leaves one-hot, and other Boxes are standardised."""
 
     def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
-        super().__init__()
         self._spaces, self._config = spaces, config
         self.moments = [_moments(leaf.space, config) for leaf in spaces.observation_leaves]
 

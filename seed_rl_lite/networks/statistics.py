@@ -3,6 +3,8 @@
 import keras
 import tensorflow as tf
 
+from seed_rl_lite.named_state import Part
+
 
 def masked_mean(values: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
     """The mean over the axes of `real`: [T, B, ...] and [T, B] give [...]. It is 0 if no row is real."""
@@ -21,15 +23,19 @@ def count(real: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(real, tf.float32))
 
 
-class RunningMoments(keras.Layer):
+def statistic(value: float, shape: tuple[int, ...] = ()) -> keras.Variable:
+    """A variable that no gradient moves."""
+    return keras.Variable(tf.fill(shape, value), dtype="float32", trainable=False, autocast=False)
+
+
+class RunningMoments(Part):
     """Mean and variance of all that it has seen. With a `rate`, a batch always weighs at least that much."""
 
     def __init__(self, shape: tuple[int, ...] = (), rate: float = 0.0) -> None:
-        super().__init__()
         self._rate = rate
-        self.count = self.add_weight((), "zeros", trainable=False, autocast=False)
-        self.mean = self.add_weight(shape, "zeros", trainable=False, autocast=False)
-        self.variance = self.add_weight(shape, "ones", trainable=False, autocast=False)
+        self.count = statistic(0.0)
+        self.mean = statistic(0.0, shape)
+        self.variance = statistic(1.0, shape)
 
     def std(self, floor: float) -> tf.Tensor:
         return tf.maximum(tf.sqrt(self.variance), floor)

@@ -1,15 +1,14 @@
-"""TensorFlow checkpoints, `ckpt-<steps>`: three numbered lists of variables and one JSON record."""
+"""TensorFlow checkpoints, `ckpt-<steps>`: variables under their names, and one JSON record."""
 
 import dataclasses
 import json
 import logging
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 
@@ -19,30 +18,37 @@ from seed_rl_lite.settings import require
 
 _log = logging.getLogger(__name__)
 _KEPT = 3
-_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
+_VERSION_KEY = "format_version/.ATTRIBUTES/VARIABLE_VALUE"  # Where every release looks for it.
+_RECORD_KEY = "run:record"
+
+Arrays = dict[str, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     record: dict[str, Any]  # Settings, spaces and counters.
-    policy: list[np.ndarray]
-    training: list[np.ndarray]
-    best: list[np.ndarray]  # The policy at its best; empty before there is one.
+    variables: Arrays
+    best: Arrays  # The policy at its best; empty before there is one.
+    feed: Arrays
+    version: int = FORMAT_VERSION  # In format 1, names are mere positions: see `format_1`.
 
 
 def save(directory: Path, checkpoint: Checkpoint) -> None:
     """Adds a checkpoint, and only then removes old ones. If it fails, the earlier ones are untouched."""
-    lists = {name: getattr(checkpoint, name) for name in ("policy", "training", "best")}
-    if not all(np.isfinite(array).all() for arrays in lists.values() for array in arrays):
+    tensors: dict[str, Any] = checkpoint.variables | {f"best:{key}": x for key, x in checkpoint.best.items()}
+    if not all(np.isfinite(array).all() for array in tensors.values()):
         raise TrainingError("the weights are no longer finite, so they were not saved: lower --learning_rate")
+    tensors |= {f"feed:{key}": array for key, array in checkpoint.feed.items()}
+    tensors |= {_VERSION_KEY: FORMAT_VERSION, _RECORD_KEY: json.dumps(checkpoint.record)}
     name, draft = f"ckpt-{checkpoint.record['steps']}", directory / ".draft"
     try:
         with tf.device("CPU:0"):
-            tf.train.Checkpoint(
-                format_version=tf.Variable(FORMAT_VERSION),
-                record=tf.Variable(json.dumps(checkpoint.record)),
-                **{key: [tf.Variable(array) for array in arrays] for key, arrays in lists.items()},
-            ).write(str(draft / name))
+            tf.raw_ops.SaveV2(
+                prefix=str(draft / name),
+                tensor_names=list(tensors),
+                shape_and_slices=[""] * len(tensors),
+                tensors=[tf.constant(value) for value in tensors.values()],
+            )
         for file in sorted(draft.glob(f"{name}.*")):  # The index, which makes a checkpoint visible, goes last.
             sync(file)
             file.replace(directory / file.name)
@@ -88,17 +94,8 @@ def find(name: str) -> Checkpoint:
     return checkpoint
 
 
-def arrays_of(variables: Iterable[Any]) -> list[np.ndarray]:
-    return [np.asarray(variable.numpy() if hasattr(variable, "numpy") else variable) for variable in variables]
-
-
-def assign(variables: Sequence[keras.Variable | tf.Variable], arrays: Sequence[np.ndarray]) -> None:
-    require(
-        [tuple(variable.shape) for variable in variables] == [array.shape for array in arrays],
-        "the checkpoint's weights have other shapes than this network's: use the encoder that it was trained with",
-    )
-    for variable, array in zip(variables, arrays, strict=True):
-        variable.assign(array)
+def arrays_of(variables: Mapping[str, Any]) -> Arrays:
+    return {name: np.asarray(x.numpy() if hasattr(x, "numpy") else x) for name, x in variables.items()}
 
 
 def _prefixes(directory: Path) -> list[Path]:
@@ -109,23 +106,23 @@ def _read(prefix: Path) -> Checkpoint | None:
     """Reads every tensor, which verifies its checksum. None means damaged."""
     try:
         reader = tf.train.load_checkpoint(str(prefix))
-        version = int(reader.get_tensor("format_version" + _SUFFIX))
+        version = int(reader.get_tensor(_VERSION_KEY))
         check_format(version, prefix)
-        keys = reader.get_variable_to_shape_map()
-        lists = {
-            name: [
-                np.asarray(reader.get_tensor(f"{name}/{index}{_SUFFIX}"))
-                for index in range(sum(key.startswith(f"{name}/") for key in keys))
-            ]
-            for name in ("policy", "training", "best")
-        }
-        return Checkpoint(json.loads(reader.get_tensor("record" + _SUFFIX)), **lists)
+        tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map() if key != _VERSION_KEY}
+        if version == 1:
+            tensors = {_format_1_key(key): value for key, value in tensors.items() if "/" in key}
+        record = json.loads(tensors.pop(_RECORD_KEY))
     except UserError:
         raise
-    except (
-        tf.errors.OpError,
-        ValueError,
-        IndexError,
-        RuntimeError,
-    ):  # The reader raises each for some damage.
+    except (tf.errors.OpError, ValueError, LookupError, RuntimeError):  # The reader raises each for some damage.
         return None
+    best, feed = (
+        {key.removeprefix(kind): np.asarray(tensors.pop(key)) for key in list(tensors) if key.startswith(kind)}
+        for kind in ("best:", "feed:")
+    )
+    return Checkpoint(record, arrays_of(tensors), best, feed, version)
+
+
+def _format_1_key(key: str) -> str:
+    key = key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE")
+    return _RECORD_KEY if key == "record" else key.replace("best/", "best:policy/")

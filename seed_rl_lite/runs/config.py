@@ -1,35 +1,73 @@
 """A whole run's settings. Each agent's config derives from `RunConfig`."""
 
-import abc
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
+from seed_rl_lite.envs.columns import Column
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.config import LearnerConfig
-from seed_rl_lite.settings import About, describe, settings
+from seed_rl_lite.settings import About, describe, require, settings
 
 if TYPE_CHECKING:
+    from seed_rl_lite.learner.add_ons import AddOn
     from seed_rl_lite.learner.agent import Agent
-    from seed_rl_lite.networks.encoders import CustomEncoder
 
 
 @settings
-class RunConfig(LearnerConfig, abc.ABC):
+class RunConfig(LearnerConfig):
+    """A subclass sets `entry_point` to its agent's class, or to `module:Class`.
+
+    The module may be relative, as in `.agent:PPO`. It is imported only once a run starts, so that settings
+    and `--help` need no TensorFlow.
+    """
+
     title = "Run"
-    agent: ClassVar[str]
+    entry_point: ClassVar["type[Agent[Any]] | str | None"] = None
+    agent: ClassVar[str] = ""  # What `--agent` takes. Outside this package it is always `module:Class`.
 
     logdir: Annotated[str, About("The run folder. A run that is already there resumes.")] = ""
     save_checkpoint_secs: Annotated[float, About("Seconds between checkpoints; 0: after each update.", least=0)] = 60.0
     init_checkpoint: Annotated[str, About("Start from the weights of this checkpoint or run folder.")] = ""
     profile: Annotated[bool, About("Capture a TensorFlow profiler trace of a few updates in the run folder.")] = False
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith("seed_rl_lite."):
+            return
+        importable = cls.__module__ != "__main__" and "<" not in cls.__qualname__
+        # A script's variant of an agent keeps that agent's name, under which the commands can still open it.
+        if importable or "entry_point" in vars(cls) or not cls.agent:
+            cls.agent = f"{cls.__module__}:{cls.__qualname__}"
+
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
         """Whether the agent can act in this action space."""
         return True
 
-    @abc.abstractmethod
-    def make_agent(self, spaces: Spaces, encoder: "CustomEncoder | None") -> "Agent":
-        """Imports the agent's module only now, so that settings and `--help` need no TensorFlow."""
+    @classmethod
+    def lineage(cls) -> list[str]:
+        """Its name, then those of the agents that it derives from."""
+        return list(dict.fromkeys(base.agent for base in cls.__mro__ if issubclass(base, RunConfig) and base.agent))
+
+    @classmethod
+    def agent_class(cls) -> "type[Agent[Any]]":
+        require(cls.entry_point is not None, f"{cls.__name__} names no agent: set its entry_point to the agent's class")
+        if isinstance(cls.entry_point, type):
+            return cls.entry_point
+        owner = next(base for base in cls.__mro__ if "entry_point" in vars(base))
+        module, _, name = str(cls.entry_point).rpartition(":")
+        found = importlib.import_module(module or owner.__module__, sys.modules[owner.__module__].__package__)
+        require(hasattr(found, name), f"the entry_point of {cls.__name__} is {name}, which {found.__name__} lacks")
+        return getattr(found, name)
+
+    def columns(self) -> Mapping[str, Column]:
+        """What each step should carry beside its observation, action and reward, by name."""
+        return {}
+
+    def make_add_ons(self) -> "Sequence[AddOn]":
+        """The add-ons that these settings ask for."""
+        return ()
 
     def values(self) -> dict[str, Any]:
         return {"agent": self.agent} | {name: getattr(self, name) for name in describe(type(self))}

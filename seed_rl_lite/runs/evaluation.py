@@ -2,11 +2,12 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
 from seed_rl_lite.envs.group import EnvGroup, make_group
+from seed_rl_lite.envs.info import InfoMeans
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.runs.served import LoadedPolicy
@@ -23,11 +24,12 @@ class EvaluationConfig(Settings):
     seed: Annotated[int, About("Seeds the environments.", least=0)] = 0
     sample: Annotated[bool, About("Draw actions from the policy instead of acting greedily.")] = False
     max_episode_steps: Annotated[int, About("Give up on an episode that is longer.", least=1)] = 108_000
+    info_keys: Annotated[tuple[str, ...], About("More keys of the final info to report, beside the run's own.")] = ()
 
 
 def evaluation_group(source: EnvSource, size: int, seed: int) -> EnvGroup:
     """Its seeds are of another form than any in training, so its episodes are new to the policy."""
-    return make_group(source, Steps.allocate(source.spaces, size), 0, (seed, 0, 0, 0, 1))
+    return make_group(source, Steps.allocate(source, size), 0, (seed, 0, 0, 0, 1))
 
 
 def score(
@@ -36,11 +38,12 @@ def score(
     config: EvaluationConfig,
     num_envs: int = _MAX_ENVS,
     on_step: Callable[[EnvGroup], None] | None = None,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Each environment plays a number of episodes fixed in advance, so short ones are not favoured."""
     size = min(num_envs, config.num_episodes)
     remaining = (config.num_episodes + np.arange(size)) // size
     running, episodes = np.zeros((size, 2)), []  # Return and length.
+    info = InfoMeans(source.columns, None, {})
     state, spaces = policy.initial_state(size), source.spaces
     with contextlib.closing(evaluation_group(source, size, config.seed)) as group:
         steps = group.steps
@@ -68,10 +71,14 @@ def score(
             counted = steps.done & (remaining > 0)
             episodes += running[counted].tolist()
             remaining -= counted
+            for name, values in steps.info.items() if counted.any() else ():
+                info.add(name, values[counted].tolist())
+    info.name_absent_keys()
     returns, lengths = np.transpose(episodes)
     return {
         "episodes": len(episodes),
         "mean_return": float(returns.mean()),
         "std_return": float(returns.std()),
         "mean_length": float(lengths.mean()),
+        **info.means(),
     }

@@ -10,7 +10,8 @@ import tensorflow as tf
 from seed_rl_lite.distributions.base import without_nan
 from seed_rl_lite.envs.spaces import nest
 from seed_rl_lite.errors import TrainingError
-from seed_rl_lite.networks.policy import Policy
+from seed_rl_lite.named_state import named
+from seed_rl_lite.networks.policy import Observation, Policy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.runs.folder import FORMAT_VERSION, replacing
 from seed_rl_lite.runs.served import MANIFEST
@@ -22,7 +23,7 @@ class Exporter:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         with tf.device("CPU:0"):
-            self._weights = WeightCopy(policy.weights)
+            self._weights = WeightCopy(named(policy))
         self._module = tf.Module()
         self._module.weights = self._weights.variables
         self._signatures = {
@@ -53,27 +54,24 @@ class Exporter:
         policy, distribution = self._policy, self._policy.distribution
         leaves = policy.spaces.observation_leaves
         specs = [tf.TensorSpec([None, *x.space.shape], x.space.dtype, x.name("observation")) for x in leaves]
-        if policy.config.use_last_reward:
+        if policy.reads_reward:
             specs.append(tf.TensorSpec([None], tf.float32, "reward"))
         if policy.state_size:
             specs.append(tf.TensorSpec([None, policy.state_size], tf.float32, "state"))
+
+        explores = sample and policy.sampling_epsilon > 0
 
         def act(*tensors: tf.Tensor) -> dict[str, tf.Tensor]:
             inputs = {spec.name: tensor for spec, tensor in zip(specs, tensors, strict=True)}
             batch = tf.shape(tensors[0])[:1]
             state = inputs["state"] if policy.state_size else tf.zeros([batch[0], 0])
-            with self._weights.in_use():
-                parameters, state = policy.step(tensors[: len(leaves)], inputs.get("reward"), state)
-            parameters = without_nan(parameters)
-            if not sample:
-                draws = distribution.greedy(parameters)
-            elif policy.sampling_epsilon:
-                at_random = tf.random.uniform(batch) < policy.sampling_epsilon
-                draws = policy.explore(parameters, distribution.noise(batch), at_random)
-            else:
-                draws = policy.choose(parameters, distribution.noise(batch))
-            action = distribution.to_action(draws)
-            outputs = {leaf.name("action"): leaf.pick(action) for leaf in policy.spaces.action_leaves}
-            return outputs | ({"state": policy.remember(state, draws)} if policy.state_size else {})
+            at_random = tf.random.uniform(batch) < policy.sampling_epsilon if explores else None
+            noise = policy.noise(distribution.noise(batch), at_random) if sample else None
+            observation = Observation(tensors[: len(leaves)], inputs.get("reward"))
+            action, columns, state = policy.act(self._weights.variables, observation, state, noise)
+            outputs = {leaf.name("action"): x for leaf, x in zip(policy.spaces.action_leaves, action, strict=True)}
+            outputs |= {"state": state} if policy.state_size else {}
+            with tf.control_dependencies([without_nan(columns["parameters"])]):
+                return tf.nest.map_structure(tf.identity, outputs)
 
         return tf.function(act, autograph=False).get_concrete_function(*specs)

@@ -13,7 +13,7 @@ from typing import Any
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.settings import require
 
-FORMAT_VERSION = 1  # Of checkpoints and exports.
+FORMAT_VERSION = 2  # Of checkpoints and exports.
 
 
 def user_path(path: str | os.PathLike[str]) -> Path:
@@ -42,6 +42,7 @@ class RunFolder:
         require("://" not in os.fspath(logdir), f"--logdir must be a local folder, not {logdir}")
         self.path = tensorflow_path(logdir)
         self.flags = self.path / "flags.cfg"
+        self.defaults = self.path / "defaults.json"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
 
@@ -78,6 +79,10 @@ class RunFolder:
     def read_flags(self) -> dict[str, str]:
         lines = self.flags.read_text("utf-8").splitlines() if self.flags.exists() else []
         return dict(line[2:].partition("=")[::2] for line in lines if line.startswith("--"))
+
+    def write_defaults(self, defaults: Mapping[str, Any]) -> None:
+        with replacing(self.defaults) as draft:
+            draft.write_text(json.dumps(defaults, indent=1))
 
     def read_metrics(self) -> list[dict[str, Any]]:
         """Every complete row. A kill or a full disk may have torn the last one."""

@@ -1,28 +1,27 @@
 """The start of a run: everything that can be refused is, and actors start, before TensorFlow is imported."""
 
 import contextlib
+import dataclasses
 import importlib.util
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
 from seed_rl_lite.actors.config import usable_cores
-from seed_rl_lite.actors.pool import InlinePool, Pool
+from seed_rl_lite.actors.pool import InlinePool, NoActors, Pool
 from seed_rl_lite.actors.process_pool import ProcessPool
-from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import missing_extra
 from seed_rl_lite.learner.devices import place
 from seed_rl_lite.learner.plan import check_memory, plan
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.signals import deferred_signals
 
-if TYPE_CHECKING:
-    from seed_rl_lite.networks.encoders import CustomEncoder
 
-
-def launch(config: RunConfig, source: EnvSource, encoder: "CustomEncoder | None") -> dict[str, Any]:
-    """Trains to the end, and returns the last row of the metrics."""
+def launch(recipe: Recipe, defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Trains to the end, and returns the last row of the metrics. A new run keeps a record of the `defaults`."""
+    config, source = recipe.config, recipe.source.filling(recipe.columns())
     folder = RunFolder(config.logdir)
-    check_memory(config, source.spaces)
+    check_memory(config, source)
     with contextlib.ExitStack() as stack:
         pool_class: type[Pool] = ProcessPool
         cores = usable_cores()
@@ -34,11 +33,13 @@ def launch(config: RunConfig, source: EnvSource, encoder: "CustomEncoder | None"
             pool_class, cores = ray_pool.RayPool, stack.enter_context(ray_pool.connected(config.ray_address))
         config = plan(config, source, cores)
         with deferred_signals() as signals, contextlib.ExitStack() as inner:
-            pool = (pool_class if config.num_actors else InlinePool)(source, config, config.seed)
+            if not config.num_actors:
+                pool_class = InlinePool if config.needs_actors else NoActors
+            pool = pool_class(source, config, config.seed)
             inner.callback(pool.close)
             inner.enter_context(folder.claimed())
             pool.start(resumed_at=folder.newest_checkpoint_steps())
             placement = place(config, source.spaces)
             from seed_rl_lite.runs.training import Training
 
-            return Training(config, folder, source, encoder, placement).run(pool, signals)
+            return Training(dataclasses.replace(recipe, config=config), folder, placement, defaults).run(pool, signals)

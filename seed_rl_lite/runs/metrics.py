@@ -49,6 +49,7 @@ class Metrics:
             "steps_per_second": (ledger.steps - steps_then) / span,
             "episode_return": ledger.episodes.mean_return,
             "episode_length": ledger.episodes.mean_length,
+            **ledger.episodes.info.means(),
             "updates": ledger.updates,
             "stale_steps": ledger.stale_steps,
             **{f"time/{part}": min(1.0, (seconds - busy_then[part]) / span) for part, seconds in busy_seconds.items()},

@@ -1,46 +1,67 @@
 """Between a live run and its checkpoints: building the agent, recording it, and restoring it."""
 
+import logging
 import random
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.agent import Agent
+import numpy as np
+
+from seed_rl_lite.errors import UserError
+from seed_rl_lite.feeds.feed import Feed
+from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.episodes import Episodes
 from seed_rl_lite.learner.ledger import Ledger
-from seed_rl_lite.networks.encoders import CustomEncoder
-from seed_rl_lite.runs import checkpoints
-from seed_rl_lite.runs.checkpoints import Checkpoint
-from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.named_state import Stored, named, trainable, walk
+from seed_rl_lite.networks.weight_copy import WeightCopy
+from seed_rl_lite.runs import checkpoints, format_1
+from seed_rl_lite.runs.checkpoints import Arrays, Checkpoint, arrays_of
 from seed_rl_lite.runs.folder import RunFolder, flag_text
+from seed_rl_lite.runs.progress import say
+from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.settings import describe, require
 
+_log = logging.getLogger(__name__)
 _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return")
 
 
 class RunState:
-    """An agent and its ledger, fresh until `restore` is called."""
+    """An agent and its ledger, fresh until `open` or `restore` is called."""
 
-    def __init__(self, config: RunConfig, spaces: Spaces, encoder: CustomEncoder | None) -> None:
-        self._config = config
+    def __init__(self, recipe: Recipe) -> None:
+        self._config = config = recipe.config
         self._identity = {
             "settings": config.values(),
-            "spaces": spaces.summary(),
-            "custom_encoder": encoder is not None,
+            "spaces": recipe.source.spaces.summary(),
+            "custom_encoder": recipe.encoder is not None,
+            "add_ons": [add_on.name for add_on in recipe.add_ons],
         }
+        setup = Setup(recipe.source.spaces, recipe.encoder, recipe.add_ons, recipe.columns())
         # Keras seeds its initialisers from `random`. The caller's own sequence is left as it was.
         outer_state = random.getstate()
         random.seed(config.seed)
         try:
-            self.agent: Agent = config.make_agent(spaces, encoder)
+            self.agent: Agent[Any] = config.agent_class()(config, setup)  # type: ignore[call-arg]
         finally:
             random.setstate(outer_state)
-        self.ledger = Ledger(Episodes(config.num_envs))
+        self.ledger = Ledger(Episodes(config.num_envs, config.info_keys))
+        self._policy = named({"policy": self.agent.policy})
+        self._feed: Feed[Any] | None = None
+        self._feed_state: Arrays = {}
+
+    def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
+        self._feed = self.agent.feed(self._config, self.agent.layout, rng)
+        if self._feed_state:
+            self._feed.restore(self._feed_state)
+        return self._feed
 
     def checkpoint(self) -> Checkpoint:
-        ledger = self.ledger
+        ledger, episodes = self.ledger, self.ledger.episodes
         record = self._identity | {name: getattr(ledger, name) for name in _COUNTERS}
-        lists = (self.agent.policy.weights, self.agent.training_state(), ledger.best_weights)
-        return Checkpoint(record | {"episodes": list(ledger.episodes.recent)}, *map(checkpoints.arrays_of, lists))
+        record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
+        best = dict(zip(self._policy, ledger.best_weights, strict=False))
+        feed = self._feed_state if self._feed is None else self._feed.state()
+        return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
 
     def open(self, folder: RunFolder) -> bool:
         """Resumes the run in `folder` if there is one, and otherwise heeds `init_checkpoint`."""
@@ -52,32 +73,63 @@ class RunState:
         return checkpoint is not None
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        record = checkpoint.record
+        record, config = checkpoint.record, self._config
         self._check_fit(record, "or start a new run in another --logdir")
-        checkpoints.assign(self.agent.policy.weights, checkpoint.policy)
-        checkpoints.assign(self.agent.training_state(), checkpoint.training)
-        episodes = Episodes(self._config.num_envs, record["episodes"])
-        self.ledger = Ledger(episodes, best_weights=checkpoint.best, **{name: record[name] for name in _COUNTERS})
+        checkpoint = format_1.migrated(checkpoint, self.agent) if checkpoint.version == 1 else checkpoint
+        fresh = _assign(named(self.agent), checkpoint.variables)
+        if fresh:
+            _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
+        episodes = Episodes(config.num_envs, config.info_keys, record["episodes"], record.get("info"))
+        best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
+        self.ledger = Ledger(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
+        self._feed_state = checkpoint.feed
+
+    def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
+        """For an export, which needs neither the add-ons nor the state of training."""
+        self._check_fit(checkpoint.record, "or start a new run in another --logdir")
+        if checkpoint.version == 1:
+            checkpoint = format_1.networks(checkpoint, self.agent, with_critics=False)
+        _assign(
+            self._policy, _under(("policy",), checkpoint.best if best and checkpoint.best else checkpoint.variables)
+        )
+        return self._policy_weights({})
+
+    def _policy_weights(self, arrays: Arrays) -> list[np.ndarray]:
+        return list((arrays_of(self._policy) | arrays).values())
 
     def _start_from(self, checkpoint: Checkpoint) -> None:
         """Takes the networks, from any environment or agent whose networks are the same."""
-        shapes = [
-            [tuple(weight.shape) for weight in weights] for weights in (self.agent.policy.weights, checkpoint.policy)
-        ]
-        if shapes[0] != shapes[1]:
-            self._check_fit(checkpoint.record, "or leave out --init_checkpoint")
-        checkpoints.assign(self.agent.policy.weights, checkpoint.policy)
-        self.agent.adopt(checkpoint.training if checkpoint.record["settings"]["agent"] == self._config.agent else [])
+        same_agent = self._is_own(checkpoint.record["settings"]["agent"])
+        remedy = "or leave out --init_checkpoint"
+        try:
+            if checkpoint.version == 1:
+                checkpoint = format_1.networks(checkpoint, self.agent, with_critics=same_agent)
+            offered = _under(("policy",), checkpoint.variables)
+            lacking = trainable({"policy": self.agent.policy}).keys() - offered.keys()
+            require(not lacking, f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}")
+            _assign(self._policy, offered)
+        except UserError:
+            self._check_fit(checkpoint.record, remedy)  # That can name the flag.
+            raise
+        wanted = _under(self.agent.transferable, named(self.agent))
+        taken = {name: x for name, x in checkpoint.variables.items() if same_agent and name in wanted}
+        fresh = _assign(wanted, taken)
+        for _, part in walk(self.agent):
+            if isinstance(part, WeightCopy):
+                part.follow()
+        left = f"; {_brief(fresh, taken)} start fresh" if fresh else ""
+        say(f"Took {_brief(offered | taken, fresh)} from --init_checkpoint{left}.")
+
+    def _is_own(self, agent: str) -> bool:
+        """A user's class is the same one whether it was imported, or ran as part of a script."""
+        return agent.rpartition(":")[2] in (name.rpartition(":")[2] for name in self._config.lineage())
 
     def _check_fit(self, record: dict[str, Any], other_remedy: str) -> None:
         then, now = record["settings"], self._config.values()
-        fixed = [
-            "agent",
-            *(name for name, setting in describe(type(self._config)).items() if setting.about.fixed),
-        ]
+        fixed = [name for name, setting in describe(type(self._config)).items() if setting.about.fixed]
         changes = [
             f"--{name}={flag_text(then[name])} (now {flag_text(now[name])})"
-            for name in fixed
+            for name in (fixed if self._is_own(then["agent"]) else ["agent", *fixed])
             if name in then and flag_text(then[name]) != flag_text(now[name])
         ]
         if record["spaces"] != self._identity["spaces"]:
@@ -85,3 +137,40 @@ class RunState:
         if record["custom_encoder"] != self._identity["custom_encoder"]:
             changes.append("your own encoder" if record["custom_encoder"] else "the built-in encoder")
         require(not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}")
+
+
+def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:
+    """Assigns all of `arrays` or nothing, and returns the variables that they leave out."""
+    surplus = arrays.keys() - variables.keys()
+    require(
+        not surplus,
+        f"the checkpoint holds {_brief(surplus, variables)}, which this run lacks and would lose: give it the same "
+        "networks and add-ons",
+    )
+    fresh = [name for name in variables if name not in arrays]
+    # The weights of a user's encoder are known by position, so one more could shift all the others.
+    misfits = [name for name in fresh if arrays and "/custom/" in name and name.startswith("policy/")]
+    misfits += [name for name, array in arrays.items() if tuple(variables[name].shape) != array.shape]
+    require(
+        not misfits,
+        f"the checkpoint's weights have other shapes than this network's, first at {misfits[:1] and misfits[0]}: "
+        "use the encoder that it was trained with",
+    )
+    for name, array in arrays.items():
+        variables[name].assign(array)
+    return fresh
+
+
+def _under(sections: Iterable[str], by_name: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in by_name.items() if f"{name}/".startswith(tuple(f"{s}/" for s in sections))}
+
+
+def _brief(names: Iterable[str], others: Iterable[str]) -> str:
+    """Each name only as far as it takes to tell it from the `others`, such as `critics/heads/1`."""
+
+    def stems(name: str) -> list[str]:
+        words = name.split("/")
+        return ["/".join(words[: end + 1]) for end in range(len(words))]
+
+    shared = {stem for name in others for stem in stems(name)}
+    return ", ".join(sorted({next((stem for stem in stems(name) if stem not in shared), name) for name in names}))

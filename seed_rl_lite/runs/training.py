@@ -3,22 +3,22 @@
 import contextlib
 import logging
 import math
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.actors.pool import Pool
-from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.loop import Learner
-from seed_rl_lite.networks.encoders import CustomEncoder
 from seed_rl_lite.runs import checkpoints, progress
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.export import Exporter
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.metrics import Metrics
 from seed_rl_lite.runs.profiler import Profiler
+from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.state import RunState
 
 _log = logging.getLogger(__name__)
@@ -27,18 +27,14 @@ _SHORTEST_REPORT_SECONDS, _LONGEST_REPORT_SECONDS = 0.2, 3.0
 
 
 class Training:
-    def __init__(
-        self,
-        config: RunConfig,
-        folder: RunFolder,
-        source: EnvSource,
-        encoder: CustomEncoder | None,
-        placement: Placement,
-    ) -> None:
+    def __init__(self, recipe: Recipe, folder: RunFolder, placement: Placement, defaults: Mapping[str, Any]) -> None:
+        config, source = recipe.config, recipe.source
         self._config, self._folder, self._placement = config, folder, placement
         with tf.device(placement.devices[0]):
-            self._state = RunState(config, source.spaces, encoder)
+            self._state = RunState(recipe)
             resumed = self._state.open(folder)
+        if not resumed:
+            folder.write_defaults(defaults)
         self._ledger = self._state.ledger
         self._saved_steps = self._ledger.steps
         if self._ledger.steps * config.num_action_repeats < config.total_environment_frames:
@@ -54,7 +50,9 @@ class Training:
         config, ledger = self._config, self._ledger
         with contextlib.ExitStack() as stack:
             stack.enter_context(tf.device(self._placement.devices[0]))
-            learner = Learner(config, self._state.agent, pool, self._placement, ledger)
+            acting_rng, feed_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
+            feed = self._state.make_feed(feed_rng)
+            learner = Learner(self._state.agent, feed, pool, self._placement, ledger, acting_rng)
             stack.callback(learner.close)
             metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats)))
             total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
@@ -74,6 +72,7 @@ class Training:
             progress.say("Stopped before the first update.")
             return row
         self._export()
+        ledger.episodes.info.name_absent_keys()
         if ledger.steps > first_step:
             progress.say(
                 progress.summary(ledger.steps - first_step, ledger.seconds - first_second, learner.busy_seconds())

@@ -33,7 +33,7 @@ def check_video(path: Path) -> None:
         raise missing_extra("--video", "video")
 
 
-def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, path: Path) -> dict[str, float]:
+def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, path: Path) -> dict[str, Any]:
     """Like `score`, with the episodes played one after another on film."""
     import imageio_ffmpeg
 

@@ -62,6 +62,11 @@ def main(scratch):
         failed = subprocess.run([*on_ray, *faulty, f"--logdir={scratch / 'faulty'}"], capture_output=True, text=True)
         assert failed.returncode == 1 and "the simulator gave up" in failed.stderr, failed.stderr
 
+        reporting = ["--env_name=tests.toy_envs:Reporting-v0", "--info_keys=level", "--total_environment_frames=2000"]
+        subprocess.run([*on_ray, *reporting, f"--logdir={scratch / 'info'}"], check=True)
+        last = RunFolder(scratch / "info").read_metrics()[-1]
+        assert last["info/level"] == last["episode_length"] > 2 and 0 < last["success_rate"] < 1, last
+
         run = subprocess.Popen(
             [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
         )

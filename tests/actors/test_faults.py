@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from seed_rl_lite.agents import TrainingError
-from tests.harness import checkpoint, flat, metrics, train
+from tests.harness import checkpoint, flat, metrics, saved, train
 from tests.toy_envs import Counter, Faulty
 
 
@@ -80,9 +80,8 @@ def test_nan_data_is_an_error_that_names_the_environment_and_spares_the_checkpoi
             num_actors=num_actors,
             total_environment_frames=10**6,
         )
-    saved = checkpoint(tmp_path)
-    assert saved.record["steps"] > 0
-    assert np.isfinite(flat(saved.policy + saved.training)).all()
+    assert checkpoint(tmp_path).record["steps"] > 0
+    assert np.isfinite(flat(saved(tmp_path))).all()
 
 
 def test_a_lambda_and_its_settings_reach_the_actors_which_load_no_tensorflow(tmp_path):

@@ -4,10 +4,7 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from seed_rl_lite.agents.catalog import AGENTS
-from seed_rl_lite.learner.agent import Samples
-from seed_rl_lite.learner.config import ReplayConfig
-from tests.harness import make_agent, random_unroll
+from tests.harness import as_batch, make_agent, random_unroll
 
 
 @pytest.mark.parametrize(
@@ -28,9 +25,7 @@ def test_xla_bakes_no_data_into_an_update(name, settings):
     compiled = tf.function(agent.update, autograph=False, jit_compile=True)
 
     def constants(seed):
-        batch = random_unroll(agent.policy, seed=seed)
-        if issubclass(AGENTS[name], ReplayConfig):
-            batch = tf.nest.map_structure(lambda x: tf.stack([x, x]), Samples(batch, tf.ones(4)))
+        batch = as_batch(agent, random_unroll(agent, seed=seed))
         hlo = compiled.experimental_get_compiler_ir(batch, tf.constant(seed / 2), tf.constant([seed, 0]))("hlo")
         return re.findall(r"constant\(.*?\)", hlo)
 

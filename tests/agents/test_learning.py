@@ -7,7 +7,7 @@ import pytest
 
 from seed_rl_lite import agents
 from seed_rl_lite.agents import VTraceConfig, evaluate
-from tests.harness import checkpoint, metrics, train
+from tests.harness import metrics, saved, train
 
 ON_POLICY = {
     "num_envs": 32,
@@ -99,5 +99,5 @@ def test_a_users_encoder_is_trained_and_exported(tmp_path, agent):
     before = encoder.weights[0].numpy()
     train(tmp_path, "Pendulum-v1", agent, encoder=encoder)
     assert (encoder.weights[0].numpy() != before).any()
-    assert any(np.array_equal(array, encoder.weights[0].numpy()) for array in checkpoint(tmp_path).policy)
+    assert any(np.array_equal(array, encoder.weights[0].numpy()) for array in saved(tmp_path, "policy/").values())
     assert evaluate(tmp_path, num_episodes=1)["mean_length"] == 200

@@ -3,9 +3,11 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from seed_rl_lite.agents import TRPOConfig
-from seed_rl_lite.agents.trpo.natural_gradient import trust_region_step
+from seed_rl_lite.agents.parts.policy_gradient.network import behaviour
+from seed_rl_lite.agents.trpo.natural_gradient import Search, trust_region_step
 from tests.harness import flat, make_agent, random_unroll, update
+
+SEARCH = Search(iterations=10, damping=0.1, attempts=10, shrink=0.8)
 
 
 def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
@@ -23,7 +25,7 @@ def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
         kl=lambda w: tf.reduce_mean(tf.reduce_sum(old * tf.math.log(old / probs(w)), -1)),
         weights=tf.constant(start),
         max_kl=0.01,
-        config=TRPOConfig(cg_damping=0.1),
+        search=SEARCH,
     )
     fisher = np.mean(
         [np.kron(np.outer(row, row), np.diag(p) - np.outer(p, p)) for row, p in zip(x, old, strict=True)], 0
@@ -40,7 +42,7 @@ def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
     "loss", [lambda w: tf.reduce_sum(w + 1e9 * w**2), lambda w: 0 * tf.reduce_sum(w)], ids=["steep", "flat"]
 )
 def test_a_step_that_fails_the_search_leaves_the_weights(loss):
-    step = trust_region_step(loss, lambda w: tf.reduce_sum(w**2) / 2, tf.zeros(3), 0.01, TRPOConfig())
+    step = trust_region_step(loss, lambda w: tf.reduce_sum(w**2) / 2, tf.zeros(3), 0.01, SEARCH)
     assert (step.weights.numpy().tolist(), float(step.fraction)) == ([0, 0, 0], 0)
 
 
@@ -49,8 +51,10 @@ def test_the_agent_keeps_its_kl_bound(action_space, core):
     agent = make_agent(
         spaces.Box(-3, 3, (3,)), action_space, "trpo", core=core, max_kl=0.02, normalize_observations=False
     )
-    unroll, before = random_unroll(agent.policy), flat(agent.policy.encoders[1].weights)
-    logs = update(agent, unroll)
-    assert 0.002 < float(agent.kl_from(unroll.behaviour, unroll)) <= 0.02
-    assert float(logs["policy/step_kl"]) == pytest.approx(float(agent.kl_from(unroll.behaviour, unroll)), abs=1e-6)
+    unroll, before = random_unroll(agent), flat(agent.policy.encoders[1].weights)
+    logs, _ = update(agent, unroll)
+    assert 0.002 < float(agent.policy.kl_from(behaviour(unroll), unroll)) <= 0.02
+    assert float(logs["policy/step_kl"]) == pytest.approx(
+        float(agent.policy.kl_from(behaviour(unroll), unroll)), abs=1e-6
+    )
     assert (flat(agent.policy.encoders[1].weights) != before).any()

@@ -5,20 +5,19 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from seed_rl_lite.envs.checks import BadData
 from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.group import make_group
 from seed_rl_lite.envs.images import image_layout
 from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import UserError
+from seed_rl_lite.errors import BadData, UserError
 from tests.toy_envs import AnySpaces, Counter
 
 BOX = spaces.Box(0, 1, (2,))
 
 
 def started(source, size=1):
-    group = make_group(source, Steps.allocate(source.spaces, size), 0, (0,))
+    group = make_group(source, Steps.allocate(source, size), 0, (0,))
     group.start()
     return group
 

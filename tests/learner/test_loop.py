@@ -8,19 +8,20 @@ import pytest
 import tensorflow as tf
 
 from seed_rl_lite.agents import TrainingError, evaluate
-from seed_rl_lite.agents.policy_gradient.agent import ActorCriticAgent
+from seed_rl_lite.agents.vtrace.agent import VTrace
 from seed_rl_lite.learner.episodes import Episodes
 from seed_rl_lite.learner.inference import Inference
+from seed_rl_lite.named_state import storage
 from seed_rl_lite.networks.heads import PolicyHead
-from tests.harness import checkpoint, flat, metrics, train
+from tests.harness import flat, metrics, saved, train
 from tests.toy_envs import Counter, Sluggish
 
 
 @pytest.fixture
 def updated_agents(monkeypatch):
     """Gains the agent each time that its update is traced."""
-    seen, update = [], ActorCriticAgent.update
-    monkeypatch.setattr(ActorCriticAgent, "update", lambda self, *args: seen.append(self) or update(self, *args))
+    seen, update = [], VTrace.update
+    monkeypatch.setattr(VTrace, "update", lambda self, *args: seen.append(self) or update(self, *args))
     return seen
 
 
@@ -56,7 +57,7 @@ def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated
     for batch, real in batches:
         history = tf.nest.map_structure(tf.constant, batch.unroll(real).history)
         np.testing.assert_allclose(
-            updated_agents[0].policy.evaluate(history).parameters[:-1], batch.behaviour, atol=1e-7
+            updated_agents[0].policy.evaluate(history).parameters[:-1], batch.columns["behaviour"][:-1], atol=1e-7
         )
 
 
@@ -84,7 +85,7 @@ def test_inference_and_the_update_are_traced_once_for_each_shape(tmp_path, monke
 
 def test_the_model_lives_on_the_chosen_device(tmp_path, updated_agents, capsys):
     train(tmp_path, device="cpu:1", xla="auto")
-    variables = [getattr(v, "value", v) for v in updated_agents[0].policy.weights + updated_agents[0].training_state()]
+    variables = map(storage, updated_agents[0].weights)
     assert {variable.device[-5:] for variable in variables} == {"CPU:1"}
     assert "device CPU:1" in capsys.readouterr().err
 
@@ -114,7 +115,7 @@ def test_deterministic_runs_repeat_exactly_however_actors_are_timed(tmp_path, ag
             total_environment_frames=400,
             **settings,
         )
-        return flat(checkpoint(tmp_path / name).policy)
+        return flat(saved(tmp_path / name, "policy/"))
 
     first = weights("first", 1)
     np.testing.assert_array_equal(first, weights("again", 1))
@@ -123,8 +124,8 @@ def test_deterministic_runs_repeat_exactly_however_actors_are_timed(tmp_path, ag
 
 
 def test_nan_logits_end_the_run(tmp_path, monkeypatch):
-    project = PolicyHead.project
-    monkeypatch.setattr(PolicyHead, "project", lambda self, features: project(self, features) * np.nan)
+    project = PolicyHead.__call__
+    monkeypatch.setattr(PolicyHead, "__call__", lambda self, features: project(self, features) * np.nan)
     with pytest.raises(TrainingError, match="policy's output is NaN"):
         train(tmp_path)
 
@@ -138,5 +139,5 @@ def test_episodes_are_summed_across_unrolls():
         expected += running[end].tolist()
         running[end] = 0
     for rows in np.split(np.arange(60), 6):
-        episodes.add(slice(0, 3), rewards[rows], np.ones((10, 3), bool), ends[rows])
+        episodes.add(slice(0, 3), rewards[rows], np.ones((10, 3), bool), ends[rows], {})
     np.testing.assert_allclose(list(episodes.recent), expected, atol=1e-9)

@@ -4,8 +4,10 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.heads import ValueHead
+from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.preprocessing import Preprocessor
 from seed_rl_lite.networks.statistics import RunningMoments
 from tests.harness import flat, make_agent, random_unroll, update
@@ -30,10 +32,10 @@ def test_running_moments_equal_those_of_all_real_rows():
 
 def test_popart_changes_its_units_but_no_value():
     head, features = ValueHead(), tf.constant(RNG.normal(size=(6, 4)), tf.float32)
-    before = head.project(features)
+    before = head(features)
     head.adapt(tf.constant([[30.0, 70.0]]), tf.ones([1, 2], bool))
     assert (float(head.moments.mean), float(head.std)) == (50, 20)
-    np.testing.assert_allclose(head.project(features), before, atol=1e-4)
+    np.testing.assert_allclose(head(features), before, atol=1e-4)
 
 
 def test_both_channel_orders_give_the_same_image():
@@ -64,35 +66,36 @@ def test_a_discrete_observation_counts_from_its_start():
 @pytest.mark.parametrize("cnn", ["small", "nature", "impala"])
 def test_every_weight_of_an_image_network_learns(cnn, towers, count):
     agent = make_agent(spaces.Box(-3, 3, (2, 20, 20)), TWO, cnn=cnn, towers=towers)
-    before = [weight.numpy() for weight in agent.policy.trainable_weights]
-    update(agent, random_unroll(agent.policy))
+    before = [weight.numpy() for weight in trainable(agent.policy).values()]
+    update(agent, random_unroll(agent))
     assert len(agent.policy.encoders) == count
-    assert all((old != new.numpy()).any() for old, new in zip(before, agent.policy.trainable_weights, strict=True))
+    assert all((old != new.numpy()).any() for old, new in zip(before, trainable(agent.policy).values(), strict=True))
 
 
 def test_mixed_precision_stops_at_the_encoder():
     agent = make_agent(spaces.Box(-3, 3, (3,)), spaces.Box(-1, 1, (2,)), mixed_precision=True, core="gru")
-    unroll, before = random_unroll(agent.policy), flat(agent.policy.weights)
+    unroll, before = random_unroll(agent), flat(agent.policy.weights)
     assert agent.policy.encoders[0].mlp[0].compute_dtype == "bfloat16"
     assert {output.dtype for output in agent.policy.evaluate(unroll.history)} == {tf.float32}
-    assert {value.dtype for value in update(agent, unroll).values()} == {tf.float32}
+    assert {value.dtype for value in update(agent, unroll).logs.values()} == {tf.float32}
     assert (flat(agent.policy.weights) != before).any()
 
 
 def test_a_mask_reaches_the_discrete_parts_of_a_mixed_action():
     action = spaces.Tuple([spaces.Box(-1, 1, (1,)), spaces.MultiDiscrete([2, 3])])
     policy = make_agent(spaces.Dict(action_mask=spaces.MultiBinary(5)), action).policy
-    parameters, _ = policy.step([tf.constant([[0, 1, 1, 0, 1]] * 300, tf.int8)], None, tf.zeros([300, 0]))
-    _, choices = policy.distribution.sample(parameters, seed=[0, 0])
+    observation = Observation([tf.constant([[0, 1, 1, 0, 1]] * 300, tf.int8)], None)
+    noise = policy.noise(policy.distribution.noise([300], [0, 0]))
+    _, choices = policy.act([weight.value for weight in policy.weights], observation, tf.zeros([300, 0]), noise).action
     assert set(map(tuple, choices.numpy())) == {(1, 0), (1, 2)}
 
 
 def test_burn_in_warms_the_state_but_gets_no_gradient():
-    policy = make_agent(spaces.Box(-3, 3, (3,)), TWO, core="lstm").policy
-    history = random_unroll(policy, done=False).history
+    agent = make_agent(spaces.Box(-3, 3, (3,)), TWO, core="lstm")
+    policy, history = agent.policy, random_unroll(agent, done=False).history
     with tf.GradientTape() as tape:
         tape.watch(history.observation)
-        features = policy.features(history, burn_in=2)
+        features = policy.features(policy.burnt_in(history, 2))
     gradient = tape.gradient(features, history.observation[0]).numpy()
     np.testing.assert_allclose(features, policy.features(history)[2:], atol=1e-6)
     assert not gradient[:2].any()

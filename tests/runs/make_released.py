@@ -1,4 +1,4 @@
-"""Writes the run folders of a new format version: `python -m tests.runs.make_released`. Never edit old ones."""
+"""Writes the run folders that this format lacks: `python -m tests.runs.make_released`. Never edit old ones."""
 
 import contextlib
 import json
@@ -14,9 +14,9 @@ from tests.harness import train
 
 if __name__ == "__main__":
     root = Path(__file__).with_name("released") / f"format-{FORMAT_VERSION}"
-    root.mkdir(parents=True)
+    root.mkdir(exist_ok=True)
     with contextlib.chdir(root):
-        for agent in AGENTS:
+        for agent in (agent for agent in AGENTS if not Path(agent).exists()):
             env, size = ("CartPole-v1", 4) if agent in ("dqn", "c51", "r2d2") else ("Pendulum-v1", 3)
             memory = {"core": "gru", "use_last_action": True} if agent == "vtrace" else {}
             train(agent, env, agent, learning_rate=0.02, **memory)

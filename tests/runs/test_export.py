@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import evaluate, load_policy
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.runs.state import RunState
-from tests.harness import ROOT, checkpoint, tiny_config, train
+from seed_rl_lite.networks.policy import Observation
+from tests.harness import ROOT, checkpoint, make_state, saved, train
 from tests.toy_envs import AnySpaces
 
 LARGEST = np.finfo(np.float32).max
@@ -57,7 +57,7 @@ def assert_export_equals_live_policy(logdir, observation_space, action_space, ag
     exported = load_policy(
         train(logdir, env, agent, total_environment_frames=100, learning_rate=0.03, **settings).saved_model
     )
-    live = RunState(tiny_config(agent, **settings), both, None)
+    live = make_state(observation_space, action_space, agent, **settings)
     live.restore(checkpoint(logdir))
     policy, player = live.agent.policy, env()
     state, (observation, _), reward = tf.zeros([1, policy.state_size]), player.reset(seed=0), 0.0
@@ -65,7 +65,8 @@ def assert_export_equals_live_policy(logdir, observation_space, action_space, ag
         leaves = [
             tf.constant(np.asarray(leaf.pick(observation), leaf.space.dtype)[None]) for leaf in both.observation_leaves
         ]
-        parameters, state = policy.step(leaves, tf.constant([reward]), state)
+        parameters, _, state, _ = policy.step(Observation(leaves, tf.constant([reward])), state)
+        parameters = policy.masked(parameters, leaves)
         state = policy.remember(state, policy.distribution.greedy(parameters))
         action, expected = exported.act(observation, reward), policy.distribution.mode(parameters)
         for leaf in both.action_leaves:
@@ -94,14 +95,18 @@ def test_every_kind_of_leaf_trains_and_exports(tmp_path):
 def test_normalisation_and_action_bounds_are_inside_the_export(tmp_path, agent):
     action_space = spaces.Box(np.float32([0, -5]), np.float32([1, 20]))
     assert_export_equals_live_policy(tmp_path, spaces.Box(999, 1001, (3,)), action_space, agent)
-    assert any(array.shape == (3,) and np.allclose(array, 1000, atol=0.5) for array in checkpoint(tmp_path).policy)
+    assert any(
+        array.shape == (3,) and np.allclose(array, 1000, atol=0.5) for array in saved(tmp_path, "policy/").values()
+    )
 
 
 @pytest.mark.parametrize("agent", ["vtrace", "ddpg"])
 def test_image_normalisation_is_inside_the_export(tmp_path, agent):
     image, action_space = spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Box(-1, 1, (2,))
     assert_export_equals_live_policy(tmp_path, image, action_space, agent, cnn="small", normalize_images=True)
-    assert any(array.shape == (16, 16, 2) and 0.45 < array.mean() < 0.55 for array in checkpoint(tmp_path).policy)
+    assert any(
+        array.shape == (16, 16, 2) and 0.45 < array.mean() < 0.55 for array in saved(tmp_path, "policy/").values()
+    )
 
 
 @pytest.mark.parametrize("agent", ["vtrace", "c51", "r2d2"])

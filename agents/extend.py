@@ -1,0 +1,54 @@
+"""All that an agent or an add-on of your own may build on. Importing it imports TensorFlow."""
+
+from seed_rl_lite.learner.devices import import_tensorflow
+
+import_tensorflow()
+
+from seed_rl_lite.envs.columns import FromInfo, FromPolicy
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.feeds.config import ReplayBufferConfig
+from seed_rl_lite.feeds.feed import Feed, Fresh
+from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.add_ons import AddOn
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report, repeat
+from seed_rl_lite.named_state import Part, trainable
+from seed_rl_lite.networks.policy import Decision, Observation, Policy
+from seed_rl_lite.networks.statistics import masked_mean
+from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.weight_copy import WeightCopy
+from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.settings import About, settings
+
+__all__ = [
+    "About",
+    "AddOn",
+    "Agent",
+    "Decision",
+    "Descent",
+    "Feed",
+    "Fresh",
+    "FromInfo",
+    "FromPolicy",
+    "History",
+    "Loss",
+    "Observation",
+    "Part",
+    "Policy",
+    "Replay",
+    "ReplayBufferConfig",
+    "Report",
+    "RunConfig",
+    "Sample",
+    "Setup",
+    "Spaces",
+    "TowerPolicy",
+    "Unroll",
+    "WeightCopy",
+    "masked_mean",
+    "repeat",
+    "settings",
+    "trainable",
+]

@@ -1,0 +1,78 @@
+"""Settings that the replay agents share."""
+
+from typing import Annotated
+
+import gymnasium as gym
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.feeds.config import ReplayBufferConfig
+from seed_rl_lite.learner.config import Schedule
+from seed_rl_lite.networks.config import Activation
+from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.settings import About, require, settings
+
+
+@settings
+class OffPolicyConfig(ReplayBufferConfig, RunConfig):
+    activation: Activation = "relu"
+    learning_rate: float = 1e-3
+    clip_norm: float | None = 10.0
+    unroll_length: int = 8
+
+    def check_feed_forward(self) -> None:
+        require(
+            not self.has_memory,
+            f"{self.agent} replays single transitions, so it cannot use --core, --use_last_action or "
+            "--use_time_step: r2d2, vtrace and the on-policy agents can",
+        )
+
+
+@settings
+class QConfig(OffPolicyConfig):
+    title = "Q-learning"
+
+    num_envs: int = 16
+    total_environment_frames: int = 200_000
+    dueling: Annotated[bool, About("Split Q into a state value and advantages.", fixed=True)] = True
+    update_target_every_n_step: Annotated[int, About("Updates between copies to the target network.", least=1)] = 100
+    eval_epsilon: Annotated[float, About("Epsilon of the export's sample signature.", least=0, most=1)] = 0.01
+
+    @classmethod
+    def handles(cls, spaces: Spaces) -> bool:
+        return isinstance(spaces.action, gym.spaces.Discrete)
+
+
+@settings
+class FeedForwardQConfig(QConfig):
+    final_epsilon: Annotated[float, About("Where epsilon ends, falling from 1.", least=0, most=1)] = 0.02
+    exploration_fraction: Annotated[float, About("The part of the run over which it falls.", above=0, most=1)] = 0.2
+
+    def epsilon(self, steps: int) -> float:
+        progress = steps * self.num_action_repeats / self.total_environment_frames
+        return 1 + (self.final_epsilon - 1) * min(1, progress / self.exploration_fraction)
+
+    def check(self) -> None:
+        super().check()
+        self.check_feed_forward()
+
+
+@settings
+class CriticConfig(OffPolicyConfig):
+    title = "Critics"
+
+    num_envs: int = 2
+    total_environment_frames: int = 100_000
+    mlp_sizes: tuple[int, ...] = (256, 256)
+    batch_size: int = 256
+    updates_per_step: float = 1.0
+    learning_rate_schedule: Schedule = "constant"
+    clip_norm: float | None = None
+    polyak: Annotated[float, About("The share of a target network that each update keeps.", least=0, most=1)] = 0.995
+
+    @classmethod
+    def handles(cls, spaces: Spaces) -> bool:
+        return all(isinstance(x.space, gym.spaces.Box) and x.space.dtype.kind == "f" for x in spaces.action_leaves)
+
+    def check(self) -> None:
+        super().check()
+        self.check_feed_forward()

@@ -1,0 +1,75 @@
+"""Critics of continuous actions, with their targets and their own descent, as SAC and DDPG have them."""
+
+import keras
+import tensorflow as tf
+
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.add_ons import AddOns
+from seed_rl_lite.learner.agent import Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.named_state import Part, trainable
+from seed_rl_lite.networks.encoders import Encoder, dense
+from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.weight_copy import WeightCopy
+
+from ..regression import squared
+from .config import CriticConfig
+
+_CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer after it must combine the two.
+
+
+def critic_loss(values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """Half the weighted mean squared error, summed over critics. `values` is [critics, B], the rest [1, B]."""
+    return tf.reduce_sum(tf.reduce_mean(weights * squared(values - targets), -1))
+
+
+class Critics(Part):
+    """An encoder that they share with the actor is theirs alone to train: it could raise Q just by changing it.
+
+    The add-ons go with whoever trains the actor's encoder.
+    """
+
+    def __init__(self, config: CriticConfig, setup: Setup, policy: TowerPolicy, add_ons: AddOns, count: int) -> None:
+        self._policy, self._shares = policy, isinstance(setup.encoder, keras.Layer)
+        self.encoders = [Encoder(setup.spaces, config, setup.encoder) for _ in range(count)]
+        mixes = setup.encoder is not None or not config.mlp_sizes
+        self.heads = [
+            [*[dense(_CUSTOM_HIDDEN, config.activation) for _ in range(mixes)], dense(1, gain=1.0)]
+            for _ in range(count)
+        ]
+        self.values(policy.blank_history(), policy.blank_history().action)
+        networks = {"encoders": self.encoders, "heads": self.heads}
+        self.target = WeightCopy(trainable(networks))
+        self.descent = Descent(config, networks, add_ons if self._shares else None)
+
+    def actor_descent(self, config: CriticConfig, add_ons: AddOns, **others: Part) -> Descent:
+        parts = {"policy": trainable(self._policy, excluding=self.encoders), **others}
+        return Descent(config, parts, None if self._shares else add_ons)
+
+    def values(self, history: History, draws: tf.Tensor) -> tf.Tensor:
+        """One row of history and draws [1, B, ...] give [critics, B]."""
+        inputs = self._policy.preprocessor.transform(history.observation)
+        context = [self._policy.distribution.features(draws[0])]
+        values = []
+        for encoder, head in zip(self.encoders, self.heads, strict=True):
+            x = encoder.encode(inputs, context)
+            for layer in head:
+                x = layer(x)
+            values.append(x[:, 0])
+        return tf.stack(values)
+
+    def target_value(self, history: History, draws: tf.Tensor) -> tf.Tensor:
+        """[1, B]: the least of the target critics' values."""
+        with self.target.in_use():
+            return tf.reduce_min(self.values(history, draws), 0, keepdims=True)
+
+    def fit(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor, pace: tf.Tensor) -> Report:
+        """One gradient step on one row of transitions. Its feedback is each one's error."""
+        return self.descent.step(self._loss, step, targets, weights, pace=pace)
+
+    def _loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
+        values = self.values(step.now, step.actions)
+        loss, errors = critic_loss(values, targets, weights), tf.reduce_mean(tf.abs(values - targets), 0)
+        features = self._policy.features(step.now) if self._shares else None
+        return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, features, feedback=errors)

@@ -1,0 +1,44 @@
+"""The epsilon-greedy network of action values that DQN, C51 and R2D2 share."""
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.learner.agent import Setup
+from seed_rl_lite.networks.heads import ActionValueHead
+from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.weight_copy import WeightCopy
+
+from .config import QConfig
+
+
+class QNetwork(TowerPolicy):
+    """Its parameters are action values. With a `support`, each is the mean of a distribution over it.
+
+    `q_head` gives atoms [T, B, actions, atoms]: the values in a last axis of 1, or logits over the support.
+    """
+
+    def __init__(self, config: QConfig, setup: Setup, support: np.ndarray | None = None) -> None:
+        super().__init__(config, setup.spaces, setup.encoder)
+        self.sampling_epsilon, self._support = config.eval_epsilon, support
+        atoms = 1 if support is None else len(support)
+        self.q_head = ActionValueHead(self.distribution.param_size, atoms, config.dueling)
+        self.head = lambda features: self.means(self.q_head(features))
+
+    def choose(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        return self.distribution.greedy(parameters)
+
+    def means(self, atoms: tf.Tensor) -> tf.Tensor:
+        return atoms[..., 0] if self._support is None else tf.reduce_sum(tf.nn.softmax(atoms) * self._support, -1)
+
+    def of_actions(self, features: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """[T, B, F] and [T, B, 1] give [T, B, atoms]."""
+        return self.picked(self.q_head(features), actions)
+
+    def picked(self, atoms: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(atoms * self.distribution.features(actions)[..., None], -2)
+
+    def double_q(self, history: History, target: WeightCopy) -> tf.Tensor:
+        """[T, B, atoms]: what `target` makes of the allowed actions that this network likes best."""
+        best = self.distribution.greedy(self.parameters(history)[0])
+        with target.in_use():
+            return self.of_actions(self.features(history), best)

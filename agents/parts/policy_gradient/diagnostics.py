@@ -1,0 +1,36 @@
+"""Figures that describe a batch but train nothing."""
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.distributions.base import ParametricDistribution
+from seed_rl_lite.distributions.continuous import deviation
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.reports import Logs
+from seed_rl_lite.networks.statistics import masked_mean, masked_moments
+
+from .baseline import Targets
+from .network import behaviour
+
+
+def diagnostics(distribution: ParametricDistribution, unroll: Unroll, targets: Targets) -> Logs:
+    real, errors = unroll.real, targets.values - targets.old_values
+    target_variance = masked_moments(targets.values, real)[1]
+    logs = {
+        "V/value function": masked_mean(targets.old_values, real),
+        "V/L2 error": tf.sqrt(masked_mean(tf.square(errors), real)),
+        "V/explained variance": tf.math.divide_no_nan(
+            target_variance - masked_moments(errors, real)[1], target_variance
+        ),
+    }
+    scales = np.flatnonzero(distribution.roles() == "scale")
+    if scales.size:
+        logs["policy/std"] = masked_mean(
+            tf.reduce_mean(deviation(tf.gather(behaviour(unroll), scales, axis=2)), -1), real
+        )
+        # Parameters of -1 give a negative draw only where it is continuous.
+        continuous = distribution.greedy(tf.constant(-1.0, shape=[distribution.param_size])) < 0
+        logs["policy/max_action_abs(before_tanh)"] = tf.reduce_max(
+            tf.where(real[..., None] & continuous, tf.abs(unroll.actions), 0.0)
+        )
+    return logs

@@ -1,0 +1,41 @@
+"""From rewards and values to value targets and advantages."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from seed_rl_lite import advantages
+from seed_rl_lite.feeds.unroll import Unroll
+
+from .config import OnPolicyConfig
+
+
+class Estimate(NamedTuple):
+    values: tf.Tensor  # [T, B]
+    advantages: tf.Tensor  # [T, B]
+    weights: tf.Tensor  # [T, B], V-trace's clipped pi / mu of each step's own action; 1 for the other estimators
+
+
+# Takes the steps, their values [T + 1, B], and log(pi / mu) [T, B].
+Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor], Estimate]
+
+
+def chosen_estimator(config: OnPolicyConfig) -> Estimator:
+    """The one that `--advantage_estimator` names."""
+
+    def estimate(unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor) -> Estimate:
+        steps = (values, unroll.rewards, unroll.terminated, ~unroll.real, config.discounting)
+        ones = tf.ones_like(log_rhos)
+        match config.estimator:
+            case "vtrace":
+                estimates = advantages.vtrace(*steps, log_rhos, tf.zeros_like(log_rhos), config.lambda_)
+                return Estimate(*estimates, tf.exp(tf.minimum(log_rhos, 0.0)))
+            case "gae":
+                return Estimate(*advantages.gae(*steps, config.lambda_), ones)
+            case "n_step":
+                return Estimate(*advantages.n_step(*steps, config.n_steps), ones)
+            case _:
+                return Estimate(*advantages.discounted_returns(*steps), ones)
+
+    return estimate

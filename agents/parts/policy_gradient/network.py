@@ -1,0 +1,69 @@
+"""A policy with a value function."""
+
+from typing import NamedTuple
+
+import keras
+import tensorflow as tf
+
+from seed_rl_lite.envs.images import has_images
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Setup
+from seed_rl_lite.named_state import named, trainable
+from seed_rl_lite.networks.heads import PolicyHead, ValueHead
+from seed_rl_lite.networks.statistics import masked_mean
+from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
+
+from .config import BEHAVIOUR, ActorCriticConfig
+
+
+class Outputs(NamedTuple):
+    parameters: tf.Tensor  # [T, B, param_size]
+    values: tf.Tensor  # [T, B]
+    features: tf.Tensor  # [T, B, F], of the policy's tower
+    value_features: tf.Tensor  # [T, B, F], the same if the towers are shared
+
+
+class ActorCritic(TowerPolicy):
+    config: ActorCriticConfig
+
+    def __init__(self, config: ActorCriticConfig, setup: Setup, may_share: bool = True) -> None:
+        spaces, encoder = setup.spaces, setup.encoder
+        costly = has_images(spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
+        shared = may_share and (costly if config.towers == "auto" else config.towers == "shared")
+        distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
+        super().__init__(config, spaces, encoder, distribution, towers=1 if shared else 2)
+        self.head = PolicyHead(distribution, config.initial_std, state_dependent_std=False)
+        self.value_head = ValueHead()
+
+    def build(self) -> None:
+        self.evaluate(self.blank_history())
+        super().build()
+
+    def evaluate(self, history: History) -> Outputs:
+        parameters, features = self.parameters(history)
+        value_features = self.features(history, tower=1) if len(self.encoders) > 1 else features
+        return Outputs(parameters, self.value_head(value_features), features, value_features)
+
+    def log_probs(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
+        """[T, B], of the actions that were taken."""
+        return self.distribution.draw_log_prob(parameters, unroll.actions)
+
+    def kl_from(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
+        """Mean KL(parameters || the policy as it is now)."""
+        return masked_mean(self.distribution.kl(parameters, self.parameters(unroll.now)[0]), unroll.real)
+
+    @property
+    def value_weights(self) -> dict[str, keras.Variable]:
+        """The trainable weights that have no bearing on actions."""
+        return trainable(self, excluding=(self.encoders[0], self.cores[0], self.head))
+
+    @property
+    def speeds(self) -> dict[str, float]:
+        """For a `Descent` that knows this as `policy`."""
+        return dict.fromkeys(named({"policy": self.value_weights}), self.config.value_speed)
+
+
+def behaviour(unroll: Unroll) -> tf.Tensor:
+    """[T, B, param_size], of the distributions that the actions were drawn from."""
+    return unroll.history.columns[BEHAVIOUR][:-1]

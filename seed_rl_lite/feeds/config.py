@@ -1,0 +1,72 @@
+"""What must be known of a feed before anything starts: the size of its batches and buffers."""
+
+from typing import Annotated, ClassVar
+
+from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.networks.config import NetworkConfig
+from seed_rl_lite.settings import About, require, settings
+
+
+@settings
+class FeedConfig(NetworkConfig, ActorConfig):
+    title = "Batches"
+    needs_actors: ClassVar[bool] = True  # If not, no environment is stepped, and the feed has its own data.
+
+    batch_size: Annotated[int, About("Unrolls in an update.", least=1)] = 32
+
+    @property
+    def unrolls_per_batch(self) -> int:
+        """How many fresh unrolls go to the feed at a time."""
+        return self.batch_size
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        """The feed's memory, by the flag that sets it, if a step takes `row` bytes."""
+        return {}
+
+
+@settings
+class ReplayBufferConfig(FeedConfig):
+    title = "Replay"
+
+    batch_size: Annotated[int, About("Transitions in an update, or sequences for a recurrent agent.", least=1)] = 64
+    n_steps: Annotated[int, About("Rewards summed before bootstrapping.", least=1)] = 3
+    replay_buffer_size: Annotated[int, About("Steps that the buffer holds.", least=1)] = 200_000
+    replay_buffer_min_size: Annotated[int, About("Steps in the buffer before learning starts.", least=1)] = 1_000
+    updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0)] = 0.25
+    priority_exponent: Annotated[float, About("Alpha of prioritised replay; 0 samples uniformly.", least=0, most=1)] = (
+        0.0
+    )
+    importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = 0.6
+
+    @property
+    def unrolls_per_batch(self) -> int:
+        return self.num_envs
+
+    @property
+    def item_length(self) -> int:
+        """Steps in one sampled item."""
+        return self.n_steps
+
+    @property
+    def item_stride(self) -> int:
+        """Steps between the starts of items. A recurrent state is stored only where an unroll starts."""
+        return self.unroll_length if self.has_memory else 1
+
+    @property
+    def rows_per_env(self) -> int:
+        """The buffer's rows for each environment: whole unrolls, with room for an item beside a new one."""
+        rows = max(-(-self.replay_buffer_size // self.num_envs), self.item_length + self.unroll_length + 1)
+        return -(-rows // self.unroll_length) * self.unroll_length
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        return {
+            "--replay_buffer_size": (row + 16) * self.rows_per_env * self.num_envs,
+            "--batch_size": row * self.batch_size * (self.item_length + 1),
+        }
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.replay_buffer_min_size <= self.replay_buffer_size,
+            "--replay_buffer_min_size must not exceed --replay_buffer_size",
+        )

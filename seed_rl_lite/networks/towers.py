@@ -1,0 +1,136 @@
+"""The usual architecture: preprocessing, an encoder, a recurrent core, and a head."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from seed_rl_lite.distributions.base import ParametricDistribution
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.networks.config import NetworkConfig
+from seed_rl_lite.networks.cores import Core
+from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
+from seed_rl_lite.networks.policy import Decision, Observation, Policy
+from seed_rl_lite.networks.preprocessing import Preprocessor
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
+
+
+class History(NamedTuple):
+    """T rows of B environments. Axis 1 is the batch in every field."""
+
+    observation: list[tf.Tensor]  # [T, B, ...] for each leaf
+    reward: tf.Tensor  # [T, B], which led to the observation
+    done: tf.Tensor  # [T, B], the observation is its episode's last
+    action: tf.Tensor  # [T, B, draw_size], drawn in answer to it
+    state: tf.Tensor  # [1, B, S], before row 0
+    columns: dict[str, tf.Tensor]  # [T, B, ...] for each that was declared
+
+    def rows(self, start: int | None, end: int | None) -> "History":
+        """Some rows. The state stays that of row 0."""
+        return tf.nest.map_structure(lambda x: x[start:end], self)._replace(state=self.state)
+
+
+class TowerPolicy(Policy):
+    """Towers of encoder and core, as the network flags describe them. A subclass sets `head` on the first.
+
+    The state is one vector: each core's state, then the last action and the time step where they are inputs.
+    """
+
+    head: Callable[[tf.Tensor], tf.Tensor]  # Features [N, F] to the parameters of `distribution`.
+
+    def __init__(
+        self,
+        config: NetworkConfig,
+        spaces: Spaces,
+        encoder: CustomEncoder | None,
+        distribution: ParametricDistribution | None = None,
+        towers: int = 1,
+    ) -> None:
+        super().__init__(spaces, distribution or get_parametric_distribution_for_action_space(spaces.action))
+        self.config, self.reads_reward = config, config.use_last_reward
+        self.preprocessor = Preprocessor(spaces, config)
+        self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
+        self.cores = [Core(config) for _ in range(towers)]
+        self._note_size = config.use_last_action * self.distribution.feature_size + config.use_time_step
+        self.state_size = sum(core.state_size for core in self.cores) + self._note_size
+
+    def step(self, observation: Observation, state: tf.Tensor) -> Decision:
+        *states, note = self._split(state)
+        inputs, context = self.preprocessor.transform(observation.leaves), self.context(observation.reward, note)
+        outputs = []
+        # Without a core, the other towers have no state to keep up, and acting needs only the first.
+        for tower in range(len(self.cores) if self.config.core != "none" else 1):
+            output, states[tower] = self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])
+            outputs.append(output)
+        return Decision(self.head(outputs[0]), outputs[0], tf.concat([*states, note], -1))
+
+    def remember(self, state: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        if not self._note_size:
+            return state
+        *states, note = self._split(state)
+        return tf.concat([*states, self._next_note(note, draws)], -1)
+
+    def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
+        self.preprocessor.observe(observation, real)
+
+    def features(self, history: History, tower: int = 0) -> tf.Tensor:
+        """[T, B, F]: row for row, what `step` computes."""
+        return self._unroll(history, tower)[0]
+
+    def parameters(self, history: History) -> tuple[tf.Tensor, tf.Tensor]:
+        """The masked parameters [T, B, param_size], and the features that they came from."""
+        features = self.features(history)
+        parameters = self.head(tf.reshape(features, [-1, features.shape[-1]]))
+        return self.masked(tf.reshape(parameters, [*features.shape[:-1], -1]), history.observation), features
+
+    def burnt_in(self, history: History, rows: int) -> History:
+        """The history after its first `rows`, which only advance the state and get no gradient."""
+        if not rows:
+            return history
+        unrolled = [self._unroll(history.rows(0, rows), tower) for tower in range(len(self.cores))]
+        state = tf.concat([*(state for _, state, _ in unrolled), unrolled[0][2]], -1)
+        return history.rows(rows, None)._replace(state=tf.stop_gradient(state)[None])
+
+    def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:
+        """The optional inputs. Logarithms keep rewards and times of any size near 1."""
+        context = [note[:, : self.distribution.feature_size]] if self.config.use_last_action else []
+        if self.config.use_time_step:
+            context.append(tf.math.log1p(note[:, -1:]) / 2)
+        if self.config.use_last_reward:
+            context.append((tf.sign(reward) * tf.math.log1p(tf.abs(reward)))[:, None])
+        return context
+
+    def blank_history(self) -> History:
+        """One row of zeros, with which to create weights."""
+        observation, state = self.blank_inputs()
+        leaves, action = [x[None] for x in observation.leaves], tf.zeros([1, 1, self.distribution.draw_size])
+        return History(leaves, tf.zeros([1, 1]), tf.zeros([1, 1], tf.bool), action, state[None], {})
+
+    def _unroll(self, history: History, tower: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The features, then the core's state and the note after the last row."""
+        *states, note = self._split(history.state[0])
+        steps, batch = history.done.shape
+        notes = self._notes(history, note) if self._note_size else tf.zeros([steps + 1, batch, 0])
+        context = self.context(
+            tf.reshape(history.reward, [-1]), tf.reshape(notes[:-1], [steps * batch, self._note_size])
+        )
+        encoded = self.encoders[tower].encode(self.preprocessor.transform(history.observation), context)
+        return *self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower]), notes[
+            -1
+        ]
+
+    def _split(self, state: tf.Tensor) -> list[tf.Tensor]:
+        return tf.split(state, [*(core.state_size for core in self.cores), self._note_size], -1)
+
+    def _next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        parts = [self.distribution.features(draws)] if self.config.use_last_action else []
+        return tf.concat([*parts, note[:, -1:] + 1] if self.config.use_time_step else parts, -1)
+
+    def _notes(self, history: History, first: tf.Tensor) -> tf.Tensor:
+        """[T + 1, B, note_size]."""
+        later = tf.scan(
+            lambda note, row: tf.where(row[1][:, None], 0.0, self._next_note(note, row[0])),
+            (history.action, history.done),
+            first,
+        )
+        return tf.concat([first[None], later], 0)

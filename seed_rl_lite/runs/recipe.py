@@ -1,0 +1,32 @@
+"""All that a run is made from."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from seed_rl_lite.envs.columns import Column
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.settings import require
+
+if TYPE_CHECKING:
+    from seed_rl_lite.learner.add_ons import AddOn
+    from seed_rl_lite.networks.encoders import CustomEncoder
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    config: RunConfig
+    source: EnvSource
+    encoder: "CustomEncoder | None" = None
+    add_ons: "Sequence[AddOn]" = ()
+
+    def columns(self) -> dict[str, Column]:
+        """Those of the config and of the add-ons. They may share one, if they mean the same by it."""
+        merged: dict[str, Column] = {}
+        for declared in (self.config.columns(), *(add_on.columns for add_on in self.add_ons)):
+            for name, column in declared.items():
+                require(isinstance(column, Column), f"the column {name!r} must be a FromInfo or a FromPolicy")
+                first = merged.setdefault(name, column)
+                require(first == column, f"the column {name!r} is declared as {first} and as {column}: rename one")
+        return merged

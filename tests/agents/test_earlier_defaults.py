@@ -1,0 +1,79 @@
+"""A later release is stood in for by a subclass with other defaults, which keeps the name `vtrace`."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+
+from seed_rl_lite import agents
+from seed_rl_lite.agents import api, catalog, presets
+from seed_rl_lite.agents.cli import main
+from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.settings import About, settings
+from tests.harness import TINY, tiny_flags, train
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    root = tmp_path_factory.mktemp("originals")
+    train(root / "plain")
+    main(["train", "--preset=mujoco", *tiny_flags(root / "preset")])
+    first = RunFolder(shutil.copytree(root / "plain", root / "first"))  # As the first release would have left it.
+    first.defaults.unlink()
+    first.write_flags({k: v for k, v in first.read_flags().items() if k not in ("info_keys", "weight_decay")})
+    return root
+
+
+@pytest.fixture
+def later(originals, tmp_path, monkeypatch):
+    """The later release's config class, and the configs that it would have launched."""
+
+    @settings
+    class Later(agents.VTraceConfig):
+        discounting: float = 0.9
+        smoothing: Annotated[float, About("Is new.", before=0.0)] = 0.5
+
+    launched = []
+    shutil.copytree(originals, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(catalog.AGENTS, "vtrace", Later)
+    monkeypatch.setitem(presets.PRESETS["mujoco"], "vtrace", presets.PRESETS["mujoco"]["vtrace"] | {"initial_std": 0.1})
+    monkeypatch.setattr(
+        api, "launch", lambda recipe, _: launched.append(recipe.config) or {"steps": 0, "episode_return": 0}
+    )
+    return Later, launched
+
+
+@pytest.mark.parametrize(
+    ("logdir", "flags", "expected"),
+    [
+        ("plain", [], (0.995, 0.0, 0.6)),
+        ("first", [], (0.995, 0.0, 0.6)),
+        ("plain", ["--discounting=0.9", "--smoothing=0.5"], (0.9, 0.5, 0.6)),
+        ("preset", ["--preset=mujoco"], (0.99, 0.0, 0.5)),
+        ("new", [], (0.9, 0.5, 0.6)),
+        ("new", ["--flagfile=plain/flags.cfg"], (0.995, 0.0, 0.6)),
+        ("new", ["--flagfile=first/flags.cfg"], (0.995, 0.0, 0.6)),
+    ],
+)
+def test_a_command_and_a_flag_file_mean_what_they_meant(later, logdir, flags, expected):
+    main(["train", *flags, *tiny_flags(logdir)])
+    (config,) = later[1]
+    assert (config.discounting, config.smoothing, config.initial_std) == expected
+
+
+def test_a_program_means_what_it_meant_and_is_told(later, capsys):
+    config_class, launched = later
+    agents.train(config_class(logdir="plain", **TINY), "CartPole-v1")
+    assert "Keeping --discounting=0.995 --smoothing=0.0" in capsys.readouterr().err
+    agents.train(config_class(logdir="plain", discounting=0.9, **TINY), "CartPole-v1")
+    agents.train(agents.preset("mujoco", config_class, logdir="preset", **TINY), "CartPole-v1")
+    assert [(x.discounting, x.initial_std) for x in launched] == [(0.995, 0.6), (0.9, 0.6), (0.99, 0.5)]
+
+
+def test_resuming_leaves_the_record_of_the_defaults_alone(originals, tmp_path):
+    folder = RunFolder(Path(shutil.copytree(originals / "plain", tmp_path / "run")))
+    folder.write_defaults({"": {}})
+    train(folder.path, total_environment_frames=300)
+    assert folder.defaults.read_text().split() == ["{", '"":', "{}", "}"]

@@ -1,0 +1,91 @@
+"""What earlier releases wrote still opens, whole. The folders that these tests read are never edited."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from seed_rl_lite.agents import api, evaluate, load_policy
+from seed_rl_lite.agents.catalog import AGENTS
+from seed_rl_lite.agents.cli import main
+from seed_rl_lite.runs import checkpoints, format_1
+from seed_rl_lite.runs.folder import FORMAT_VERSION, checkpoint_steps
+from seed_rl_lite.runs.state import RunState
+from tests.harness import checkpoint, flat, saved, train
+from tests.runs import first_release
+
+FOLDER = Path(__file__).with_name("released")
+RELEASED = sorted(path.parent for path in FOLDER.glob("*/*/flags.cfg"))
+
+
+@pytest.fixture
+def restored(monkeypatch):
+    """Gains the agent of each run that resumes, and its checkpoint as it would be written at once."""
+    seen, restore = [], RunState.restore
+    monkeypatch.setattr(
+        RunState, "restore", lambda self, x: restore(self, x) or seen.append((self.agent, self.checkpoint()))
+    )
+    return seen
+
+
+def test_there_is_a_released_run_of_every_agent():
+    assert {path.name for path in (FOLDER / f"format-{FORMAT_VERSION}").iterdir()} >= set(AGENTS)
+
+
+@pytest.mark.parametrize("released", RELEASED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, tmp_path, restored):
+    run = Path(shutil.copytree(released, tmp_path / "run"))
+    expected = json.loads((run / "expected.json").read_text())
+
+    def assert_acts_as_it_did(model):
+        policy = load_policy(model)
+        np.testing.assert_allclose([policy.act(x) for x in expected["observations"]], expected["actions"], atol=1e-5)
+
+    if (run / "saved_model").exists():
+        assert_acts_as_it_did(run)
+        assert evaluate(run, num_episodes=1)["episodes"] == 1
+        shutil.rmtree(run / "saved_model")
+    assert_acts_as_it_did(api.export(run, tmp_path / "export"))
+    old = checkpoint(run)
+    budget = old.record["steps"] + 200  # Enough for a replay agent to fill its buffer and learn again.
+    main(["train", f"--flagfile={run / 'flags.cfg'}", f"--logdir={run}", f"--total_environment_frames={budget}"])
+    ((_, opened),) = restored
+    assert budget <= checkpoint(run).record["steps"] < budget + 32
+    assert 0 < opened.variables["descent/steps"] < saved(run)["descent/steps"]
+    counts = [int(key[9:]) for key, x in old.variables.items() if key.startswith("training/") and x.dtype.kind == "i"]
+    rates = [old.variables[f"training/{i + 1}"] for i in counts]  # Format 1 also held each optimizer's last rate.
+    assert np.isin(flat(old.variables), flat([flat(opened.variables), *rates])).all()
+
+
+@pytest.mark.parametrize("name", first_release.CASES)
+def test_a_run_of_the_first_release_goes_on_for_20_updates_as_it_did_there(name, tmp_path, restored):
+    folder = first_release.FOLDER / name
+    last, first = checkpoint_steps(folder)
+    (tmp_path / "checkpoints").mkdir()
+    for file in folder.glob(f"ckpt-{first}.*"):
+        shutil.copy(file, tmp_path / "checkpoints")
+    first_release.go_on(name, tmp_path, first)
+    ((agent, opened),) = restored
+    ours, theirs = checkpoint(tmp_path), format_1.migrated(checkpoints.newest(folder), agent)
+    assert ours.record["updates"] - opened.record["updates"] >= first_release.UPDATES - 1
+    assert (ours.record["steps"], ours.record["updates"]) == (last, theirs.record["updates"])
+    np.testing.assert_allclose(ours.record["episodes"], theirs.record["episodes"], rtol=1e-3)
+    assert theirs.best and ours.record["best_return"] == pytest.approx(theirs.record["best_return"], rel=1e-3)
+    for own, expected in ((ours.variables, theirs.variables), (ours.best, theirs.best)):
+        for key, array in expected.items():
+            np.testing.assert_allclose(own[key], array, rtol=2e-3, atol=1e-4, err_msg=key)
+
+
+@pytest.mark.parametrize("twin", [False, True])
+def test_init_checkpoint_takes_the_critics_of_a_format_1_run_by_name(tmp_path, twin, restored):
+    source = Path(shutil.copytree(FOLDER / "format-1/ddpg", tmp_path / "source"))
+    frozen = {"learning_rate": 0, "total_environment_frames": 1}
+    train(tmp_path / "new", "Pendulum-v1", "ddpg", init_checkpoint=source, twin_critics=twin, **frozen)
+    train(source, "Pendulum-v1", "ddpg", **frozen)
+    ((_, opened),) = restored
+    taken = saved(tmp_path / "new", ("critics/encoders", "critics/heads", "policy/head"))
+    assert len(taken) == 2 + 4 * (1 + twin)
+    for name, array in taken.items():
+        np.testing.assert_array_equal(array, opened.variables[name])
