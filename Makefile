@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOGDIR ?= runs/cartpole
 
-.PHONY: train test parity lint
+.PHONY: train test parity lint lowest
 
 train: $(VENV)/.installed
 	$(BIN)/seed-rl-lite train --env_name=CartPole-v1 --logdir="$(LOGDIR)"
@@ -19,6 +19,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The tests again, in an environment of its own with the lowest version of everything that setup.cfg names.
+lowest:
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	sed -n 's/^.* \([a-z][a-z-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg > $(VENV)-lowest/constraints.txt
+	$(VENV)-lowest/bin/python -m pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[dev]"
+	$(VENV)-lowest/bin/tensorboard --version
+	$(VENV)-lowest/bin/pytest -q --numprocesses=2 --dist=worksteal
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

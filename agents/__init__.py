@@ -1,20 +1,24 @@
 """Training from Python: pick a config, call `train`, then `load_policy` or `evaluate`."""
 
-from seed_rl_lite.errors import TrainingError, UserError
-from seed_rl_lite.runs.served import load_policy
+import importlib
+from typing import TYPE_CHECKING, Any
 
-from .a2c.config import A2CConfig
-from .api import Result, evaluate, train
-from .c51.config import C51Config
-from .ddpg.config import DDPGConfig
-from .dqn.config import DQNConfig
-from .ppo.config import PPOConfig
-from .presets import preset
-from .r2d2.config import R2D2Config
-from .sac.config import SACConfig
-from .trpo.config import TRPOConfig
-from .vpg.config import VPGConfig
-from .vtrace.config import VTraceConfig
+if TYPE_CHECKING:
+    from seed_rl_lite.errors import TrainingError, UserError
+    from seed_rl_lite.runs.served import load_policy
+
+    from .a2c.config import A2CConfig
+    from .api import Result, evaluate, train
+    from .c51.config import C51Config
+    from .ddpg.config import DDPGConfig
+    from .dqn.config import DQNConfig
+    from .ppo.config import PPOConfig
+    from .presets import preset
+    from .r2d2.config import R2D2Config
+    from .sac.config import SACConfig
+    from .trpo.config import TRPOConfig
+    from .vpg.config import VPGConfig
+    from .vtrace.config import VTraceConfig
 
 __all__ = [
     "A2CConfig",
@@ -35,3 +39,19 @@ __all__ = [
     "preset",
     "train",
 ]
+
+_MODULES = {"preset": ".presets", "load_policy": "seed_rl_lite.runs.served"}
+_MODULES |= dict.fromkeys(("TrainingError", "UserError"), "seed_rl_lite.errors")
+_MODULES |= dict.fromkeys(("Result", "evaluate", "train"), ".api")
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command can answer Ctrl-C from its first moment."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = _MODULES.get(name) or f".{name.removesuffix('Config').lower()}.config"
+    return getattr(importlib.import_module(module, __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *globals()]

@@ -1,32 +1,29 @@
 """What the commands do, as functions."""
 
-import contextlib
 import dataclasses
+import logging
 import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
-from seed_rl_lite.learner.devices import import_tensorflow
 from seed_rl_lite.runs import evaluation, video
 from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.folder import RunFolder, replacing, tensorflow_path, user_path
 from seed_rl_lite.runs.launch import launch
 from seed_rl_lite.runs.recipe import Recipe
-from seed_rl_lite.runs.served import load_policy, read_manifest
+from seed_rl_lite.runs.served import read_manifest
 from seed_rl_lite.settings import given, require
 
-from . import catalog, earlier_defaults
-from .flags import parse_settings
+from . import catalog, earlier_defaults, trained
 
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
     from seed_rl_lite.networks.encoders import CustomEncoder
 
+_log = logging.getLogger("seed_rl_lite")
 PathLike = str | os.PathLike[str]
 _EXPORT_ENTRIES = {"assets", "assets.extra", "fingerprint.pb", "saved_model.pb", "variables"}
 
@@ -65,7 +62,9 @@ def train(
         require(config.env_name in ("", env), "give the environment once: as env, or as config.env_name")
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_name=env), None
-    folder, source = RunFolder(config.logdir), resolve(config, env)
+    folder = RunFolder(config.logdir)
+    source = resolve(config, env, folder.is_of_first_release)
+    config = _counting_frames(config, source, folder)
     able = [name for name, other in catalog.AGENTS.items() if other.handles(source.spaces)]
     require(
         config.handles(source.spaces),
@@ -92,33 +91,26 @@ def evaluate(
     """
     how = evaluation.EvaluationConfig(**options)
     folder = RunFolder(logdir)
-    config = EnvConfig(**parse_settings(EnvConfig, _flags_of(folder)))
-    config = dataclasses.replace(config, info_keys=config.info_keys + how.info_keys)
-    require(
-        env is not None or bool(config.env_name),
-        "this run was given an environment factory: score it from Python, with evaluate(logdir, env)",
-    )
-    source = resolve(dataclasses.replace(config, env_name=env)) if isinstance(env, str) else resolve(config, env)
+    source = trained.environment(folder, env, how.info_keys)
     if video_path is not None:
         video.check_video(user_path(video_path))
-    with _current_export(folder, best, source) as directory:
-        policy = load_policy(directory)
-    if video_path is None:
-        return evaluation.score(policy, source, how)
-    return video.record(policy, source, how, user_path(video_path))
+    with trained.current_export(folder, best, source, seeded=how.sample) as (_, policy):
+        if video_path is None:
+            return evaluation.score(policy, source, how)
+        return video.record(policy, source, how, user_path(video_path))
 
 
 def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Path:
     """Writes the run's newest policy as a SavedModel. Only an earlier export is ever overwritten."""
     require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
     folder, target = RunFolder(logdir), tensorflow_path(export_dir).resolve()
-    _flags_of(folder)
+    trained.flags_of(folder)
     entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
     require(
         not target.is_file() and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
         f"--export_dir {target} holds other files, which exporting would replace: choose a new or empty folder",
     )
-    with _current_export(folder, best, None) as directory:
+    with trained.current_export(folder, best) as (directory, _):
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:
             shutil.copytree(directory, draft)
@@ -137,37 +129,14 @@ def _all_add_ons(config: RunConfig, own: "Sequence[AddOn]") -> "list[AddOn]":
     return add_ons
 
 
-def _flags_of(folder: RunFolder) -> dict[str, str]:
-    flags = folder.read_flags()
-    require("agent" in flags, f"there is no run in {folder.path}: give the --logdir that train was given")
-    return flags
-
-
-@contextlib.contextmanager
-def _current_export(folder: RunFolder, best: bool, source: EnvSource | None) -> Iterator[Path]:
-    """The run's own export, or a fresh one from the checkpoint if the run was killed or still goes on."""
-    manifest = read_manifest(folder.model(best))
-    if manifest is not None and manifest["steps"] >= folder.newest_checkpoint_steps():
-        yield folder.model(best)
-        return
-    import_tensorflow()
-    from seed_rl_lite.runs import checkpoints
-    from seed_rl_lite.runs.export import Exporter
-    from seed_rl_lite.runs.state import RunState
-
-    flags, checkpoint = _flags_of(folder), checkpoints.newest(folder.checkpoints)
-    require(checkpoint is not None, f"{folder.path} has no checkpoint yet: let it train for longer")
-    assert checkpoint is not None
-    importable = not flags["agent"].startswith("__main__:") and "<" not in flags["agent"]
-    require(
-        importable and not checkpoint.record["custom_encoder"] and bool(source or flags["env_name"]),
-        "this unfinished run used Python objects that are not in its folder: call train() again, which exports it",
-    )
-    config_class = catalog.find(flags["agent"])
-    # The devices that it was trained on need not exist here.
-    config = config_class(**parse_settings(config_class, flags | {"device": "auto"}))
-    state = RunState(Recipe(config, source or resolve(config)))
-    weights = state.policy_weights(checkpoint, best)
-    with tempfile.TemporaryDirectory() as scratch:
-        Exporter(state.agent.policy).write(Path(scratch, "model"), weights, checkpoint.record["steps"])
-        yield Path(scratch, "model")
+def _counting_frames(config: RunConfig, source: EnvSource, folder: RunFolder) -> RunConfig:
+    """Where the emulator skips frames itself, that is the number of repeats."""
+    frames = source.repeats * source.own_repeats
+    if frames != config.num_action_repeats and folder.is_of_first_release:
+        _log.warning(
+            "a step takes %d frames, but this run began by counting %d, and goes on so",
+            frames,
+            config.num_action_repeats,
+        )
+        return config
+    return dataclasses.replace(config, num_action_repeats=frames)

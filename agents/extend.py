@@ -20,6 +20,7 @@ from seed_rl_lite.networks.statistics import masked_mean
 from seed_rl_lite.networks.towers import History, TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, settings
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "Replay",
     "ReplayBufferConfig",
     "Report",
+    "Review",
     "RunConfig",
     "Sample",
     "Setup",

@@ -1,31 +1,53 @@
 """absl flags, generated from settings classes so that each name, default and help text stands once."""
 
+import ast
+import contextlib
 import difflib
 import json
 import re
 import textwrap
 import typing
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from absl import flags
 
 from seed_rl_lite.errors import UserError
-from seed_rl_lite.runs.folder import flag_text
+from seed_rl_lite.runs import flag_files
+from seed_rl_lite.runs.folder import flag_text, user_path
+from seed_rl_lite.runs.progress import say
 from seed_rl_lite.settings import Setting, defaults, describe, require
 
 _UNSET = ("", "none", "null", "auto")
 
 
-def expand_flag_files(arguments: Sequence[str]) -> list[str]:
-    """Replaces each `--flagfile` by the flags in it, without the quotes that a shell would have removed."""
-    try:
-        expanded = flags.FlagValues().read_flags_from_files(arguments, force_gnu=True)
-    except (flags.Error, UnicodeError) as error:
-        raise UserError(
-            f"cannot read the --flagfile, which must be UTF-8 text with one flag a line: {error}"
-        ) from error
-    return [line if line in arguments else re.sub(r"""^([^=]*=)(["'])(.*)\2$""", r"\1\3", line) for line in expanded]
+def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -> list[str]:
+    """Replaces each `--flagfile` by the flags in it."""
+    expanded, remaining = [], list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            expanded.append(argument)
+            continue
+        require(bool(equals or remaining), "--flagfile needs the name of a file")
+        path = user_path(value if equals else remaining.pop(0))
+        if path.resolve() not in inside:
+            expanded += expand_flag_files(flag_files.read(path), (*inside, path.resolve()))
+        if not any(re.match(r"--?logdir\b", later) for later in remaining):
+            expanded += _own_folder(path, expanded)
+    return expanded
+
+
+def _own_folder(path: Path, arguments: Sequence[str]) -> list[str]:
+    """A run's `flags.cfg` speaks of the folder that it is in, wherever that has been copied or moved."""
+    if path.name != "flags.cfg" or not path.with_name("checkpoints").is_dir():
+        return []
+    named = next((x.partition("=")[2] for x in reversed(arguments) if x.startswith("--logdir=")), "")
+    if user_path(named).resolve() != path.parent.resolve():
+        say(f"Using the run in {path.parent}, where the flag file is, not {named}. Add --logdir for another folder.")
+    return [f"--logdir={path.parent}"]
 
 
 def read(
@@ -86,17 +108,17 @@ def _parse(setting: Setting, text: str) -> Any:
     if setting.choices:
         return next((choice for choice in setting.choices if choice.lower() == text.lower()), text)
     if setting.kind is bool:
-        return {"true": True, "false": False}.get(text, text)
+        return {"true": True, "false": False}.get(text.lower(), text)
     if setting.kind in (int, float):
         return _number(text)
     if typing.get_origin(setting.kind) is tuple:
         if typing.get_args(setting.kind)[0] is str:
             return [item.strip().strip("\"'") for item in re.sub(r"^\[(.*)\]$", r"\1", text).split(",")]
         return [_number(item) for item in re.findall(r"[^\s,]+", text.strip("[]()"))]
-    try:
-        return json.loads(text or "{}")
-    except ValueError:
-        return text
+    for parse in (json.loads, ast.literal_eval):  # People paste dicts from Python, too.
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return json.loads(json.dumps(parse(text or "{}")))
+    return text
 
 
 def _number(text: str) -> float | str:
@@ -111,7 +133,5 @@ def _number(text: str) -> float | str:
 def _unknown(name: str, known: list[str], hints: Mapping[str, str]) -> str:
     if hint := hints.get(name) or hints.get(name.removeprefix("no")):
         return hint
-    if name.split()[:1] != [name]:
-        return f"unknown flag {'--' + name!r}: in a flag file, write each flag as --name=value on its own line"
-    close = difflib.get_close_matches(name, known, 1)
+    close = difflib.get_close_matches(name.lower(), known, 1)
     return f"unknown flag --{name}: " + (f"did you mean --{close[0]}?" if close else "see --help")

@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import inspect
 import json
-import math
 import numbers
 import os
+import sys
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
@@ -80,12 +80,12 @@ class Setting:
 
     def _number(self, value: Any, kind: Callable[[Any], float]) -> float:
         real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        self._require(real and math.isfinite(value), value, "a finite number")
+        self._require(real and abs(value) <= sys.float_info.max, value, "a finite number")
         self._require(kind is float or value == int(value), value, "a whole number")
         about = self.about
         self._require(about.least is None or value >= about.least, value, f"at least {about.least}")
         self._require(about.above is None or value > about.above, value, f"above {about.above}")
-        self._require(about.most is None or value <= about.most, value, f"at most {about.most}")
+        self._require(about.most is None or value <= about.most, value, f"at most {about.most or 0:,}")
         return kind(value)
 
     def _require(self, holds: bool, value: Any, wanted: str) -> None:

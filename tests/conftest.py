@@ -1,6 +1,10 @@
+import logging
+import signal
+
 import pytest
 
 from seed_rl_lite.learner.devices import import_tensorflow
+from seed_rl_lite.runs.signals import stopping_signals
 
 import_tensorflow()
 
@@ -14,6 +18,16 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.config.list_logical_devices()
+
+
+@pytest.fixture(autouse=True)
+def no_command_outlasts_its_test():
+    """`main` takes over the logger and the signals, as a process of its own may."""
+    logger, handlers = logging.getLogger("seed_rl_lite"), {x: signal.getsignal(x) for x in stopping_signals()}
+    yield
+    logger.handlers, logger.propagate = [], True
+    for number, handler in handlers.items():
+        signal.signal(number, handler)
 
 
 @pytest.fixture

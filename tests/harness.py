@@ -15,6 +15,7 @@ from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.named_state import named
 from seed_rl_lite.runs import checkpoints
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.recipe import Recipe
@@ -51,7 +52,12 @@ def make_state(observation_space, action_space, agent="vtrace", encoder=None, ad
 
 
 def make_agent(*arguments, **settings):
-    return make_state(*arguments, **settings).agent
+    """Its normalisers take it that they have seen a little data, of mean 0 and deviation 1."""
+    agent = make_state(*arguments, **settings).agent
+    for name, count in named(agent.policy).items():
+        if name.startswith("preprocessor/") and name.endswith("/count"):
+            count.assign(1e-9)
+    return agent
 
 
 def random_unroll(agent, length=6, width=4, seed=0, done=None):

@@ -108,6 +108,28 @@ class Reporting(Counter):
         return *results, info | ({"bonus": 7.0} if now == 4 else {})
 
 
+class Leased(Counter):
+    """Holds a file in `folder` until it is closed, which takes `seconds`. With `hang`, a path, one never gets there."""
+
+    def __init__(self, folder, seconds=0.0, hang=None):
+        super().__init__()
+        self.lease, self.seconds, self.hang, self.used = (
+            Path(folder, f"lease-{os.getpid()}-{id(self)}"),
+            seconds,
+            hang,
+            False,
+        )
+        self.lease.touch()
+
+    def reset(self, *, seed=None, options=None):
+        self.used = True
+        return super().reset(seed=seed)
+
+    def close(self):
+        time.sleep(1000 if self.used and self.hang and is_first(self.hang) else self.seconds)
+        self.lease.unlink()
+
+
 def reporting_vector(num_envs):
     return gym.vector.SyncVectorEnv([Reporting] * num_envs)
 
@@ -119,6 +141,6 @@ def is_first(marker):
         return False
 
 
-for env in (Counter, Faulty, Sluggish, Reporting):
+for env in (Counter, Faulty, Sluggish, Reporting, Leased):
     gym.register(f"{env.__name__}-v0", env)
 gym.register("ReportingVector-v0", Reporting, vector_entry_point=reporting_vector)

@@ -18,6 +18,7 @@ from .config import A2CConfig
 
 class A2C(Agent[Unroll]):
     feed = Fresh
+    transferable = ("baseline",)
     config: A2CConfig
     policy: ActorCritic
 
@@ -33,10 +34,10 @@ class A2C(Agent[Unroll]):
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        unroll, pace = self.baseline.scaled(batch), self.descent.schedule(progress)
+        unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
         logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)
-        self.policy.observe(unroll.now.observation, unroll.real)
+        self.policy.observe_within(unroll, self.config.kl_bound)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> Loss:

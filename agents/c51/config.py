@@ -1,5 +1,9 @@
+from collections.abc import Mapping
 from typing import Annotated
 
+import numpy as np
+
+from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, require, settings
 
 from ..parts.off_policy.config import FeedForwardQConfig
@@ -17,3 +21,18 @@ class C51Config(FeedForwardQConfig):
     def check(self) -> None:
         super().check()
         require(self.min_value < self.max_value, "--min_value must be below --max_value")
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        return super().buffer_bytes(row) | {"--num_atoms": 4 * self.batch_size * self.num_atoms**2}
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        """Its scale is that of its support."""
+        others = {key: warning for key, warning in super().concerns(review).items() if key != "scale"}
+        span, largest = self.max_value - self.min_value, np.abs(review.returns).max(initial=0)
+        low, high = (review.values.min(), review.values.max()) if review.values.size else (self.min_value,) * 2
+        if self.min_value - span / 2 <= low <= high <= self.max_value + span / 2 and not 1e-12 < largest < span / 1000:
+            return others
+        support = f"--min_value={self.min_value:g} and --max_value={self.max_value:g}"
+        return others | {
+            "scale": f"discounted returns lie between about {low:.2g} and {high:.2g}: fit {support} to them"
+        }

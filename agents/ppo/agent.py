@@ -6,7 +6,7 @@ from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.networks.statistics import statistic
 
 from ..parts.multiplier import Multiplier
@@ -18,13 +18,14 @@ from ..parts.policy_gradient.network import ActorCritic, behaviour
 from ..parts.policy_gradient.passes import epochs
 from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
 from .config import PPOConfig
-from .loss import adapted_kl_penalty, awr_loss, clipped_surrogate_loss, vmpo_loss
+from .loss import Scored, adapted_kl_penalty, awr_loss, clipped_surrogate_loss, vmpo_loss
 
 _PENALTY_LIMITS = (1e-4, 1e4)  # Doubling or halving for ever would leave it unable to come back.
 
 
 class PPO(Agent[Unroll]):
     feed = Fresh
+    transferable = ("baseline",)
     config: PPOConfig
     policy: ActorCritic
 
@@ -42,31 +43,34 @@ class PPO(Agent[Unroll]):
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        config, unroll, pace = self.config, self.baseline.scaled(batch), self.descent.schedule(progress)
+        config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
         targets = self.baseline.targets(unroll)
 
         def step(minibatch: Unroll, targets: Targets) -> Report:
-            loss = functools.partial(self.loss, whole=(targets.advantages, minibatch.real))
+            loss = functools.partial(self.loss, whole=Scored(targets.advantages, targets.weights, minibatch.real))
             return self.descent.step(loss, minibatch, targets, pace=pace)
 
         def targets_of_epoch() -> Targets:
             return self.baseline.targets(unroll) if config.recompute_advantages else targets
 
         logs = epochs(step, unroll, targets_of_epoch, config, seed, config.early_stop_kl)
-        if config.policy_loss == "kl_penalty":
-            kl = self.policy.kl_from(behaviour(unroll), unroll)
-            penalty = adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl)
-            self.kl_penalty.assign(tf.clip_by_value(penalty, *_PENALTY_LIMITS))
         self.baseline.adapt(unroll, targets)
-        self.policy.observe(unroll.now.observation, unroll.real)
+        self.policy.observe_within(unroll, config.kl_bound)
+        if config.policy_loss == "kl_penalty":
+            logs["policy/step_kl"] = kl = self.policy.kl_from(behaviour(unroll), unroll)
+            penalty = tf.clip_by_value(
+                adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl), *_PENALTY_LIMITS
+            )
+            self.kl_penalty.assign(tf.where(logs[SKIPPED] < 1, penalty, self.kl_penalty.value))
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
-    def loss(self, unroll: Unroll, targets: Targets, whole: tuple[tf.Tensor, tf.Tensor]) -> Loss:
-        """`unroll` may be one device's share of a minibatch, whose advantages and real steps are `whole`."""
+    def loss(self, unroll: Unroll, targets: Targets, whole: Scored) -> Loss:
+        """`unroll` may be one device's share of the `whole` minibatch."""
         config, advantages, real = self.config, targets.advantages, unroll.real
         parameters, values, features, _ = self.policy.evaluate(unroll.now)
         log_probs = self.policy.log_probs(parameters, unroll)
         ratios = importance_weights(log_probs, targets.behaviour_log_probs, real)
+        own = Scored(advantages, targets.weights, real)
         match config.policy_loss:
             case "clip":
                 policy_loss = clipped_surrogate_loss(ratios, advantages, real, config.clip_epsilon)
@@ -75,11 +79,11 @@ class PPO(Agent[Unroll]):
                 policy_loss = surrogate_loss(ratios, advantages, real)
                 kl = self.kl.loss_at(parameters, unroll, self.kl_penalty.value, None)
             case "awr":
-                policy_loss = awr_loss(log_probs, advantages, real, config.awr_temperature, config.awr_max_weight)
+                policy_loss = awr_loss(log_probs, *own, config.awr_temperature, config.awr_max_weight)
                 kl = self.kl.loss(parameters, unroll)
             case "vmpo":
                 temperature = self.vmpo_temperature.cost
-                policy_loss = vmpo_loss(log_probs, advantages, real, *whole, temperature, config.vmpo_epsilon)
+                policy_loss = vmpo_loss(log_probs, own, whole, temperature, config.vmpo_epsilon)
                 kl = self.kl.loss_at(parameters, unroll, self.vmpo_kl.cost, config.desired_kl)
         value = self.baseline.loss(values, unroll, targets, config.value_clip)
         return total_loss(policy_loss, value, self.entropy.loss(parameters, unroll), kl, features=features)

@@ -22,6 +22,11 @@ class PPOConfig(EpochsConfig):
     early_stop_kl: Annotated[float | None, About("End an update once a minibatch's KL exceeds this.", above=0)] = None
     recompute_advantages: Annotated[bool, About("Estimate advantages afresh before each epoch.")] = False
 
+    @property
+    def kl_bound(self) -> float | None:
+        desired = self.desired_kl if self.policy_loss in ("kl_penalty", "vmpo") else None
+        return min((kl for kl in (self.target_kl, self.early_stop_kl, desired) if kl is not None), default=None)
+
     def check(self) -> None:
         super().check()
         require(

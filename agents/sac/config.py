@@ -1,7 +1,10 @@
+from collections.abc import Mapping
 from typing import Annotated
 
+from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, settings
 
+from ..parts.concerns import collapse
 from ..parts.off_policy.config import CriticConfig
 
 
@@ -17,3 +20,6 @@ class SACConfig(CriticConfig):
         float | None, About("What the temperature is tuned to. Unset: -1 for each dimension.")
     ] = None
     entropy_cost_adjustment_speed: Annotated[float, About("How fast it is tuned.", above=0, fixed=True)] = 1.0
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        return {**super().concerns(review), **collapse(review)}

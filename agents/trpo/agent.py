@@ -25,6 +25,7 @@ class TRPO(Agent[Unroll]):
     """The policy takes one natural-gradient step. Gradient descent fits the values, the costs and the add-ons."""
 
     feed = Fresh
+    transferable = ("baseline",)
     config: TRPOConfig
     policy: ActorCritic
 
@@ -37,18 +38,19 @@ class TRPO(Agent[Unroll]):
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
 
     def observe(self, unroll: Unroll) -> None:
-        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
+        """The normalisers move in `update`, inside its trust region."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        unroll, pace = self.baseline.scaled(batch), self.descent.schedule(progress)
+        unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
         before = self.policy.evaluate(unroll.history)
         targets = self.baseline.targets(unroll, before)
         # Steps of one size for ever would walk away from the optimum, so the bound falls with the schedule.
-        logs = self._improve_policy(unroll, targets, before.parameters[:-1], self.config.max_kl * pace)
+        max_kl = self.config.max_kl * pace
+        self.policy.observe_within(unroll, max_kl)
+        logs = self._improve_policy(unroll, targets, before.parameters[:-1], max_kl)
         fit = functools.partial(self.descent.step, self.loss, pace=pace)
         logs |= epochs(fit, unroll, lambda: targets, self.config, seed)
         self.baseline.adapt(unroll, targets)
-        self.policy.observe(unroll.now.observation, unroll.real)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, unroll: Unroll, targets: Targets) -> Loss:
@@ -75,13 +77,14 @@ class TRPO(Agent[Unroll]):
                 terms = self.loss(unroll, targets).logs
             return terms["losses/policy"] + terms["losses/entropy"] + terms["losses/kl"]
 
-        def kl(flat: tf.Tensor) -> tf.Tensor:
+        def kl(origin: tf.Tensor, flat: tf.Tensor) -> tf.Tensor:
             with using(weights, unflattened(flat)):
-                return policy.kl_from(before, unroll)
+                return policy.kl_from(origin, unroll)
 
         search = Search(config.cg_iterations, config.cg_damping, config.line_search_steps, config.line_search_shrink)
         start = tf.concat([tf.reshape(weight.value, [-1]) for weight in weights], 0)
-        step = trust_region_step(loss, kl, start, max_kl, search)
+        local_kl = functools.partial(kl, policy.parameters(unroll.now)[0])
+        step = trust_region_step(loss, local_kl, functools.partial(kl, before), start, max_kl, search)
         for weight, value in zip(weights, unflattened(step.weights), strict=True):
             weight.assign(value)
         return {"policy/step_kl": step.kl, "policy/step_fraction": step.fraction}

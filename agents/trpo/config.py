@@ -21,9 +21,9 @@ class TRPOConfig(EpochsConfig):
     max_kl: Annotated[
         float, About("The bound on a step's mean KL. It falls with the learning rate's schedule.", above=0)
     ] = 0.01
-    cg_iterations: Annotated[int, About("Steps of conjugate gradient.", least=1)] = 10
+    cg_iterations: Annotated[int, About("Steps of conjugate gradient.", least=1, most=10_000)] = 10
     cg_damping: Annotated[float, About("Added to the Fisher matrix's diagonal.", least=0)] = 0.1
-    line_search_steps: Annotated[int, About("Step sizes to try before giving up.", least=1)] = 10
+    line_search_steps: Annotated[int, About("Step sizes to try before giving up.", least=1, most=10_000)] = 10
     line_search_shrink: Annotated[float, About("The factor from one step size to the next.", above=0, most=1)] = 0.8
 
     def check(self) -> None:

@@ -46,15 +46,16 @@ def gradient_of(function: Function, at: tf.Tensor) -> tf.Tensor:
 
 
 def trust_region_step(
-    loss: Function, kl: Function, weights: tf.Tensor, max_kl: tf.Tensor | float, search: Search
+    loss: Function, local_kl: Function, kl: Function, weights: tf.Tensor, max_kl: tf.Tensor | float, search: Search
 ) -> Step:
     """The longest natural-gradient step that lowers `loss` and keeps `kl` in bounds; else no step at all.
 
-    `kl` is measured from `weights`, so its Hessian there is the Fisher matrix.
+    `local_kl` is measured from `weights`, so its Hessian there is the Fisher matrix. `kl` may be measured from
+    an earlier policy.
     """
 
     def fisher_product(vector: tf.Tensor) -> tf.Tensor:
-        return gradient_of(lambda w: _dot(gradient_of(kl, w), vector), weights) + search.damping * vector
+        return gradient_of(lambda w: _dot(gradient_of(local_kl, w), vector), weights) + search.damping * vector
 
     gradient = gradient_of(loss, weights)
     direction = conjugate_gradient(fisher_product, -gradient, search.iterations)
@@ -71,7 +72,7 @@ def trust_region_step(
         )
         return fraction * search.shrink, step
 
-    start = (tf.ones(()), Step(weights, tf.zeros(()), tf.zeros(())))
+    start = (tf.ones(()), Step(weights, kl(weights), tf.zeros(())))
     return tf.while_loop(lambda _, step: step.fraction <= 0, attempt, start, maximum_iterations=search.attempts)[1]
 
 

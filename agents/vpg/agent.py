@@ -4,7 +4,7 @@ from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.networks.statistics import statistic
 
 from ..parts.policy_gradient.baseline import Baseline, Targets
@@ -26,6 +26,7 @@ def adapted_step_size(size: tf.Tensor, kl: tf.Tensor, desired_kl: float) -> tf.T
 
 class VPG(Agent[Unroll]):
     feed = Fresh
+    transferable = ("baseline",)
     config: VPGConfig
     policy: ActorCritic
 
@@ -42,15 +43,15 @@ class VPG(Agent[Unroll]):
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        unroll, desired_kl = self.baseline.scaled(batch), self.config.desired_kl
+        unroll, desired_kl = self.baseline.prepared(batch), self.config.desired_kl
         pace = self.descent.schedule(progress) * (1.0 if desired_kl is None else self.rate_factor.value)
         logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
+        self.baseline.adapt(unroll, targets)
+        self.policy.observe_within(unroll, self.config.kl_bound)
         if desired_kl is not None:
             logs["policy/step_kl"] = kl = self.policy.kl_from(behaviour(unroll), unroll)
-            factor = adapted_step_size(self.rate_factor.value, kl, desired_kl)
-            self.rate_factor.assign(tf.clip_by_value(factor, *_FACTOR_LIMITS))
-        self.baseline.adapt(unroll, targets)
-        self.policy.observe(unroll.now.observation, unroll.real)
+            factor = tf.clip_by_value(adapted_step_size(self.rate_factor.value, kl, desired_kl), *_FACTOR_LIMITS)
+            self.rate_factor.assign(tf.where(logs[SKIPPED] < 1, factor, self.rate_factor.value))
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> Loss:

@@ -21,5 +21,9 @@ class VPGConfig(OnPolicyConfig):
     )
 
     @property
+    def kl_bound(self) -> float | None:
+        return min((kl for kl in (self.target_kl, self.desired_kl) if kl is not None), default=None)
+
+    @property
     def on_policy_estimator(self) -> str:
         return "returns"

@@ -20,6 +20,7 @@ from .loss import vtrace_targets
 
 class VTrace(Agent[Unroll]):
     feed = Fresh
+    transferable = ("baseline",)
     config: VTraceConfig
     policy: ActorCritic
 
@@ -34,7 +35,7 @@ class VTrace(Agent[Unroll]):
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        unroll, pace = self.baseline.scaled(batch), self.descent.schedule(progress)
+        unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
         logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
@@ -44,7 +45,7 @@ class VTrace(Agent[Unroll]):
         """SEED RL's, term for term. Its KL is the estimate mean(log mu - log pi)."""
         log_probs = self.policy.log_probs(outputs.parameters, unroll)
         return total_loss(
-            policy_gradient_loss(log_probs, targets.advantages, unroll.real),
+            policy_gradient_loss(log_probs, targets.weights * targets.advantages, unroll.real),
             self.baseline.loss(outputs.values, unroll, targets),
             self.entropy.loss(outputs.parameters, unroll),
             kl_term(masked_mean(targets.behaviour_log_probs - log_probs, unroll.real), self.config.kl_cost),
@@ -54,4 +55,4 @@ class VTrace(Agent[Unroll]):
     def _estimate(self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor) -> Estimate:
         config, steps = self.config, (log_rhos, unroll.rewards, values, unroll.terminated, unroll.real)
         limits = config.clip_rho_threshold, config.clip_pg_rho_threshold
-        return Estimate(*vtrace_targets(*steps, config.discounting, config.lambda_, *limits), tf.ones_like(log_rhos))
+        return Estimate(*vtrace_targets(*steps, config.discounting, config.lambda_, *limits))

@@ -15,19 +15,23 @@ def vtrace_targets(
     lambda_: float = 1.0,
     clip_rho_threshold: float | None = 1.0,
     clip_pg_rho_threshold: float | None = 1.0,
-) -> vtrace.VTraceReturns:
-    """`values` is [T + 1, B]; the other tensors and both results are [T, B].
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The value targets, the advantages, and the clipped rho of each, apart so that normalising cannot undo it.
 
-    Filler gets an importance weight of 0. Its target is then its own value and it passes nothing back, so
-    the step before a time limit bootstraps from the final observation.
+    `values` is [T + 1, B]; the other tensors and the results are [T, B]. Filler gets an importance weight of 0.
+    Its target is then its own value and it passes nothing back, so the step before a time limit bootstraps from
+    the final observation.
     """
-    return vtrace.from_importance_weights(
-        log_rhos=tf.where(real, log_rhos, float("-inf")),
-        discounts=tf.where(terminated, 0.0, discounting),
+    log_rhos, discounts = tf.where(real, log_rhos, float("-inf")), tf.where(terminated, 0.0, discounting)
+    targets, _ = vtrace.from_importance_weights(
+        log_rhos=log_rhos,
+        discounts=discounts,
         rewards=rewards,
         values=values[:-1],
         bootstrap_value=values[-1],
         clip_rho_threshold=clip_rho_threshold,
-        clip_pg_rho_threshold=clip_pg_rho_threshold,
         lambda_=lambda_,
     )
+    advantages = rewards + discounts * tf.concat([targets[1:], values[-1:]], 0) - values[:-1]
+    rhos = tf.exp(log_rhos) if clip_pg_rho_threshold is None else tf.minimum(tf.exp(log_rhos), clip_pg_rho_threshold)
+    return targets, tf.where(real, advantages, 0.0), rhos

@@ -14,11 +14,11 @@ def usable_cores() -> int:
 class ActorConfig(Settings):
     title = "Actors"
 
-    num_envs: Annotated[int, About("Environments in all.", least=1)] = 32
+    num_envs: Annotated[int, About("Environments in all.", least=1, most=2**18)] = 32
     unroll_length: Annotated[int, About("Steps in an unroll.", least=1)] = 32
     num_actors: Annotated[
         int | None,
-        About("Processes that step environments; 0 steps them inline. Unset: by the cores.", least=0),
+        About("Processes that step environments; 0 steps them inline. Unset: by the cores.", least=0, most=2**14),
     ] = None
     env_batch_size: Annotated[
         int | None,
@@ -45,6 +45,6 @@ class ActorConfig(Settings):
             "--ray_address needs actors: leave out --num_actors=0",
         )
         require(
-            self.ray_address in ("", "auto") or self.ray_address.rpartition(":")[2].isdigit(),
+            self.ray_address.lower() in ("", "auto") or self.ray_address.rpartition(":")[2].isdigit(),
             f"--ray_address must be host:port or auto, not {self.ray_address!r}; start the cluster yourself",
         )

@@ -1,6 +1,8 @@
 """What the learner sees of its actors, and the pools that start none."""
 
 import abc
+import logging
+import math
 import time
 from typing import Any
 
@@ -9,6 +11,14 @@ from seed_rl_lite.envs.group import make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, TrainingError
+
+_log = logging.getLogger(__name__)
+_CLOSE_SECONDS = 20.0
+_STUCK_SECONDS = 3.0
+
+
+class _Stuck(BaseException):
+    """No `Exception`, so that an environment's own handlers let it through."""
 
 
 class Pool(abc.ABC):
@@ -26,6 +36,7 @@ class Pool(abc.ABC):
             steps.rows(slice(first, first + self.group_size)) for first in range(0, config.num_envs, self.group_size)
         ]
         self.busy_seconds = 0.0  # Spent stepping, by the average actor.
+        self.close_seconds = min(_CLOSE_SECONDS, config.actor_timeout_secs)  # After these, one `close()` hangs.
 
     @abc.abstractmethod
     def start(self, resumed_at: int) -> None:
@@ -42,6 +53,9 @@ class Pool(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None: ...
 
+    def unstick(self) -> None:  # noqa: B027
+        """Called again and again, from a signal's handler, once the run has been asked to stop."""
+
     def name_env(self, number: int) -> str:
         if self.source.make_vector is not None and self.group_size > 1:
             return f"environments {number} to {number + self.group_size - 1} of {self.source.name}"
@@ -50,6 +64,8 @@ class Pool(abc.ABC):
 
 class InlinePool(Pool):
     """Steps environments in the learner's own thread, where a debugger can follow."""
+
+    _deadline = math.inf  # While an environment runs: when a run that is stopping gives up on it.
 
     def start(self, resumed_at: int) -> None:
         self._busy_with = [0]
@@ -69,8 +85,15 @@ class InlinePool(Pool):
         began = time.perf_counter()
         due, self._due = self._due, []
         try:
-            for _, work in due:
-                work()
+            try:
+                self._deadline = began + _STUCK_SECONDS
+                for _, work in due:
+                    work()
+            finally:
+                self._deadline = math.inf
+        except _Stuck:
+            _log.warning("%s does not answer, so the run stops without it", self.name_env(self._busy_with[0]))
+            return [], []
         except BadData:
             raise
         except (Exception, SystemExit) as error:
@@ -80,7 +103,21 @@ class InlinePool(Pool):
 
     def close(self) -> None:
         for group in getattr(self, "_envs", ()):
-            group.close()
+            while group.envs:
+                try:
+                    self._deadline = time.perf_counter() + self.close_seconds
+                    if warning := next(group.closing()):
+                        _log.warning("%s", warning)
+                except _Stuck:
+                    _log.warning("%s hung in close()", self.name_env(self._busy_with[0]))
+                    self.close_seconds = 1.0
+                finally:
+                    self._deadline = math.inf
+
+    def unstick(self) -> None:
+        if time.perf_counter() > self._deadline:
+            self._deadline = math.inf
+            raise _Stuck
 
 
 class NoActors(Pool):

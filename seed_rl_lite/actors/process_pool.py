@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import mmap
 import os
 import pickle
@@ -15,21 +16,20 @@ import time
 from pathlib import Path
 from typing import IO, Any
 
-import cloudpickle
-
 from seed_rl_lite.actors import worker
 from seed_rl_lite.actors.config import ActorConfig, usable_cores
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import size_in_bytes
-from seed_rl_lite.errors import BadData, UserError
+from seed_rl_lite.errors import BadData
 from seed_rl_lite.settings import require
 
+_log = logging.getLogger(__name__)
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
 _MARKER_BYTES = 64  # A cache line for each actor.
 _INSPECTION_SECONDS = 0.1
 _SPIN_SECONDS = 0.001
-_CLOSE_SECONDS = 2.0
+_CHANCES = 3  # How many of an actor's environments may hang in `close()` before it is killed.
 # Each actor is meant to fill one core. The user's own values win.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -43,6 +43,15 @@ class _Process(Actor):
     busy_with: Any
     files: contextlib.ExitStack
     last_env: int = -1
+
+    def note_progress(self) -> None:
+        """A slow group is still healthy while it moves on."""
+        if self.busy_with[0] != self.last_env:
+            self.last_env, self.heard = self.busy_with[0], time.monotonic()
+
+    def last_words(self) -> str:
+        self.report.seek(0)
+        return self.report.read().decode(errors="replace")
 
     def stop(self, patience: float) -> None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -64,13 +73,7 @@ class ProcessPool(SupervisedPool[_Process]):
             f"the actors need {size / 1e6:,.1f} MB of shared memory, but {SHARED_MEMORY} has {free / 1e6:,.1f} MB "
             "free: lower --num_envs, pass --num_actors=0, or enlarge it (docker run --shm-size)",
         )
-        try:
-            cloudpickle.dumps(source)
-        except Exception as error:
-            raise UserError(
-                f"the environment factory cannot be sent to actors ({error}): create what it holds inside it, "
-                "or set num_actors=0"
-            ) from error
+        self._source_bytes = source.to_bytes()
         # The file has no name, so nothing is left of it after its last process, even on SIGKILL.
         self._file = tempfile.TemporaryFile(dir=SHARED_MEMORY)  # noqa: SIM115
         self._file.truncate(size)
@@ -83,16 +86,16 @@ class ProcessPool(SupervisedPool[_Process]):
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Process:
         offset = self._markers_at + index * _MARKER_BYTES
-        job = worker.Job(self.source, self.config.num_envs, self.group_size, groups, seed, offset, self._spin)
+        job = worker.Job(self._source_bytes, self.config.num_envs, self.group_size, groups, seed, offset, self._spin)
         busy_with = worker.marker(self._memory, offset)
-        busy_with[0] = groups[0] * self.group_size
+        busy_with[0] = busy_with[1] = groups[0] * self.group_size
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             their_requests, requests = _pipe(theirs, ours)
             answers, their_answers = _pipe(ours, theirs)
             lifeline, _ = _pipe(theirs, ours)
             report = ours.enter_context(tempfile.TemporaryFile(dir=SHARED_MEMORY))
             order = theirs.enter_context(tempfile.TemporaryFile())
-            order.write(pickle.dumps(sys.path) + cloudpickle.dumps(job))
+            order.write(pickle.dumps(sys.path) + pickle.dumps(job))
             order.seek(0)
             files = [file.fileno() for file in (self._file, their_requests, their_answers, report, lifeline)]
             process = subprocess.Popen(
@@ -147,36 +150,62 @@ class ProcessPool(SupervisedPool[_Process]):
         actors = list(self._by_descriptor.values())
         for actor in actors:
             actor.requests.close()  # Asks it to close its environments and leave.
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for actor in actors:
-            actor.stop(max(0.0, deadline - time.monotonic()))
-            actor.files.close()
-        self._file.close()
+            actor.heard = time.monotonic()
+        try:
+            self._await_closing(actors)
+        finally:
+            for actor in actors:
+                actor.stop(patience=0)
+                if actor.process.returncode == 0 and (warnings := actor.last_words().splitlines()):
+                    _log.warning("%s", warnings[0] + f", as did {len(warnings) - 1} more" * (len(warnings) > 1))
+                actor.files.close()
+            self._file.close()
+
+    def _await_closing(self, actors: list[_Process]) -> None:
+        """For as long as they move from one environment to the next."""
+        hangs = [0] * len(actors)
+        while left := [i for i, actor in enumerate(actors) if actor.process.poll() is None]:
+            time.sleep(0.005)
+            for i in left:
+                actor = actors[i]
+                actor.note_progress()
+                with contextlib.suppress(BlockingIOError):  # It must not block on answers that nobody awaits.
+                    os.set_blocking(actor.answers_fd, False)
+                    if answers := os.read(actor.answers_fd, 65536):
+                        actor.answered(len(answers) // worker.ANSWER.size)
+                silence = time.monotonic() - actor.heard
+                if actor.owed > 0 and silence > self.close_seconds / 10:  # Nobody needs the step that it is in.
+                    actor.answered(actor.owed)
+                    actor.process.send_signal(worker.GIVE_UP)
+                elif silence > self.close_seconds / (10 if hangs[i] else 1):
+                    hangs[i], actor.heard = hangs[i] + 1, time.monotonic()
+                    _log.warning("%s hung as the run ended, and is not closed", self.name_env(actor.busy_with[0]))
+                    actor.process.send_signal(worker.GIVE_UP if hangs[i] < _CHANCES else signal.SIGKILL)
 
     def _inspect(self, actor: _Process, ended: bool) -> range:
         """Replaces `actor` if it is dead or hangs, and returns the groups lost with it."""
-        if actor.busy_with[0] != actor.last_env:  # A slow group is still healthy while it moves on.
-            actor.last_env, actor.heard = actor.busy_with[0], time.monotonic()
+        actor.note_progress()
         dead = ended or actor.process.poll() is not None
-        if not dead and not actor.overdue(self.config.actor_timeout_secs):
+        failed = os.fstat(actor.report.fileno()).st_size > 0  # It has said why, and is closing its environments.
+        if not dead and not actor.overdue(self.close_seconds if failed else self.config.actor_timeout_secs):
             return range(0)
-        if not dead:
+        if not dead and not failed:
             actor.process.send_signal(worker.DUMP_STACK)
         actor.stop(patience=1.0)
-        actor.report.seek(0)
-        report, status = actor.report.read().decode(errors="replace"), actor.process.returncode
+        report, status = actor.last_words(), actor.process.returncode
         self._poll.unregister(actor.answers_fd)
         del self._by_descriptor[actor.answers_fd]
         actor.files.close()
-        if status == worker.BAD_DATA_STATUS and report:
-            raise BadData(report)
-        if not dead:
+        if report.startswith(worker.BAD_DATA):
+            raise BadData(report.removeprefix(worker.BAD_DATA))
+        if not dead and not failed:
             fault = f"hung for over {self.config.actor_timeout_secs:g} s (--actor_timeout_secs)"
-        elif status < 0:
+        elif status < 0 and dead:
             fault = f"died of signal {-status} ({signal.strsignal(-status)})"
         else:
             fault = "raised an error" if report else f"exited with status {status}"
-        return self.replace(actor, f"{fault} in {self.name_env(actor.busy_with[0])}", report)
+        culprit = actor.busy_with[1 if report.startswith("Traceback") else 0]
+        return self.replace(actor, f"{fault} in {self.name_env(culprit)}", report)
 
 
 def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[IO[bytes], IO[bytes]]:

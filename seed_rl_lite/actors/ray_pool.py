@@ -10,7 +10,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import ray
 
@@ -19,7 +18,7 @@ from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import BadData, TrainingError, UserError
+from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line
 
 _log = logging.getLogger(__name__)
 _NO_ROOM_SECONDS = 60.0
@@ -30,7 +29,7 @@ class EnvActor:
 
     def __init__(self, path: list[str], source: bytes, group_size: int, seed: tuple[int, ...]) -> None:
         sys.path.extend(entry for entry in path if entry not in sys.path)
-        self._source, self._group_size, self._seed = source, group_size, seed
+        self._source, self._group_size, self._seed = EnvSource.from_bytes(source), group_size, seed
         self._groups: dict[int, EnvGroup] = {}
         self._busy_with = [0]
 
@@ -43,7 +42,7 @@ class EnvActor:
         try:
             if actions is None:
                 seed_global_generators(self._seed, index)
-                source = cloudpickle.loads(self._source)
+                source = self._source
                 steps = Steps.allocate(source, self._group_size)
                 self._groups[index] = make_group(source, steps, index * self._group_size, self._seed, self._busy_with)
                 self._groups[index].start()
@@ -55,6 +54,10 @@ class EnvActor:
         except (Exception, SystemExit) as error:
             raise TrainingError(f"environment {self._busy_with[0]} raised {error!r}") from error
         return _pack(self._groups[index].steps.results()), time.perf_counter() - began
+
+    def close_one(self) -> str | None:
+        """Closes an environment, and returns a warning or an empty text. None means that none was left."""
+        return next((warning for group in self._groups.values() for warning in group.closing()), None)
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -68,12 +71,13 @@ class RayPool(SupervisedPool[_Remote]):
     def __init__(self, source: EnvSource, config: ActorConfig, seed: int) -> None:
         super().__init__(source, config, seed)
         self._calls: dict[Any, tuple[_Remote, int | None]] = {}  # The group that each is for; None for `placed`.
+        self._source_bytes = source.to_bytes()
         self._unplaced: set[int] = set()
         self._anyone_placed_at = time.monotonic()
         self._remote_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvActor)
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Remote:
-        handle = self._remote_class.remote(sys.path, cloudpickle.dumps(self.source), self.group_size, seed)
+        handle = self._remote_class.remote(sys.path, self._source_bytes, self.group_size, seed)
         actor = _Remote(index=index, groups=groups, seed=seed, owed=0, handle=handle)
         self._calls[actor.handle.placed.remote()] = actor, None
         self._unplaced.add(index)
@@ -101,8 +105,25 @@ class RayPool(SupervisedPool[_Remote]):
         return [group for group in ready if group not in lost], lost
 
     def close(self) -> None:
-        for actor in getattr(self, "actors", ()):
-            ray.kill(actor.handle)
+        actors = getattr(self, "actors", [])
+        try:
+            self._close_environments([actor for actor in actors if actor.index not in self._unplaced])
+        finally:
+            for actor in actors:
+                ray.kill(actor.handle)
+
+    def _close_environments(self, actors: list[_Remote]) -> None:
+        """For as long as any actor makes progress."""
+        calls = {actor.handle.close_one.remote(): actor for actor in actors}
+        while calls and (done := ray.wait(list(calls), timeout=self.close_seconds)[0]):
+            actor = calls.pop(done[0])
+            with contextlib.suppress(ray.exceptions.RayError):
+                if (warning := ray.get(done[0])) is not None:
+                    calls[actor.handle.close_one.remote()] = actor
+                if warning:
+                    _log.warning("%s", warning)
+        for actor in calls.values():
+            _log.warning("actor %d hung as the run ended, so some of its environments are not closed", actor.index)
 
     def _call(self, actor: _Remote, group: int, actions: bytes | None) -> None:
         actor.asked()
@@ -129,6 +150,8 @@ class RayPool(SupervisedPool[_Remote]):
             ready.append(group)
 
     def _lose(self, actor: _Remote, fault: str, traceback: str) -> range:
+        if traceback:  # It has failed, but may still be able to close its environments.
+            self._close_environments([actor])
         ray.kill(actor.handle)
         self._calls = {call: target for call, target in self._calls.items() if target[0] is not actor}
         return self.replace(actor, fault, traceback)
@@ -143,6 +166,7 @@ class RayPool(SupervisedPool[_Remote]):
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[int]:
     """Joins the cluster, never starting one, and yields how many CPUs it has."""
+    address = "auto" if address.lower() == "auto" else address
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             on_sigterm = signal.getsignal(signal.SIGTERM)
@@ -150,9 +174,14 @@ def connected(address: str) -> Iterator[int]:
                 if address != "auto":  # Ray itself would retry for minutes.
                     host, _, port = address.removeprefix("ray://").rpartition(":")
                     socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, OverflowError) as error:
                 raise UserError(f"no Ray cluster answers at --ray_address={address}: start one first") from error
+            try:
+                ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+            except Exception as error:
+                raise UserError(
+                    f"joining the Ray cluster at --ray_address={address} failed with {one_line(error)}"
+                ) from error
             stack.callback(ray.shutdown)
             if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's handler would turn a clean stop into status 15.
                 signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)

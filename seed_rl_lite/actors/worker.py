@@ -13,19 +13,20 @@ import time
 import traceback
 from typing import Any, NamedTuple
 
-from seed_rl_lite.envs.group import make_group, seed_global_generators
+from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData
 
 REQUEST = struct.Struct("i")  # The group to step.
 ANSWER = struct.Struct("if")  # The group that stepped, and the seconds it took.
-BAD_DATA_STATUS = 65
+BAD_DATA = "Bad data: "  # How such a report begins.
 DUMP_STACK = signal.SIGUSR1
+GIVE_UP = signal.SIGUSR2  # On the environment that is stepping or closing.
 
 
 class Job(NamedTuple):
-    source: EnvSource
+    source: bytes
     num_envs: int
     group_size: int
     groups: range
@@ -45,7 +46,8 @@ class Files(NamedTuple):
 
 
 def marker(memory: mmap.mmap, offset: int) -> Any:
-    return memoryview(memory)[offset : offset + 8].cast("q")
+    """The environment that is running, and the last that ran before the actor began to close them."""
+    return memoryview(memory)[offset : offset + 16].cast("q")
 
 
 def wait(poll: Any, spin: float, timeout: float | None = None) -> list[tuple[int, int]]:
@@ -59,20 +61,15 @@ def wait(poll: Any, spin: float, timeout: float | None = None) -> list[tuple[int
     return events or poll.poll(None if timeout is None else timeout * 1000)
 
 
-def serve(job: Job, files: Files) -> None:
+def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
     seed_global_generators(job.seed, job.groups[0])
-    memory = mmap.mmap(files.memory, 0)
-    steps, size = Steps.allocate(job.source, job.num_envs, memory), job.group_size
-    busy_with = marker(memory, job.marker_offset)
-    groups = {
-        index: make_group(
-            job.source, steps.rows(slice(index * size, (index + 1) * size)), index * size, job.seed, busy_with
-        )
-        for index in job.groups
-    }
+    memory, source, size = mmap.mmap(files.memory, 0), EnvSource.from_bytes(job.source), job.group_size
+    steps, busy_with = Steps.allocate(source, job.num_envs, memory), marker(memory, job.marker_offset)
     try:
-        for index, group in groups.items():
-            group.start()
+        for index in job.groups:
+            rows = steps.rows(slice(index * size, (index + 1) * size))
+            groups[index] = make_group(source, rows, index * size, job.seed, busy_with)
+            groups[index].start()
             os.write(files.answers, ANSWER.pack(index, 0.0))
         poll = select.poll()
         poll.register(files.requests, select.POLLIN)
@@ -81,11 +78,16 @@ def serve(job: Job, files: Files) -> None:
                 began = time.perf_counter()
                 groups[index].step()
                 os.write(files.answers, ANSWER.pack(index, time.perf_counter() - began))
-    except BadData as error:
-        os.write(files.report, str(error).encode())
-        os._exit(BAD_DATA_STATUS)
-    for group in groups.values():
-        group.close()
+    finally:
+        busy_with[1] = busy_with[0]
+
+
+class _GivenUp(Exception):
+    pass
+
+
+def _give_up(number: int, frame: Any) -> None:
+    raise _GivenUp
 
 
 def _die_with_learner(lifeline: int) -> None:
@@ -101,12 +103,26 @@ def main() -> None:
     _die_with_learner(files.lifeline)
     faulthandler.enable(files.report, all_threads=False)
     faulthandler.register(DUMP_STACK, files.report, all_threads=False, chain=True)
+    signal.signal(GIVE_UP, _give_up)
+    groups: dict[int, EnvGroup] = {}
     try:
         sys.path[:] = pickle.load(sys.stdin.buffer)
-        serve(pickle.load(sys.stdin.buffer), files)
+        serve(pickle.load(sys.stdin.buffer), files, groups)
+        status = 0
+    except _GivenUp:
+        status = 0
+    except BadData as error:
+        os.write(files.report, f"{BAD_DATA}{error}".encode(errors="replace"))
+        status = 1
     except BaseException:
         os.write(files.report, traceback.format_exc().encode(errors="replace"))
-        os._exit(1)
+        status = 1
+    for group in groups.values():
+        for warning in filter(None, group.closing()):
+            if not status and _GivenUp.__name__ not in warning:  # The learner has said that itself.
+                os.write(files.report, f"{warning}\n".encode(errors="replace"))
+    if status:
+        os._exit(status)
 
 
 if __name__ == "__main__":

@@ -66,6 +66,10 @@ class ParametricDistribution(abc.ABC):
     def standardize(self, noise: tf.Tensor) -> tf.Tensor:
         """The half of `draw` that needs no parameters: uniform noise becomes normal, Gumbel or the like."""
 
+    def spread(self, noise: tf.Tensor) -> tf.Tensor:
+        """Like `standardize`, but with equal logits, mean 0 and deviation 1, it gives uniform actions."""
+        return self.standardize(noise)
+
     @abc.abstractmethod
     def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
         """The other half, in operations that every runtime has."""

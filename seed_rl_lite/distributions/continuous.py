@@ -55,6 +55,10 @@ class Normal(ParametricDistribution):
     def standardize(self, noise: tf.Tensor) -> tf.Tensor:
         return tf.math.ndtri(open_unit(noise))
 
+    def spread(self, noise: tf.Tensor) -> tf.Tensor:
+        unit = 2 * open_unit(noise) - 1
+        return _select(self._squashed, tf.atanh(unit), _select(self._bounded, unit, self.standardize(noise)))
+
     def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
         mean, std = self._moments(parameters)
         return mean + std * standard_noise

@@ -26,6 +26,9 @@ class Joint(ParametricDistribution):
     def standardize(self, noise: tf.Tensor) -> tf.Tensor:
         return tf.concat([d.standardize(n) for d, n in self._split(noise=[noise])], -1)
 
+    def spread(self, noise: tf.Tensor) -> tf.Tensor:
+        return tf.concat([d.spread(n) for d, n in self._split(noise=[noise])], -1)
+
     def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
         return tf.concat([d.perturb(p, n) for d, p, n in self._split(param=[parameters], noise=[standard_noise])], -1)
 

@@ -1,30 +1,47 @@
-"""What ale-py's vector environment needs in order to report whole, unclipped games."""
+"""What ale-py needs in order to report whole, unclipped games, in steps of a known number of frames."""
 
+import dataclasses
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from seed_rl_lite.settings import require
 
 # With these, an observation is the plain colour screen.
 SCREEN_ARGUMENTS = {"grayscale": False, "stack_num": 1, "img_height": 210, "img_width": 160}
+_VECTOR_ENTRY_POINT = "ale_py.vector_env:AtariVectorEnv"
+_USUAL_SKIP = 4
 
 
 def is_atari(spec: EnvSpec) -> bool:
-    return str(spec.vector_entry_point).startswith("ale_py.")
+    return str(spec.entry_point).startswith("ale_py.") and not spec.additional_wrappers
 
 
-def vector_arguments(kwargs: Mapping[str, Any], repeats: int) -> dict[str, Any]:
-    require(
-        not kwargs.get("reward_clipping") and not kwargs.get("episodic_life"),
-        "reward_clipping and episodic_life in --env_kwargs would falsify the logged scores: leave them out, "
-        "and clip rewards with --max_abs_reward=1",
+def with_vector_version(spec: EnvSpec, kwargs: Mapping[str, Any]) -> EnvSpec:
+    """The older ids have none registered. They get it unless an argument, such as `obs_type`, rules it out."""
+    taken = inspect.signature(load_env_creator(_VECTOR_ENTRY_POINT)).parameters
+    if spec.vector_entry_point or spec.max_episode_steps or not {*spec.kwargs, *kwargs} <= taken.keys():
+        return spec
+    return dataclasses.replace(
+        spec, vector_entry_point=_VECTOR_ENTRY_POINT, kwargs=spec.kwargs | {"frameskip": _USUAL_SKIP}
     )
-    # Actors are the unit of parallelism. The emulator repeats actions itself, pooling the last two frames.
-    return {
-        "num_threads": 1,
-        **({"frameskip": repeats} if repeats > 1 else {}),
-        **kwargs,
-        "reward_clipping": False,
-    }
+
+
+def frame_skip(spec: EnvSpec, kwargs: Mapping[str, Any], repeats: int) -> int:
+    """The emulator repeats actions itself, and nothing else does. A random skip could not be counted."""
+    own = spec.kwargs.get("frameskip")
+    skip = kwargs.get("frameskip", repeats if repeats > 1 else own if isinstance(own, int) else _USUAL_SKIP)
+    require(type(skip) is int and skip > 0, f"frameskip in --env_kwargs must be a positive whole number, not {skip!r}")
+    return skip
+
+
+def vector_arguments(kwargs: Mapping[str, Any], first_release: bool) -> dict[str, Any]:
+    for name in ("reward_clipping", "episodic_life", *["life_loss_info"] * (not first_release)):
+        require(
+            not kwargs.get(name),
+            f"{name} in --env_kwargs would falsify the logged scores: leave it out; --max_abs_reward=1 clips "
+            "rewards for learning only",
+        )
+    return {"num_threads": 1, **kwargs, "reward_clipping": False}  # Actors are the unit of parallelism.

@@ -1,48 +1,153 @@
 """Stops bad data where it arises, while its environment can still be named."""
 
+import contextlib
+import numbers
+import reprlib
+import traceback
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.spaces import MASK_KEY
+from seed_rl_lite.envs.spaces import MASK_KEY, Leaf
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData
 
+_API = (
+    "reset(*, seed, options) must return (observation, info), and step(action) must return (observation, reward, "
+    "terminated, truncated, info)"
+)
+
 
 class StepChecker:
-    """Checks the rows of one group, whose first environment has number `first`."""
+    """Writes and checks the rows of one group, whose first environment has number `first`."""
 
     def __init__(self, source: EnvSource, steps: Steps, first: int) -> None:
         self._source, self._steps, self._first = source, steps, first
-        observed = list(zip(source.spaces.observation_leaves, steps.observation, strict=True))
+        self._observed = observed = list(zip(source.spaces.observation_leaves, steps.observation, strict=True))
         self._floats = [("reward", steps.reward)]
         self._floats += [(leaf.name("observation"), x) for leaf, x in observed if x.dtype.kind == "f"]
         self._discrete = [(leaf, x.reshape(len(x), -1)) for leaf, x in observed if leaf.choices is not None]
         self._masks = [steps.observation[i].reshape(len(steps.done), -1) for i in source.spaces.mask_leaves]
-        self._choice_starts = np.cumsum([0, *source.spaces.choice_sizes[:-1]])
+        runs = [(size, bool(x.groups)) for x in source.spaces.mask_parts for size in x.groups or [x.size]]
+        self._run_starts = np.cumsum([0, *(size for size, _ in runs[:-1])])
+        self._may_be_empty = ~np.array([needed for _, needed in runs], bool)
 
-    def check_shapes(self, observation: Any, batch_shape: tuple[int, ...] = ()) -> None:
-        """NumPy would broadcast some wrong shapes into the buffers without a word."""
-        for leaf in self._source.spaces.observation_leaves:
-            shape = np.shape(leaf.pick(observation))
-            if [n for n in shape if n != 1] != [n for n in (*batch_shape, *leaf.space.shape) if n != 1]:
-                raise BadData(
-                    f"{self._source.name} returned an {leaf.name('observation')} of shape "
-                    f"{shape[len(batch_shape) :]}, but its space has shape {leaf.space.shape}"
-                )
+    def writer(self) -> Callable[[int, Any], None]:
+        """A function that writes one environment's observation into its row, at little cost if it fits exactly."""
+        writers = [self._leaf_writer(leaf, array) for leaf, array in self._observed]
+        if not self._observed[0][0].path:
+            return writers[0]
+
+        def write(row: int, observation: Any) -> None:
+            for (leaf, _), write_leaf in zip(self._observed, writers, strict=True):
+                write_leaf(row, self._picked(leaf, observation, row))
+
+        return write
+
+    def write_all(self, observation: Any) -> None:
+        """A vector environment's."""
+        for leaf, array in self._observed:
+            self.put(array, slice(None), self._picked(leaf, observation, 0), leaf.name("observation"))
+
+    def put(self, array: np.ndarray, rows: int | slice, value: Any, name: str) -> None:
+        """NumPy would broadcast, wrap or truncate some values without a word. Rounding a float is no loss."""
+        target = array[rows, ...]
+        try:
+            given = np.asarray(value)
+        except ValueError:
+            given = np.asarray(None)
+        if given.dtype == object and all(isinstance(x, numbers.Real) for x in given.flat):
+            given = given.astype(np.float64)
+        if given.dtype.kind not in "biuf":
+            raise self._bad(rows, f"the {name} {_shown(value)}", "return numbers")
+        if given.shape != target.shape and given.squeeze().shape != target.squeeze().shape:
+            fault = f"the {name} {_shown(value)} of shape {given.shape}, not {target.shape}"
+            raise self._bad(rows, fault, "correct it, or its space")
+        given = given.reshape(target.shape)
+        if given.dtype == target.dtype:
+            target[...] = given
+            return
+        with np.errstate(all="ignore"):
+            target[...] = given
+        if target.dtype.kind != "f" and (lost := target != given).any():
+            fault = f"{given[lost].flat[0]} in the {name}, which its dtype {target.dtype} cannot hold"
+            raise self._bad(rows, fault, "correct the space's dtype, or convert the values")
+
+    def put_rewards(self, rewards: Sequence[Any]) -> None:
+        """One from each environment. Some give an array of one element."""
+        with contextlib.suppress(ValueError):
+            if (together := np.array(rewards)).ndim == 1 and together.dtype.kind in "biuf":
+                self._steps.reward[:] = together
+                return
+        for row, reward in enumerate(rewards):
+            self.put(self._steps.reward, row, reward, "reward")
+
+    def flag(self, row: int, value: Any) -> bool:
+        if value is None or (np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf"):
+            return bool(value)
+        raise self._bad(row, f"{_shown(value)} for terminated or truncated", _API)
+
+    def opened(self, result: Any, row: int) -> tuple[Any, Any]:
+        """What `reset` returned. The old API's bare observation may have two entries as well."""
+        if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | list | None):
+            return result[0], result[1]
+        raise self._bad(row, f"{_shown(result)} from reset()", _API)
+
+    def explain(self, error: Exception, row: int) -> None:
+        """Raises `BadData` if `error` shows an environment to have another API, to us or to Gymnasium's wrappers."""
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        module, text = frame.f_globals.get("__name__", ""), str(error)
+        if module.startswith(("gymnasium.", "seed_rl_lite.")) and ("unpack" in text or ".reset() " in text):
+            which = f"environment {self._first + row} of {self._source.name}"
+            raise BadData(f"{which} does not follow Gymnasium's API ({text}): {_API}") from None
 
     def check(self) -> None:
         for name, values in self._floats:
-            self._require(np.isfinite(values), f"a NaN or infinite {name}")
+            if not (finite := np.isfinite(values)).all():
+                self._refuse(finite, values, f"a NaN or infinite {name}", f"keep it finite in {values.dtype}")
         for leaf, values in self._discrete:
             indices = values - np.ravel(leaf.space.start)
-            self._require((indices >= 0) & (indices < leaf.choices), "a discrete observation outside its space")
+            if not (inside := (indices >= 0) & (indices < leaf.choices)).all():
+                fault = f"a discrete {leaf.name('observation')} outside its space {leaf.space}"
+                self._refuse(inside, values, fault, "change one of the two")
         if self._masks:
-            possible = np.logical_or.reduceat(np.concatenate(self._masks, 1) != 0, self._choice_starts, axis=1)
-            self._require(possible | self._steps.done[:, None], f"an {MASK_KEY} that allows no action")
+            masks = np.concatenate(self._masks, 1)
+            possible = np.logical_or.reduceat(masks != 0, self._run_starts, axis=1) | self._may_be_empty
+            if not (good := possible.all(1) | self._steps.done).all():
+                self._refuse(good, masks, f"an {MASK_KEY} that allows no action", "allow one, or end the episode")
 
-    def _require(self, good: np.ndarray, fault: str) -> None:
-        if not good.all():
-            index = self._first + np.argwhere(~good)[0, 0]
-            raise BadData(f"environment {index} of {self._source.name} returned {fault}")
+    def _leaf_writer(self, leaf: Leaf, array: np.ndarray) -> Callable[[int, Any], None]:
+        name, shape, dtype = leaf.name("observation"), array.shape[1:], array.dtype
+        fitting = (dtype, np.dtype(np.float64)) if dtype == np.float32 else (dtype,)
+        takes_int = shape == () and dtype == np.int64
+
+        def write(row: int, value: Any) -> None:
+            if (type(value) is np.ndarray and value.shape == shape and value.dtype in fitting) or (
+                takes_int and type(value) is int and abs(value) < 2**63
+            ):
+                array[row] = value
+            else:
+                self.put(array, row, value, name)
+
+        return write
+
+    def _picked(self, leaf: Leaf, observation: Any, row: int) -> Any:
+        try:
+            return leaf.pick(observation)
+        except (LookupError, TypeError):
+            fault = f"the observation {_shown(observation)}, which lacks {'/'.join(map(str, leaf.path))}"
+            raise self._bad(row, fault, "give it the structure of its space") from None
+
+    def _refuse(self, good: np.ndarray, values: np.ndarray, fault: str, remedy: str) -> None:
+        where = tuple(np.argwhere(~good)[0])
+        raise self._bad(int(where[0]), f"{fault} ({_shown(values[where].tolist())})", remedy)
+
+    def _bad(self, rows: int | slice, fault: str, remedy: str) -> BadData:
+        which = "the vector version" if isinstance(rows, slice) else f"environment {self._first + rows}"
+        return BadData(f"{which} of {self._source.name} returned {fault}: {remedy}")
+
+
+def _shown(value: Any) -> str:
+    return " ".join(reprlib.repr(value).split())

@@ -1,8 +1,10 @@
 """Environments that step together and write straight into their rows of the step arrays."""
 
 import abc
+import logging
 import random
-from collections.abc import MutableSequence, Sequence
+import weakref
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -13,6 +15,11 @@ from seed_rl_lite.envs.info import InfoWriter
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import nest
 from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import BadData, one_line
+
+_log = logging.getLogger(__name__)
+_BOOLEANS = (bool, np.bool_)
+_in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # This process's environments, by id.
 
 
 class EnvGroup(abc.ABC):
@@ -34,21 +41,33 @@ class EnvGroup(abc.ABC):
         self._source, self._first, self._seed, self._busy_with = source, first, seed, busy_with
         self._checker = StepChecker(source, steps, first)
         self._info = InfoWriter(source.name, source.columns, steps.info)
-        self._observed = list(zip(source.spaces.observation_leaves, steps.observation, strict=True))
+        self.envs: list[Any] = []
 
     def start(self) -> None:
         """Makes the environments and writes their first observations."""
         self.steps.reward[:], self.steps.terminated[:], self.steps.done[:] = 0, False, False
-        self._start()
-        self._checker.check()
+        self._checked(self._start)
 
     def step(self) -> None:
         """Takes the actions in `steps` and writes what follows."""
-        self._step()
-        self._checker.check()
+        self._checked(self._step)
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def closing(self) -> Iterator[str]:
+        """Closes one environment for each item, which is a warning if that failed, and otherwise empty."""
+        while self.envs:
+            env = self.envs.pop()
+            self._busy_with[0] = number = self._first + len(self.envs)
+            _in_use.pop(id(env.unwrapped), None)
+            try:
+                env.close()
+            except Exception as error:
+                yield f"closing environment {number} of {self._source.name} failed with {one_line(error)}"
+            else:
+                yield ""
+
+    def close(self) -> None:
+        for warning in filter(None, self.closing()):
+            _log.warning("%s", warning)
 
     @abc.abstractmethod
     def _start(self) -> None: ...
@@ -56,59 +75,62 @@ class EnvGroup(abc.ABC):
     @abc.abstractmethod
     def _step(self) -> None: ...
 
+    def _checked(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except (ValueError, TypeError) as error:
+            self._checker.explain(error, self._busy_with[0] - self._first)
+            raise
+        self._checker.check()
+
+    def _keep(self, env: Any) -> None:
+        if id(env.unwrapped) in _in_use:
+            raise BadData(
+                f"making {self._source.name} gave the same {type(env.unwrapped).__name__} object twice, so its "
+                "episodes would be mixed up: create a new one on each call"
+            )
+        _in_use[id(env.unwrapped)] = env.unwrapped
+        self.envs.append(env)
+
     def _seed_of(self, number: int) -> int:
         # 30 bits, since ale-py adds each member's index and keeps the sum in an int32.
         return int(np.random.SeedSequence([*self._seed, number]).generate_state(1)[0] >> 2)
-
-    def _write(self, rows: int | slice, observation: Any) -> None:
-        for leaf, array in self._observed:
-            array[rows] = leaf.pick(observation)
 
 
 class PythonGroup(EnvGroup):
     """Single environments in a plain loop, which costs far less for each than `SyncVectorEnv` does."""
 
-    envs: Sequence[gym.Env] = ()
-
-    def close(self) -> None:
-        for env in self.envs:
-            env.close()
-
     def _start(self) -> None:
+        self._write = self._checker.writer()
         for row in range(len(self.steps.done)):
             self._busy_with[0] = self._first + row
             env = self._source.make()
-            env = _RepeatAction(env, self._source.repeats) if self._source.repeats > 1 else env
-            self.envs = [*self.envs, env]
-            observation, info = env.reset(seed=self._seed_of(self._first + row))
-            self._checker.check_shapes(observation)
+            self._keep(_RepeatAction(env, self._source.repeats) if self._source.repeats > 1 else env)
+            observation, info = self._checker.opened(self.envs[row].reset(seed=self._seed_of(self._first + row)), row)
             self._write(row, observation)
             self._info.write(row, info, starts=True, ends=False)
 
     def _step(self) -> None:
-        steps, busy_with, first = self.steps, self._busy_with, self._first
-        write = self._write if self._observed[0][0].path else steps.observation[0].__setitem__
+        steps, busy_with, first, write, checker = self.steps, self._busy_with, self._first, self._write, self._checker
         rewards, ends, dones = [], [], steps.done.tolist()
         every_step = self._info.reads_every_step
         for row, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
             busy_with[0] = first + row
-            reward: Any
             if starts := dones[row]:
-                observation, info = env.reset()
+                observation, info = checker.opened(env.reset(), row)
                 reward, terminated, truncated = 0.0, False, False
             else:
                 observation, reward, terminated, truncated, info = env.step(action)
             write(row, observation)
+            if type(terminated) not in _BOOLEANS or type(truncated) not in _BOOLEANS:
+                terminated, truncated = checker.flag(row, terminated), checker.flag(row, truncated)
             rewards.append(reward)
             ends.append(terminated)
             dones[row] = done = terminated or truncated
             if done or every_step:
                 self._info.write(row, info, starts, done)
-        try:
-            steps.reward[:], steps.terminated[:], steps.done[:] = rewards, ends, dones
-        except ValueError:  # Some environments give these as arrays of one element.
-            for array, values in ((steps.reward, rewards), (steps.terminated, ends), (steps.done, dones)):
-                array[:] = [np.asarray(value).item() for value in values]
+        checker.put_rewards(rewards)
+        steps.terminated[:], steps.done[:] = ends, dones
 
     def _actions(self) -> Sequence[Any]:
         """One action for each environment, copied, since an environment may keep it."""
@@ -125,31 +147,25 @@ class PythonGroup(EnvGroup):
 class VectorGroup(EnvGroup):
     """An environment's own vector version."""
 
-    env: gym.vector.VectorEnv | None = None
-
-    def close(self) -> None:
-        if self.env is not None:
-            self.env.close()
-
     def _start(self) -> None:
         assert self._source.make_vector is not None
         self._busy_with[0] = self._first
-        self.env = self._source.make_vector(num_envs=len(self.steps.done))
-        observation, info = self.env.reset(seed=self._seed_of(self._first))
-        self._checker.check_shapes(observation, self.steps.done.shape)
-        self._write(slice(None), observation)
+        self._keep(self._source.make_vector(num_envs=len(self.steps.done)))
+        observation, info = self._checker.opened(self.envs[0].reset(seed=self._seed_of(self._first)), 0)
+        self._checker.write_all(observation)
         self._info.write_vector(info, starts=~self.steps.done, ends=self.steps.done)
 
     def _step(self) -> None:
-        assert self.env is not None
-        steps = self.steps
+        steps, checker, starts = self.steps, self._checker, self.steps.done.copy()
         self._busy_with[0] = self._first
         actions = nest(self._source.spaces.action, [array.copy() for array in steps.action])
-        observation, steps.reward[:], steps.terminated[:], truncated, info = self.env.step(actions)
-        ends = np.logical_or(steps.terminated, truncated)
-        self._info.write_vector(info, starts=steps.done, ends=ends)
-        steps.done[:] = ends
-        self._write(slice(None), observation)
+        observation, reward, terminated, truncated, info = self.envs[0].step(actions)
+        checker.write_all(observation)
+        checker.put(steps.reward, slice(None), reward, "rewards")
+        checker.put(steps.terminated, slice(None), terminated, "terminations")
+        checker.put(steps.done, slice(None), truncated, "truncations")
+        np.logical_or(steps.done, steps.terminated, out=steps.done)
+        self._info.write_vector(info, starts, steps.done)
 
 
 def seed_global_generators(seed: Sequence[int], first: int) -> None:

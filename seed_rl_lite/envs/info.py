@@ -34,6 +34,7 @@ class InfoWriter:
 
     def write(self, row: int, info: Mapping[str, Any], starts: bool, ends: bool) -> None:
         """For one environment, whose row `starts` or `ends` an episode, or neither."""
+        info = info if isinstance(info, Mapping) else {}
         for column, array in self._each_step:
             array[row] = self._checked(column, info, starts)
         for keys, array in self._finals if ends else ():
@@ -41,6 +42,7 @@ class InfoWriter:
 
     def write_vector(self, info: Mapping[str, Any], starts: np.ndarray, ends: np.ndarray) -> None:
         """A vector environment gives an array for each key, and under `_key` which of its entries are set."""
+        info = info if isinstance(info, Mapping) else {}
         wanted = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
         present = [key for key in wanted if key in info]
         if not present and not self._each_step:

@@ -4,14 +4,18 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import inspect
+import pickle
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.envs.registration import EnvSpec
 
 from seed_rl_lite import user_code
-from seed_rl_lite.envs import atari
+from seed_rl_lite.envs import atari, registry
 from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
 from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.info import metric_columns
@@ -33,6 +37,24 @@ class EnvSource:
     make_vector: Callable[..., gym.vector.VectorEnv] | None = None
     is_atari: bool = False
     columns: Mapping[str, InfoColumn] = dataclasses.field(default_factory=dict)  # What to take from `info`.
+    own_repeats: int = 1  # Frames in a step of the environment itself, where that is known.
+    factory: str = ""  # A description of the user's function, by which a run can tell it from another.
+
+    def to_bytes(self) -> bytes:
+        """For an actor."""
+        try:
+            return pickle.dumps((registry.packed(), cloudpickle.dumps(self)))
+        except Exception as error:
+            raise UserError(
+                f"the environment factory cannot be sent to actors ({error}): create what it holds inside it, "
+                "or set num_actors=0"
+            ) from error
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "EnvSource":
+        specs, source = pickle.loads(data)
+        registry.unpack(specs)
+        return pickle.loads(source)
 
     def filling(self, declared: Mapping[str, Column]) -> "EnvSource":
         """The same, but it also fills those of the `declared` columns that come from `info`."""
@@ -42,26 +64,54 @@ class EnvSource:
         return dataclasses.replace(self, columns={**self.columns, **own})
 
 
-def resolve(config: EnvConfig, factory: EnvFactory | None = None) -> EnvSource:
-    """Makes the environment once, to learn its spaces and to refuse early what cannot work."""
-    return dataclasses.replace(_source(config, factory), columns=metric_columns(config.info_keys))
+def resolve(config: EnvConfig, factory: EnvFactory | None = None, first_release: bool = False) -> EnvSource:
+    """Makes the environment once, to learn its spaces and to refuse early what cannot work.
 
-
-def _source(config: EnvConfig, factory: EnvFactory | None) -> EnvSource:
-    kwargs, repeats = config.env_kwargs, config.num_action_repeats
-    if factory is not None:
+    A run of the `first_release` keeps the Atari observations and frame skips that it was trained on.
+    """
+    if factory is None:
+        source = _registered_source(config, first_release)
+    else:
         require(callable(factory), "env must be an id or a function that makes an environment, not an instance")
-        return _python_source(config.env_name or "the environment", repeats, functools.partial(factory, **kwargs))
+        make = functools.partial(factory, **config.env_kwargs)
+        source = _python_source(config.env_name or "the environment", config.num_action_repeats, make)
+    return dataclasses.replace(source, columns=metric_columns(config.info_keys), factory=described(factory))
 
-    spec = _find_spec(config.env_name)
-    make = functools.partial(gym.make, spec, disable_env_checker=True, **kwargs)
+
+def described(factory: Any) -> str:
+    """The same text in every process, for the same code and arguments."""
+    if factory is None:
+        return ""
+    if isinstance(factory, functools.partial):
+        text = f"{described(factory.func)} with {factory.args} {factory.keywords}"
+    elif getattr(factory, "__name__", "") == "<lambda>":
+        code = factory.__code__
+        text = f"lambda{inspect.signature(factory)} of {code.co_names} {code.co_consts}"
+    else:
+        text = getattr(factory, "__name__", type(factory).__name__)
+    return " ".join(re.sub(r" at 0x[^>]*", "", text).split())
+
+
+def _registered_source(config: EnvConfig, first_release: bool) -> EnvSource:
+    spec, kwargs, repeats, skip = _find_spec(config.env_name), dict(config.env_kwargs), config.num_action_repeats, 1
+    # As gym.make reads it, None is the id's own limit, and -1 none at all. Vector versions know neither.
+    if kwargs.get("max_episode_steps") in (None, -1 if spec.max_episode_steps is None else None):
+        kwargs.pop("max_episode_steps", None)
+    limit = kwargs.get("max_episode_steps")
+    may_vectorise = config.vectorization != "python" and (limit is None or (type(limit) is int and limit > 0))
     is_atari = atari.is_atari(spec)
+    if is_atari and may_vectorise and not first_release:
+        spec = atari.with_vector_version(spec, kwargs)
+    vectorised = may_vectorise and spec.vector_entry_point and not spec.additional_wrappers
+    if is_atari and (vectorised or not first_release):
+        kwargs["frameskip"] = skip = atari.frame_skip(spec, kwargs, repeats)
+        repeats = 1
+    make = functools.partial(gym.make, spec, **{"disable_env_checker": True} | kwargs)
     # A vector environment resets its members by itself, so an action cannot be repeated from outside.
-    usable = spec.vector_entry_point and not spec.additional_wrappers and (repeats == 1 or is_atari)
-    if config.vectorization == "python" or not usable:
-        return _python_source(spec.id, repeats, make)
+    if not vectorised or repeats > 1:
+        return dataclasses.replace(_python_source(spec.id, repeats, make), own_repeats=skip)
 
-    kwargs = atari.vector_arguments(kwargs, repeats) if is_atari else kwargs
+    kwargs = atari.vector_arguments(kwargs, first_release) if is_atari else kwargs
     make_vector = functools.partial(gym.make_vec, spec, vectorization_mode="vector_entry_point", **kwargs)
     with _explained(f"the vector version of {spec.id}", ", or try --vectorization=python"):
         env = make_vector(num_envs=1)
@@ -73,7 +123,7 @@ def _source(config: EnvConfig, factory: EnvFactory | None) -> EnvSource:
             "NEXT_STEP: change its mode, or pass --vectorization=python",
         )
         spaces = Spaces(env.single_observation_space, env.single_action_space)
-    return EnvSource(spec.id, spaces, repeats, make, make_vector, is_atari)
+    return EnvSource(spec.id, spaces, repeats, make, make_vector, is_atari, own_repeats=skip)
 
 
 def _python_source(name: str, repeats: int, make: EnvFactory) -> EnvSource:
@@ -105,13 +155,7 @@ def _find_spec(name: str) -> EnvSpec:
         versions = [known.id for known in gym.registry.values() if known.id.rpartition("-v")[0] == env_id]
         hint = f"Did you mean {versions[-1]}?" if versions else str(error)
         raise UserError(f"unknown --env_name {name!r}. {hint} For your own, use module:Id") from error
-    # An actor has another __main__, so what the user's script defines must travel by value.
-    entry_points: dict[str, Any] = {
-        key: load_env_creator(target)
-        for key in ("entry_point", "vector_entry_point")
-        if isinstance(target := getattr(spec, key), str) and target.startswith("__main__:")
-    }
-    return dataclasses.replace(spec, order_enforce=False, **entry_points)
+    return dataclasses.replace(registry.by_value(spec), order_enforce=False)
 
 
 @contextlib.contextmanager

@@ -1,9 +1,11 @@
 """Nested spaces as flat lists of leaves, which is how every buffer and graph holds them."""
 
+import collections
 import functools
+import math
 import operator
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,16 +14,18 @@ import numpy as np
 from seed_rl_lite.settings import require
 
 MASK_KEY = "action_mask"
+MAX_CHOICES = 2**18  # In all the discrete parts of a space. Each is an input or an output of the network.
 _ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
 class Leaf(NamedTuple):
     path: tuple[str | int, ...]
     space: Any
+    suffix: str = ""  # Tells it from an earlier leaf of the same name.
 
     def name(self, role: str) -> str:
         """Its name in the SavedModel and in messages, such as `observation_arm_0`."""
-        return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, (role, *self.path))))
+        return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, (role, *self.path)))) + self.suffix
 
     def pick(self, value: Any) -> Any:
         return functools.reduce(operator.getitem, self.path, value)
@@ -55,6 +59,13 @@ def nest(space: gym.Space, values: Iterable[Any]) -> Any:
     return build(space, iter(values))
 
 
+class MaskPart(NamedTuple):
+    """The entries of the mask for one leaf of the action."""
+
+    size: int
+    groups: list[int]  # The lengths of the runs of entries in each of which something must be allowed.
+
+
 class Spaces:
     """An environment's two spaces, checked to be ones that can be trained on."""
 
@@ -62,19 +73,35 @@ class Spaces:
         self.observation, self.action = observation, action
         self.observation_leaves = _checked_leaves(observation, "observation")
         self.action_leaves = _checked_leaves(action, "action")
-        self.choice_sizes = [int(n) for leaf in self.action_leaves if leaf.choices is not None for n in leaf.choices]
         self.mask_leaves = [i for i, leaf in enumerate(self.observation_leaves) if leaf.path[:1] == (MASK_KEY,)]
-        mask_size = sum(int(np.prod(self.observation_leaves[i].space.shape)) for i in self.mask_leaves)
-        require(
-            not self.mask_leaves or mask_size == sum(self.choice_sizes),
-            f"the observation's {MASK_KEY} has {mask_size} entries, but the action space has "
-            f"{sum(self.choice_sizes)} discrete choices: give it one entry for each, or rename it",
+        given = sum(math.prod(self.observation_leaves[i].space.shape) for i in self.mask_leaves)
+        sizes = [sum(part.size for part in self._mask_parts(entries)) for entries in range(3)]
+        wanted = f"{sizes[0]} discrete choices" + f" and {sizes[1] - sizes[0]} MultiBinary switches" * (
+            sizes[1] > sizes[0]
         )
+        require(
+            not self.mask_leaves or given in sizes,
+            f"the observation's {MASK_KEY} has {given} entries, but the action space has {wanted}: give it one entry "
+            "for each, or rename it",
+        )
+        # For a MultiBinary switch: none, whether it may be on, or whether it may be off and whether on.
+        self.entries_per_bit = sizes.index(given) if self.mask_leaves else 0
+        self.mask_parts = self._mask_parts(self.entries_per_bit)
+
+    def _mask_parts(self, entries_per_bit: int) -> list[MaskPart]:
+        parts = []
+        for leaf in self.action_leaves:
+            if leaf.choices is not None:
+                parts.append(MaskPart(int(leaf.choices.sum()), leaf.choices.tolist()))
+            elif isinstance(leaf.space, gym.spaces.MultiBinary) and entries_per_bit:
+                bits = math.prod(leaf.space.shape)
+                parts.append(MaskPart(bits * entries_per_bit, [2] * bits * (entries_per_bit == 2)))
+        return parts
 
     def summary(self) -> list[str]:
         """What a checkpoint must have in common with the environment that it resumes on."""
         return [
-            f"{leaf.name(role)} {leaf.space.dtype}{list(leaf.space.shape)}" + _meaning(leaf, role)
+            f"{leaf._replace(suffix='').name(role)} {leaf.space.dtype}{list(leaf.space.shape)}" + _meaning(leaf, role)
             for role, group in (("observation", self.observation_leaves), ("action", self.action_leaves))
             for leaf in group
         ]
@@ -92,8 +119,8 @@ def _meaning(leaf: Leaf, role: str) -> str:
 def _checked_leaves(space: gym.Space, role: str) -> list[Leaf]:
     found = leaves(space)
     require(bool(found), f"the {role} space is empty: give it at least one Box or discrete space")
-    names = [leaf.name(role) for leaf in found]
-    for leaf, name in zip(found, names, strict=True):
+    for leaf in found:
+        name = leaf.name(role)
         require(
             isinstance(leaf.space, _ARRAY_SPACES),
             f"{name} is a {type(leaf.space).__name__} space, which has no fixed array shape: wrap the "
@@ -101,5 +128,43 @@ def _checked_leaves(space: gym.Space, role: str) -> list[Leaf]:
         )
         require(0 not in leaf.space.shape, f"{name} has no entries: leave it out of the space")
         require(all(type(key) in (str, int) for key in leaf.path), f"the keys of {name} must be str or int")
-        require(names.count(name) == 1, f"two parts of the {role} would both be named {name}: rename one key")
-    return found
+    choices = sum(sum(leaf.choices.tolist()) for leaf in found if leaf.choices is not None)
+    require(
+        choices <= MAX_CHOICES,
+        f"the {role} space of --env_name has {choices:,} discrete choices, and the limit is {MAX_CHOICES:,}: wrap "
+        "the environment to give their digits as a MultiDiscrete",
+    )
+    return _distinct(found, role)
+
+
+def _distinct(found: list[Leaf], role: str) -> list[Leaf]:
+    """Numbers the leaves whose names are taken. TensorFlow ignores the case of a signature's inputs."""
+
+    def key(leaf: Leaf) -> str:
+        return leaf.name(role).lower() if role == "observation" else leaf.name(role)
+
+    plain, distinct = set(map(key, found)), dict[str, Leaf]()
+    for leaf in found:
+        number = 1
+        while key(leaf) in distinct or (leaf.suffix and key(leaf) in plain):
+            number += 1
+            leaf = leaf._replace(suffix=f"_{number}")
+        distinct[key(leaf)] = leaf
+    return list(distinct.values())
+
+
+def can_play(trained: Sequence[str], offered: Sequence[str]) -> bool:
+    """Whether a policy fits an environment, by their summaries. It may ignore observations, and floats may differ."""
+    ours, theirs = (
+        collections.Counter(re.sub(r" float\d+\[", " float[", x) for x in side) for side in (trained, offered)
+    )
+    return ours <= theirs and all(line.startswith("observation") for line in theirs - ours)
+
+
+def read_alike(first: Sequence[str], second: Sequence[str]) -> bool:
+    """Whether a network's inputs and outputs stand for the same things, by two summaries. Ranges may differ."""
+    names, kinds = [], []
+    for summary in (first, second):
+        names.append([line.split()[0] for line in summary])
+        kinds.append([re.sub(r"^(observation|action)[^[]*| from .*", r"\1", line) for line in summary])
+    return kinds[0] == kinds[1] and (names[0] == names[1] or sorted(names[0]) != sorted(names[1]))

@@ -19,6 +19,11 @@ class FeedConfig(NetworkConfig, ActorConfig):
         """How many fresh unrolls go to the feed at a time."""
         return self.batch_size
 
+    @property
+    def rows_per_update(self) -> int:
+        """How many observations go through the network at once."""
+        return self.batch_size * (self.unroll_length + 1)
+
     def buffer_bytes(self, row: float) -> dict[str, float]:
         """The feed's memory, by the flag that sets it, if a step takes `row` bytes."""
         return {}
@@ -29,10 +34,10 @@ class ReplayBufferConfig(FeedConfig):
     title = "Replay"
 
     batch_size: Annotated[int, About("Transitions in an update, or sequences for a recurrent agent.", least=1)] = 64
-    n_steps: Annotated[int, About("Rewards summed before bootstrapping.", least=1)] = 3
+    n_steps: Annotated[int, About("Rewards summed before bootstrapping.", least=1, most=10_000)] = 3
     replay_buffer_size: Annotated[int, About("Steps that the buffer holds.", least=1)] = 200_000
     replay_buffer_min_size: Annotated[int, About("Steps in the buffer before learning starts.", least=1)] = 1_000
-    updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0)] = 0.25
+    updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, most=10_000)] = 0.25
     priority_exponent: Annotated[float, About("Alpha of prioritised replay; 0 samples uniformly.", least=0, most=1)] = (
         0.0
     )
@@ -48,6 +53,10 @@ class ReplayBufferConfig(FeedConfig):
         return self.n_steps
 
     @property
+    def rows_per_update(self) -> int:
+        return self.batch_size * (self.item_length + 1 if self.has_memory else 2)
+
+    @property
     def item_stride(self) -> int:
         """Steps between the starts of items. A recurrent state is stored only where an unroll starts."""
         return self.unroll_length if self.has_memory else 1
@@ -61,7 +70,7 @@ class ReplayBufferConfig(FeedConfig):
     def buffer_bytes(self, row: float) -> dict[str, float]:
         return {
             "--replay_buffer_size": (row + 16) * self.rows_per_env * self.num_envs,
-            "--batch_size": row * self.batch_size * (self.item_length + 1),
+            "--batch_size or --n_steps": row * self.batch_size * (self.item_length + 1),
         }
 
     def check(self) -> None:

@@ -34,6 +34,10 @@ class Feed(abc.ABC, Generic[Batch]):
     def learned(self, feedback: Any) -> None:
         """Gets the update's `Report.feedback` on what was last yielded, as arrays."""
 
+    def why_idle(self) -> str:
+        """What to tell a user whose run ended without a batch."""
+        return "raise --total_environment_frames"
+
     def state(self) -> dict[str, np.ndarray]:
         """What a checkpoint should keep."""
         return {}

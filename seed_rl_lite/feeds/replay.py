@@ -53,6 +53,14 @@ class Replay(Feed[Sample]):
                 self._items, samples = self.buffer.sample(self._per_call)
                 yield samples
 
+    def why_idle(self) -> str:
+        if self.buffer.is_ready:
+            return "raise --updates_per_step or --total_environment_frames"
+        return (
+            f"learning waits for --replay_buffer_min_size={self.config.replay_buffer_min_size} steps, in whole items, "
+            f"and the buffer got {self.buffer.steps_added:,}: lower that, or raise --total_environment_frames"
+        )
+
     def with_unroll(self, batch: Sample, change: Callable[[Unroll], Unroll]) -> Sample:
         return batch._replace(unroll=change(batch.unroll))
 

@@ -49,7 +49,7 @@ class ComputeConfig(Settings):
     @property
     def devices(self) -> list[tuple[str, int]]:
         """Kinds and numbers, such as ("GPU", 0); none for `auto`."""
-        if self.device == "auto":
+        if self.device.strip().lower() == "auto":
             return []
         found = [
             re.fullmatch(r"/?(?:device:)?(cpu|gpu)(?::(\d\d?))?", name.strip().lower())

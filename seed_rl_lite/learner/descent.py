@@ -104,7 +104,7 @@ class Descent(Part):
     def _apply(self, gradients: list[tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
         gradient = tf.concat([tf.cast(tf.reshape(part, [-1]), tf.float32) for part in gradients], 0)
         norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
-        finite, limit = tf.math.is_finite(norm), self._config.clip_norm
+        finite, limit = tf.math.is_finite(norm), min(self._config.clip_norm or 0, 1e30)
         gradient = gradient * (limit / tf.maximum(norm, limit)) if limit else gradient
         direction, moments = self._rule.direction(gradient, self._moments, tf.cast(self.steps + 1, tf.float32))
         for name, flat in self._moments.items():

@@ -18,6 +18,7 @@ class Placement(NamedTuple):
     devices: list[str]  # The first holds the model.
     xla_inference: bool
     xla_update: bool
+    audit: bool = False  # Whether the graphs hold code that our tests have not compiled.
 
     def __str__(self) -> str:
         return f"{' + '.join(self.devices)}, updates {'with' if self.xla_update else 'without'} XLA"
@@ -25,9 +26,10 @@ class Placement(NamedTuple):
 
 def import_tensorflow(onednn: str = "auto") -> None:
     """Imports it quietly. It writes its banners straight to descriptor 2, whatever the log level."""
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
     if "tensorflow" in sys.modules:
         return
-    os.environ["KERAS_BACKEND"] = "tensorflow"
     default = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = {"auto": default, "on": "1", "off": "0"}[onednn]
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
@@ -48,8 +50,19 @@ def import_tensorflow(onednn: str = "auto") -> None:
         tf.get_logger().setLevel("ERROR")
 
 
+def check_backend() -> None:
+    import keras
+
+    require(
+        keras.config.backend() == "tensorflow",
+        f"Keras was imported with the {keras.config.backend()} backend, but training needs TensorFlow's: set "
+        "KERAS_BACKEND=tensorflow before importing it",
+    )
+
+
 def place(config: LearnerConfig, spaces: Spaces) -> Placement:
     import_tensorflow(config.onednn)
+    check_backend()
     import tensorflow as tf
 
     cpus = 1 + max((number for kind, number in config.devices if kind == "CPU"), default=0)

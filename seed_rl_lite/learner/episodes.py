@@ -9,6 +9,7 @@ import numpy as np
 from seed_rl_lite.envs.info import InfoMeans, metric_columns
 
 WINDOW = 100
+_OPENING = 16  # Episodes by which the start of a run is judged, at the least.
 
 
 class Episodes:
@@ -24,6 +25,10 @@ class Episodes:
         self.info = InfoMeans(metric_columns(info_keys), WINDOW, recent_info or {})
         self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)  # (return, length)
         self._running = np.zeros((num_envs, 2))
+        # The first returns of each environment, since the first to come in at all are those of short episodes.
+        self.opening: list[float] = []
+        self._openings_due = np.full(num_envs, 0 if self.recent else -(-_OPENING // num_envs))
+        self.later_count = len(self.recent)  # Of the other episodes.
 
     def add(
         self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray, finals: Mapping[str, np.ndarray]
@@ -35,6 +40,13 @@ class Episodes:
         same_env = columns[1:] == columns[:-1]
         finished = at_end.copy()
         finished[1:][same_env] -= at_end[:-1][same_env]
+        self.later_count += len(finished)
+        if self._openings_due[envs].any():
+            for column, total in zip(columns.tolist(), finished[:, 0].tolist(), strict=True):
+                if self._openings_due[envs][column]:
+                    self._openings_due[envs][column] -= 1
+                    self.opening.append(total)
+                    self.later_count -= 1
         latest = np.argsort(times, kind="stable")[-WINDOW:]
         self.recent.extend(map(tuple, finished[latest].tolist()))
         for name, values in finals.items() if latest.size else ():

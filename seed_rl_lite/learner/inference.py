@@ -45,6 +45,10 @@ class Inference:
         self._compiled: dict[int, FedCall] = {}
         self.version = 0
 
+    @property
+    def compile_seconds(self) -> float:
+        return sum(call.compile_seconds for call in self._compiled.values())
+
     def load(self, weights: Snapshot, version: int) -> None:
         self._assign(weights.vectors)
         self.version = version
@@ -78,7 +82,7 @@ class Inference:
         leaves = self._agent.policy.spaces.observation_leaves
         specs = [tf.TensorSpec([size, *leaf.space.shape], leaf.space.dtype) for leaf in leaves]
         specs.append(tf.TensorSpec([size, self._inputs[-1].stop]))
-        self._compiled[groups] = FedCall(self._graph, specs, self._placement.xla_inference, self._placement.devices[0])
+        self._compiled[groups] = FedCall(self._graph, specs, self._placement.xla_inference, self._placement)
         return self._compiled[groups]
 
     def _graph(self, *inputs: tf.Tensor) -> list[tf.Tensor]:

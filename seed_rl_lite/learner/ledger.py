@@ -24,13 +24,12 @@ class Ledger:
 
     def log(self, values: dict[str, float]) -> None:
         for name, value in values.items():
-            if math.isfinite(value):
-                self._sums[name] = self._sums.get(name, 0.0) + value
-                self._counts[name] = self._counts.get(name, 0) + 1
+            self._sums[name] = self._sums.get(name, 0.0) + value
+            self._counts[name] = self._counts.get(name, 0) + 1
 
-    def take_logs(self) -> dict[str, float]:
-        """Means since the last call."""
-        means = {name: total / self._counts[name] for name, total in self._sums.items()}
+    def take_logs(self) -> dict[str, float | None]:
+        """Means since the last call; None where a value was not finite."""
+        means = {name: x / self._counts[name] if math.isfinite(x) else None for name, x in self._sums.items()}
         self._sums, self._counts = {}, {}
         return means
 

@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import dataclasses
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -47,13 +48,14 @@ class Learner:
         placement: Placement,
         ledger: Ledger,
         rng: np.random.Generator,
+        stopping: Callable[[], bool],
     ) -> None:
         config, layout, size = agent.config, agent.layout, pool.group_size
         self._config, self._pool, self._ledger = config, pool, ledger
         self._inference = Inference(agent, len(pool.groups), size, placement, rng)
         self._inference.version = ledger.updates
         self._weights = Snapshot.take(agent.policy.weights)
-        self._trainer = Trainer(agent, feed, placement)
+        self._trainer = Trainer(agent, feed, placement, stopping)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
         self._tracks = [Track(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]
         self._batcher = Batcher(layout, config.unroll_length, config.unrolls_per_batch)
@@ -82,16 +84,33 @@ class Learner:
         for update in self._updates:
             self._book(update)
 
+    def salvage(self, patience: float | None) -> bool:
+        """Like `settle`, after a failure. Says whether the variables have come to rest."""
+        for update in reversed(self._updates):
+            update.future.cancel()
+        begun = [update for update in self._updates if not update.future.cancelled()]
+        if concurrent.futures.wait([update.future for update in begun], patience).not_done:
+            return False
+        for update in begun:
+            if update.future.exception() is None:
+                self._book(update)
+        return True
+
     def close(self) -> None:
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def has_learned(self) -> bool:
+        return self._trainer.has_learned
 
     def busy_seconds(self) -> dict[str, float]:
         """They overlap: actors, trainer and this thread run side by side."""
         inline = self._config.num_actors == 0
         return {
             "environment": self._pool.busy_seconds,
-            "inference": self._inference_seconds,
-            "update": self._trainer.busy_seconds,
+            "inference": max(0.0, self._inference_seconds - self._inference.compile_seconds),
+            "update": max(0.0, self._trainer.busy_seconds - self._trainer.compile_seconds),
+            "compiling": self._inference.compile_seconds + self._trainer.compile_seconds,
             "waiting": self._waiting_seconds - inline * self._pool.busy_seconds,
         }
 

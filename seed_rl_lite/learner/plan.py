@@ -1,18 +1,14 @@
-"""Settles what the user left open, and refuses what would not fit, before anything starts."""
+"""Settles what the user left open, before anything starts."""
 
 import dataclasses
 import itertools
 import math
-from pathlib import Path
 from typing import TypeVar
-
-import psutil
 
 from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.envs.steps import size_in_bytes
 from seed_rl_lite.learner.config import LearnerConfig
 from seed_rl_lite.learner.throttle import rounds_ahead
 from seed_rl_lite.settings import require
@@ -20,7 +16,7 @@ from seed_rl_lite.settings import require
 _C = TypeVar("_C", bound=LearnerConfig)
 _GROUPS_PER_ACTOR = 2  # One steps while the other awaits its actions.
 _LARGE_LAYER = 200 * 200
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_MAX_GROUPS = 2**14  # Requests for more would not fit in a pipe.
 
 
 def is_heavy(config: LearnerConfig, spaces: Spaces) -> bool:
@@ -46,6 +42,11 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
         f"groups of --env_batch_size={size} cannot fill batches of {config.unrolls_per_batch} unrolls within "
         f"--max_policy_lag={config.max_policy_lag}: make it divide --batch_size, or leave it unset",
     )
+    require(
+        config.num_envs // size <= _MAX_GROUPS,
+        f"--num_envs={config.num_envs} makes more than {_MAX_GROUPS:,} groups of {size}: lower it, or raise "
+        "--env_batch_size and --batch_size",
+    )
     actors = min(actors, config.num_envs // size)
     require(
         not (config.ray_address and config.deterministic and actors > actor_cores),
@@ -53,21 +54,6 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     )
     threads = config.num_threads or (usable_cores() if heavy else 1)
     return dataclasses.replace(config, num_actors=actors, env_batch_size=size, num_threads=threads)
-
-
-def check_memory(config: LearnerConfig, source: EnvSource) -> None:
-    row = size_in_bytes(source, 1024) / 1024
-    unrolls = config.num_envs + (rounds_ahead(config) + 2) * config.unrolls_per_batch
-    needs = config.buffer_bytes(row) | {
-        "--num_envs, --unroll_length, --batch_size or --max_policy_lag": row * unrolls * (config.unroll_length + 1)
-    }
-    limits = [int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    available, needed = min([psutil.virtual_memory().available, *limits]), sum(needs.values())
-    require(
-        needed <= available,
-        f"the buffers need {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is available: "
-        f"lower {max(needs, key=needs.__getitem__)}",
-    )
 
 
 def _group_size(config: LearnerConfig, actors: int) -> int:

@@ -29,8 +29,10 @@ class Trained(NamedTuple):
 class Trainer(Generic[Batch]):
     """Shows each round of steps to the agent and its feed, and makes the updates that the feed then asks for."""
 
-    def __init__(self, agent: Agent[Batch], feed: Feed[Batch], placement: Placement) -> None:
-        self._agent, self._feed, self._placement = agent, feed, placement
+    def __init__(
+        self, agent: Agent[Batch], feed: Feed[Batch], placement: Placement, stopping: Callable[[], bool]
+    ) -> None:
+        self._agent, self._feed, self._placement, self._stopping = agent, feed, placement, stopping
         self._weights = agent.policy.weights
         self._checkpointed = {id(variable): variable for variable in map(storage, agent.weights)}
         # A call of its own: compiled into the update, the packing halves the speed of one with wide layers.
@@ -41,17 +43,24 @@ class Trainer(Generic[Batch]):
         self._calls: dict[str, FedCall] = {}
         self._log_names: list[str] = []
         self._skipped_in_a_row = 0
-        self.busy_seconds = 0.0
+        self.busy_seconds = self.compile_seconds = 0.0  # The second is part of the first.
+        self.has_learned = False
 
     def train(self, collected: Rollout | None, real: np.ndarray | None, progress: float) -> Trained:
         began = time.perf_counter()
         with tf.device(self._placement.devices[0]):
             if collected is not None and real is not None:
                 self._call(self._observe, collected.unroll(real))
-            scalars = [self._learn(batch, progress) for batch in self._feed.batches(collected, real)]
-            logs = dict(zip(self._log_names, np.mean(scalars, 0).tolist(), strict=True)) if scalars else {}
+            scalars = []
+            for batch in self._feed.batches(collected, real):
+                scalars.append(self._learn(batch, progress))
+                if self._stopping():  # A round of replay can earn minutes of updates.
+                    break
+            with np.errstate(all="ignore"):
+                logs = dict(zip(self._log_names, np.mean(scalars, 0).tolist(), strict=True)) if scalars else {}
             trained = Trained(Snapshot(self._weights, self._pack()), logs)
         self.busy_seconds += time.perf_counter() - began
+        self.compile_seconds = sum(call.compile_seconds for call in self._calls.values())
         return trained
 
     def _learn(self, batch: Batch, progress: float) -> np.ndarray:
@@ -59,6 +68,12 @@ class Trainer(Generic[Batch]):
         scalars, feedback = self._call(self._update, batch, np.float32(progress), seed)
         self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
         scalars = scalars.numpy()
+        require(
+            self.has_learned or not self._agent.policy.is_blind(),
+            "the policy's normalisers have seen no data, so it sees nothing: call policy.observe in the agent's "
+            "`observe` or `update`, or pass --nonormalize_observations",
+        )
+        self.has_learned = True
         skipped = SKIPPED in self._log_names and scalars[self._log_names.index(SKIPPED)]
         self._skipped_in_a_row = self._skipped_in_a_row + 1 if skipped else 0
         if self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
@@ -93,7 +108,7 @@ class Trainer(Generic[Batch]):
             lambda *inputs: graph(*tf.nest.pack_sequence_as(specs, inputs)),
             tf.nest.flatten(specs),
             self._placement.xla_update,
-            self._placement.devices[0],
+            self._placement,
         )
         for variable in call.variables:
             require(

@@ -10,6 +10,7 @@ from seed_rl_lite.envs.images import ImageLayout, image_layout
 from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.config import NetworkConfig
+from seed_rl_lite.settings import require
 
 # The user's layer, which all towers then share, or a function that makes one for each.
 CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
@@ -69,7 +70,9 @@ class Encoder(Part):
         outer_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("mixed_bfloat16" if config.mixed_precision else "float32")
         try:
-            self.custom = custom if custom is None or isinstance(custom, keras.Layer) else custom()
+            self.custom = custom() if callable(custom) and not isinstance(custom, keras.Layer | tf.Module) else custom
+            fits = custom is None or isinstance(self.custom, keras.Layer)
+            require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
             layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
             self.cnns = [_cnn(config.cnn, layout) if layout else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]

@@ -8,10 +8,10 @@ from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.distributions.continuous import scale_parameter
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.encoders import dense
-from seed_rl_lite.networks.statistics import RunningMoments
+from seed_rl_lite.networks.statistics import RunningMoments, masked_mean, statistic
 
 _POPART_RATE = 0.01
-_POPART_MIN_STD = 1e-2
+_POPART_MIN_STD = 1e-2  # Of the size of a reward.
 
 
 def neutral_parameters(distribution: ParametricDistribution, std: float) -> np.ndarray:
@@ -32,15 +32,28 @@ class PolicyHead(Part):
 
 
 class ValueHead(Part):
-    """Predicts values in units of `mean` and `std`, which PopArt (van Hasselt et al., 2016) adapts."""
+    """Predicts values in units of `mean` and `std`, which PopArt (van Hasselt et al., 2016) adapts.
+
+    The first batch with a reward sets those units, so that nothing depends on the units of the rewards.
+    """
 
     def __init__(self) -> None:
         self.projection = dense(1, gain=1.0)
         self.moments = RunningMoments(rate=_POPART_RATE)
+        self.reward_size = statistic(0.0)  # 0 until there has been a reward.
 
     @property
     def std(self) -> tf.Tensor:
-        return self.moments.std(_POPART_MIN_STD)
+        return self.moments.std(_POPART_MIN_STD * self.reward_size)
+
+    def std_after(self, targets: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
+        """The deviation that `adapt` will come to."""
+        return tf.sqrt(self.moments.joined(targets, real)[1])
+
+    def prime(self, rewards: tf.Tensor, returns: tf.Tensor, real: tf.Tensor) -> None:
+        """While `reward_size` is 0. The values are still arbitrary, so they change along with their units."""
+        self.reward_size.assign(masked_mean(tf.abs(rewards), real & (rewards != 0)))
+        self.moments.observe(returns, real & (self.reward_size.value > 0))
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         """[..., F] to values [...], in the units of the rewards."""
@@ -49,7 +62,7 @@ class ValueHead(Part):
     def adapt(self, targets: tf.Tensor, real: tf.Tensor) -> None:
         """Moves the statistics towards `targets`, and the layer so that no value changes."""
         old_mean, old_std = tf.identity(self.moments.mean), self.std
-        self.moments.observe(targets, real)
+        self.moments.observe(targets, real & (self.reward_size.value > 0))
         kernel, bias = self.projection.kernel, self.projection.bias
         kernel.assign(kernel * (old_std / self.std))
         bias.assign((bias * old_std + old_mean - self.moments.mean) / self.std)

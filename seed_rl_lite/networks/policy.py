@@ -5,19 +5,20 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
+import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.named_state import Part, named
 from seed_rl_lite.networks.heads import neutral_parameters
 from seed_rl_lite.networks.weight_copy import using
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 from seed_rl_lite.settings import require
 
 MASKED = -1e9  # Its probability is exactly 0, yet differences and products of it stay finite.
-_NEAR_UNIFORM_STD = 0.9  # tanh of this normal is about as flat as it gets.
 
 
 class Observation(NamedTuple):
@@ -71,6 +72,10 @@ class Policy(Part, abc.ABC):
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         """Moves the normalisers, if there are any, by leaves [T, B, ...]."""
 
+    def is_blind(self) -> tf.Tensor:
+        """Whether it has a normaliser that has yet to see data."""
+        return tf.constant(False)
+
     def act(
         self, weights: Sequence[tf.Tensor], observation: Observation, state: tf.Tensor, noise: Noise | None
     ) -> Acted:
@@ -86,7 +91,10 @@ class Policy(Part, abc.ABC):
 
     def noise(self, uniform: tf.Tensor, at_random: tf.Tensor | None = None) -> Noise:
         """From `uniform` [B, noise_size]. It is apart from `act`, since not every runtime can shape noise."""
-        return Noise(self.distribution.standardize(uniform), at_random)
+        values = self.distribution.standardize(uniform)
+        if at_random is not None:
+            values = tf.where(at_random[:, None], self.distribution.spread(uniform), values)
+        return Noise(values, at_random)
 
     def masked(self, parameters: tf.Tensor, observation: Sequence[tf.Tensor]) -> tf.Tensor:
         """Applies the observation's action mask, if it has one."""
@@ -97,12 +105,22 @@ class Policy(Part, abc.ABC):
             tf.reshape(tf.cast(observation[i], tf.bool), [-1, int(np.prod(leaves[i].space.shape))])
             for i in self.spaces.mask_leaves
         ]
-        # A final observation may allow nothing. Its action is ignored, but its distribution must exist.
-        choices = tf.split(tf.concat(masks, -1), self.spaces.choice_sizes, -1)
-        allowed = tf.concat([mask | ~tf.reduce_any(mask, -1, keepdims=True) for mask in choices], -1)
-        is_logit = self.distribution.roles() == "logit"
-        allowed = tf.gather(allowed, np.maximum(np.cumsum(is_logit) - 1, 0), axis=1) | ~is_logit
-        return tf.where(tf.reshape(allowed, tf.shape(parameters)), parameters, MASKED)
+        entries = iter(tf.split(tf.concat(masks, -1), [part.size for part in self.spaces.mask_parts], -1))
+        flat = tf.reshape(parameters, [-1, self.distribution.param_size])
+        pieces = tf.split(flat, [_param_size(leaf) for leaf in self.spaces.action_leaves], -1)
+        for index, leaf in enumerate(self.spaces.action_leaves):
+            if leaf.choices is not None:
+                choices = tf.split(next(entries), leaf.choices.tolist(), -1)
+                # A final observation may allow nothing. Its action is ignored, but its distribution must exist.
+                allowed = tf.concat([mask | ~tf.reduce_any(mask, -1, keepdims=True) for mask in choices], -1)
+                pieces[index] = tf.where(allowed, pieces[index], MASKED)
+            elif isinstance(leaf.space, gym.spaces.MultiBinary) and self.spaces.entries_per_bit:
+                mask = next(entries)
+                may_be_off, may_be_on = (
+                    (mask[:, ::2], mask[:, 1::2]) if self.spaces.entries_per_bit == 2 else (True, mask)
+                )
+                pieces[index] = tf.where(may_be_on, tf.where(may_be_off, pieces[index], -MASKED), MASKED)
+        return tf.reshape(tf.concat(pieces, -1), tf.shape(parameters))
 
     def build(self) -> None:
         """Creates the weights by acting on a row of zeros. Extend it for layers that acting does not use."""
@@ -119,6 +137,14 @@ class Policy(Part, abc.ABC):
         )
         for name, weight in named(self).items():
             require(isinstance(weight, keras.Variable), f"policy/{name} must be a keras.Variable, as exports need")
+        # A tf.function keeps the weights that it first saw, which were the live ones just now.
+        act = tf.function(lambda weights: self.act(weights, *self.blank_inputs(), None), autograph=False)
+        traced = act.get_concrete_function([tf.TensorSpec(weight.shape, weight.dtype) for weight in self.weights])
+        require(
+            not traced.variables,
+            "the policy reads variables that target networks and exports could not replace: take @tf.function off "
+            "its layers, which are compiled anyway, and make their variables with add_weight",
+        )
 
     def blank_inputs(self) -> tuple[Observation, tf.Tensor]:
         leaves = [tf.zeros([1, *leaf.space.shape], leaf.space.dtype) for leaf in self.spaces.observation_leaves]
@@ -128,6 +154,10 @@ class Policy(Part, abc.ABC):
         chosen = self.choose(parameters, noise.values)
         if noise.at_random is None:
             return chosen
-        neutral = neutral_parameters(self.distribution, _NEAR_UNIFORM_STD)
-        random = self.distribution.perturb(tf.where(parameters <= MASKED, MASKED, neutral), noise.values)
+        neutral = neutral_parameters(self.distribution, std=1.0)
+        random = self.distribution.perturb(tf.where(tf.abs(parameters) >= -MASKED, parameters, neutral), noise.values)
         return tf.where(noise.at_random[:, None], random, chosen)
+
+
+def _param_size(leaf: Leaf) -> int:
+    return get_parametric_distribution_for_action_space(leaf.space).param_size

@@ -19,7 +19,10 @@ _MIN_IMAGE_STD = 0.03  # Of the pixels' range.
 
 
 class Preprocessor(Part):
-    """Images become [N, H, W, C], discrete leaves one-hot, and other Boxes are standardised."""
+    """Images become [N, H, W, C], discrete leaves one-hot, and other Boxes are standardised.
+
+    A leaf whose statistics have seen no data reads as 0, so that its units never reach the network.
+    """
 
     def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
         self._spaces, self._config = spaces, config
@@ -54,11 +57,14 @@ class Preprocessor(Part):
             if moments is not None:  # One deviation for all pixels, or the rarest would be the loudest.
                 mean = tf.convert_to_tensor(moments.mean)
                 scale = tf.math.rsqrt(tf.maximum(tf.reduce_mean(moments.variance), _MIN_IMAGE_STD**2))
+                scale *= tf.sign(moments.count)
             # XLA makes one pass over the pixels instead of four. An export, whose batch size is open, stays plain.
             fuse = self._config.xla != "off" and tf.inside_function() and x.shape.is_fully_defined()
             return (tf.function(image, autograph=False, jit_compile=True) if fuse else image)(x, mean, scale)
         x = tf.cast(x, tf.float32)
-        return x if moments is None else tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP)
+        if moments is None:
+            return x
+        return tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP) * tf.sign(moments.count)
 
 
 def _moments(space: gym.Space, config: NetworkConfig) -> RunningMoments | None:

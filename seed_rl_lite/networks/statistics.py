@@ -19,6 +19,16 @@ def masked_moments(values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Te
     return mean, masked_mean(tf.square(values - mean), real)
 
 
+def weighted_moments(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Mean and variance of `values` [T, B]. One whose weight is 0 may hold anything."""
+
+    def average(x: tf.Tensor) -> tf.Tensor:
+        return tf.math.divide_no_nan(tf.reduce_sum(tf.where(weights > 0, weights * x, 0.0)), tf.reduce_sum(weights))
+
+    mean = average(values)
+    return mean, average(tf.square(values - mean))
+
+
 def count(real: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(real, tf.float32))
 
@@ -37,17 +47,22 @@ class RunningMoments(Part):
         self.mean = statistic(0.0, shape)
         self.variance = statistic(1.0, shape)
 
-    def std(self, floor: float) -> tf.Tensor:
+    def std(self, floor: tf.Tensor | float) -> tf.Tensor:
         return tf.maximum(tf.sqrt(self.variance), floor)
 
     def observe(self, values: tf.Tensor, real: tf.Tensor) -> None:
         """`values` is [T, B, *shape]."""
+        mean, variance = self.joined(values, real)
+        self.mean.assign(mean)
+        self.variance.assign(variance)
+        self.count.assign_add(count(real))
+
+    def joined(self, values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The mean and the variance that observing `values` would give."""
         batch_mean, batch_variance = masked_moments(values, real)
         size = count(real)
         share = tf.where(size > 0, tf.maximum(size / (self.count + size), self._rate), 0.0)
         shift = batch_mean - self.mean
         variance = (1 - share) * (self.variance + share * tf.square(shift)) + share * batch_variance
         finite = tf.math.is_finite(variance)  # Squares of finite numbers can overflow.
-        self.mean.assign(tf.where(finite, self.mean + share * shift, self.mean))
-        self.variance.assign(tf.where(finite, variance, self.variance))
-        self.count.assign_add(size)
+        return tf.where(finite, self.mean + share * shift, self.mean), tf.where(finite, variance, self.variance)

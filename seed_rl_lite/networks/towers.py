@@ -73,6 +73,9 @@ class TowerPolicy(Policy):
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         self.preprocessor.observe(observation, real)
 
+    def is_blind(self) -> tf.Tensor:
+        return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.moments if x is not None] or False)
+
     def features(self, history: History, tower: int = 0) -> tf.Tensor:
         """[T, B, F]: row for row, what `step` computes."""
         return self._unroll(history, tower)[0]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from seed_rl_lite.envs.columns import Column
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, describe, require, settings
 
 if TYPE_CHECKING:
@@ -68,6 +69,16 @@ class RunConfig(LearnerConfig):
     def make_add_ons(self) -> "Sequence[AddOn]":
         """The add-ons that these settings ask for."""
         return ()
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        """Warnings about how the run is going. Each is given once, by its key."""
+        return {}
+
+    def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
+        """The `fixed` settings that don't bear on what weights mean, so that `init_checkpoint` may differ in them."""
+        unread = {"env_name", "num_action_repeats", "seed", "optimizer", "normalize_observations", "normalize_images"}
+        unread |= {"cnn", "mlp_sizes", "core_size"}  # Where these and the normalisers matter, the weights do not fit.
+        return unread | ({"activation"} if custom_encoder or not self.mlp_sizes else set())
 
     def values(self) -> dict[str, Any]:
         return {"agent": self.agent} | {name: getattr(self, name) for name in describe(type(self))}

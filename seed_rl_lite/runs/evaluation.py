@@ -1,12 +1,13 @@
 """Scoring an exported policy."""
 
 import contextlib
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 import numpy as np
 
-from seed_rl_lite.envs.group import EnvGroup, make_group
+from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.info import InfoMeans
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
@@ -21,7 +22,7 @@ class EvaluationConfig(Settings):
     title = "Evaluation"
 
     num_episodes: Annotated[int, About("Episodes to play.", least=1)] = 10
-    seed: Annotated[int, About("Seeds the environments.", least=0)] = 0
+    seed: Annotated[int, About("Seeds the environments and the samples.", least=0)] = 0
     sample: Annotated[bool, About("Draw actions from the policy instead of acting greedily.")] = False
     max_episode_steps: Annotated[int, About("Give up on an episode that is longer.", least=1)] = 108_000
     info_keys: Annotated[tuple[str, ...], About("More keys of the final info to report, beside the run's own.")] = ()
@@ -45,7 +46,8 @@ def score(
     running, episodes = np.zeros((size, 2)), []  # Return and length.
     info = InfoMeans(source.columns, None, {})
     state, spaces = policy.initial_state(size), source.spaces
-    with contextlib.closing(evaluation_group(source, size, config.seed)) as group:
+    rng = np.random.default_rng(config.seed)
+    with _seeded_globals(config.seed), contextlib.closing(evaluation_group(source, size, config.seed)) as group:
         steps = group.steps
         observation = {
             x.name("observation"): rows for x, rows in zip(spaces.observation_leaves, steps.observation, strict=True)
@@ -56,9 +58,14 @@ def score(
                 on_step(group)
             if not remaining.any():
                 break
-            actions, state = policy.act_batch(observation, steps.reward, state, config.sample)
+            seed = rng.integers(2**31, size=2, dtype=np.int32)
+            actions, state = policy.act_batch(observation, steps.reward, state, config.sample, seed)
             for leaf, rows in zip(spaces.action_leaves, steps.action, strict=True):
-                rows[:] = actions[leaf.name("action")]
+                chosen = actions.get(leaf.name("action"), np.zeros(0))
+                if "spaces" not in policy.manifest:  # All that an export of the first release can be held to.
+                    fits = chosen.shape == rows.shape and leaf.space.contains(np.asarray(chosen[0], rows.dtype))
+                    require(fits, f"the policy's actions, such as {chosen[:1].tolist()}, are outside {spaces.action}")
+                rows[:] = chosen
             filler = steps.done.copy()
             group.step()
             running += np.stack([steps.reward, np.ones(size)], -1)
@@ -82,3 +89,15 @@ def score(
         "mean_length": float(lengths.mean()),
         **info.means(),
     }
+
+
+@contextlib.contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    """For environments that draw from them. The caller's own sequences are left as they were."""
+    states = random.getstate(), np.random.get_state()
+    seed_global_generators((seed, 0, 0, 0, 1), 0)
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from seed_rl_lite.errors import UserError
+from seed_rl_lite.runs import flag_files
 from seed_rl_lite.settings import require
 
 FORMAT_VERSION = 2  # Of checkpoints and exports.
@@ -69,15 +70,25 @@ class RunFolder:
                 raise UserError(f"{self.path} is in use by another run: stop it, or choose another --logdir") from None
             yield
 
+    @property
+    def is_of_first_release(self) -> bool:
+        return (
+            self.flags.exists()
+            and not self.defaults.exists()
+            and (self.newest_checkpoint_steps() > 0 or self.model().exists())
+        )
+
     def newest_checkpoint_steps(self) -> int:
         return max(checkpoint_steps(self.checkpoints), default=0)
 
     def write_flags(self, values: Mapping[str, Any]) -> None:
         with replacing(self.flags) as draft:
-            draft.write_text("".join(f"--{name}={flag_text(value)}\n" for name, value in values.items()), "utf-8")
+            draft.write_text(
+                "".join(flag_files.line(name, flag_text(value)) + "\n" for name, value in values.items()), "utf-8"
+            )
 
     def read_flags(self) -> dict[str, str]:
-        lines = self.flags.read_text("utf-8").splitlines() if self.flags.exists() else []
+        lines = flag_files.read(self.flags) if self.flags.exists() else []
         return dict(line[2:].partition("=")[::2] for line in lines if line.startswith("--"))
 
     def write_defaults(self, defaults: Mapping[str, Any]) -> None:

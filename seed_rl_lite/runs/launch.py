@@ -11,7 +11,8 @@ from seed_rl_lite.actors.pool import InlinePool, NoActors, Pool
 from seed_rl_lite.actors.process_pool import ProcessPool
 from seed_rl_lite.errors import missing_extra
 from seed_rl_lite.learner.devices import place
-from seed_rl_lite.learner.plan import check_memory, plan
+from seed_rl_lite.learner.memory import check_memory
+from seed_rl_lite.learner.plan import plan
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.signals import deferred_signals
@@ -32,14 +33,14 @@ def launch(recipe: Recipe, defaults: Mapping[str, Any]) -> dict[str, Any]:
 
             pool_class, cores = ray_pool.RayPool, stack.enter_context(ray_pool.connected(config.ray_address))
         config = plan(config, source, cores)
-        with deferred_signals() as signals, contextlib.ExitStack() as inner:
-            if not config.num_actors:
-                pool_class = InlinePool if config.needs_actors else NoActors
-            pool = pool_class(source, config, config.seed)
-            inner.callback(pool.close)
-            inner.enter_context(folder.claimed())
+        if not config.num_actors:
+            pool_class = InlinePool if config.needs_actors else NoActors
+        pool = pool_class(source, config, config.seed)
+        with deferred_signals(pool.unstick) as signals, contextlib.closing(pool), folder.claimed():
             pool.start(resumed_at=folder.newest_checkpoint_steps())
-            placement = place(config, source.spaces)
-            from seed_rl_lite.runs.training import Training
+            placement = place(config, source.spaces)._replace(audit=recipe.has_user_code)
+            from seed_rl_lite.runs import training
 
-            return Training(dataclasses.replace(recipe, config=config), folder, placement, defaults).run(pool, signals)
+            with training.out_of_memory_explained():
+                run = training.Training(dataclasses.replace(recipe, config=config), folder, placement, defaults)
+                return run.run(pool, signals)

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import json
+import logging
 import time
 from typing import Any
 
@@ -12,6 +13,7 @@ from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.learner.ledger import Ledger
 from seed_rl_lite.runs.folder import RunFolder, replacing
 
+_log = logging.getLogger(__name__)
 _RATE_SECONDS = 5.0  # Rates and shares of time are taken over about this long.
 
 
@@ -25,7 +27,8 @@ class Metrics:
         ledger.seconds = max([ledger.seconds, *(row["seconds"] for row in kept)])
         self._began = time.monotonic() - ledger.seconds
         self._marks = collections.deque([(ledger.seconds, ledger.steps, collections.Counter[str]())])
-        self._logs: dict[str, float] = {"policy_lag": 0.0}
+        self._logs: dict[str, float | None] = {"policy_lag": 0.0}
+        self._warned = False
         with tf.device("CPU:0"):
             self._events = tf.summary.create_file_writer(str(folder.path), max_queue=1000)
 
@@ -41,6 +44,9 @@ class Metrics:
         then, steps_then, busy_then = self._marks[0]
         self._marks.append((now, ledger.steps, collections.Counter(busy_seconds)))
         self._logs |= ledger.take_logs()
+        if not self._warned and (lost := [name for name, value in self._logs.items() if value is None]):
+            self._warned = True
+            _log.warning("%s came out NaN or infinite, which the metrics show as null", ", ".join(lost))
         span = max(now - then, 1e-9)
         row = {
             "steps": ledger.steps,

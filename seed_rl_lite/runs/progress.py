@@ -1,7 +1,11 @@
 """What the user sees of a run, on standard error."""
 
+import contextlib
+import os
 import sys
 import time
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -11,11 +15,24 @@ _REMEDIES = {
     "environment": "more --num_actors help, given the cores",
     "inference": "more --num_envs make each call count for more",
     "update": "a smaller network, fewer passes over the data or a GPU help",
+    "compiling": "a longer run earns it back, and --xla=off shortens it",
 }
 
 
 def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+    with _console():
+        tqdm.write(message, file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _console() -> Iterator[None]:
+    """A terminal or a pipe that has gone is no reason to lose a run. From then on, nothing is shown."""
+    try:
+        yield
+        sys.stderr.flush()
+    except OSError:
+        with contextlib.suppress(OSError), Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 class Progress:
@@ -35,16 +52,19 @@ class Progress:
     def show(self, row: dict[str, Any], final: bool = False) -> None:
         steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
         left = tqdm.format_interval(max(0, self._total - steps) / rate) if rate else "?"
-        text = f"{steps:,} steps, {rate:,.0f}/s, return {'-' if score is None else f'{score:,.2f}'}, {left} left"
+        shown = "-" if score is None else f"{score:.2g}" if 0 < abs(score) < 0.1 else f"{score:,.2f}"
+        text = f"{steps:,} steps, {rate:,.0f}/s, return {shown}, {left} left"
         if not self._bar.disable:
             self._bar.n = min(steps, self._total)
-            self._bar.set_description_str(text)
+            with _console():
+                self._bar.set_description_str(text)
         elif final or time.monotonic() - self._last_line >= _LINE_SECONDS:
             self._last_line = time.monotonic()
             say(f"{min(1, steps / self._total):4.0%} {text}")
 
     def close(self) -> None:
-        self._bar.close()
+        with _console():
+            self._bar.close()
 
 
 def summary(steps: int, seconds: float, busy_seconds: dict[str, float]) -> str:

@@ -21,6 +21,11 @@ class Recipe:
     encoder: "CustomEncoder | None" = None
     add_ons: "Sequence[AddOn]" = ()
 
+    @property
+    def has_user_code(self) -> bool:
+        """In the graphs."""
+        return self.encoder is not None or bool(self.add_ons) or ":" in self.config.agent
+
     def columns(self) -> dict[str, Column]:
         """Those of the config and of the add-ons. They may share one, if they mean the same by it."""
         merged: dict[str, Column] = {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from seed_rl_lite.errors import UserError
 from seed_rl_lite.learner.devices import import_tensorflow
 from seed_rl_lite.runs.folder import RunFolder, check_format, tensorflow_path
 from seed_rl_lite.settings import require
@@ -17,11 +18,17 @@ MANIFEST = Path("assets.extra/seed_rl_lite.json")
 
 
 def read_manifest(directory: Path) -> dict[str, Any] | None:
-    if not (directory / MANIFEST).is_file():
+    """None if there is none, or it is damaged."""
+    try:
+        manifest = json.loads((directory / MANIFEST).read_text())
+    except (OSError, ValueError):
         return None
-    manifest = json.loads((directory / MANIFEST).read_text())
     check_format(manifest["format_version"], directory)
     return manifest
+
+
+class DamagedExport(UserError):
+    pass
 
 
 class LoadedPolicy:
@@ -31,8 +38,14 @@ class LoadedPolicy:
         import_tensorflow()
         import tensorflow as tf
 
-        self._model = tf.saved_model.load(str(directory))
-        self._specs = self._model.signatures["serving_default"].structured_input_signature[1]
+        try:
+            self._model = tf.saved_model.load(str(directory))
+            self._specs = self._model.signatures["serving_default"].structured_input_signature[1]
+        except Exception as error:  # Each kind of damage has its own type.
+            raise DamagedExport(
+                f"{directory} is damaged: `seed-rl-lite export` makes a new one from its run"
+            ) from error
+        self.manifest, self.can_seed = manifest, hasattr(self._model, "sample_with_seed")
         self._observation_names = ast.literal_eval(manifest["observation"])
         self._action_names = ast.literal_eval(manifest["action"])
         self.reset()
@@ -51,7 +64,12 @@ class LoadedPolicy:
         return np.zeros((batch_size, self._specs["state"].shape[1] if "state" in self._specs else 0), np.float32)
 
     def act_batch(
-        self, observation: dict[str, np.ndarray], reward: np.ndarray, state: np.ndarray, sample: bool
+        self,
+        observation: dict[str, np.ndarray],
+        reward: np.ndarray,
+        state: np.ndarray,
+        sample: bool,
+        seed: np.ndarray | None = None,
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Calls a signature with the inputs that it has. Returns the actions by name, and the next state."""
         inputs = observation | {"reward": reward, "state": state}
@@ -59,10 +77,11 @@ class LoadedPolicy:
             require(name in inputs, f"the policy needs {name}, which this environment does not give")
             fits = spec.shape.is_compatible_with(inputs[name].shape)
             require(fits, f"{name} has shape {inputs[name].shape[1:]}, but the policy takes {spec.shape[1:]}")
-        signature = self._model.signatures["sample" if sample else "serving_default"]
-        outputs = signature(
-            **{name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in self._specs.items()}
-        )
+        inputs = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in self._specs.items()}
+        if sample and seed is not None and self.can_seed:
+            outputs = self._model.sample_with_seed(inputs, seed)
+        else:
+            outputs = self._model.signatures["sample" if sample else "serving_default"](**inputs)
         actions = {name: tensor.numpy() for name, tensor in outputs.items()}
         return actions, actions.pop("state", state)
 

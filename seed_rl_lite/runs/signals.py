@@ -1,28 +1,53 @@
-"""Putting off Ctrl-C and SIGTERM until the run has been saved."""
+"""Putting off the signals that would end the process until the run has been saved."""
 
 import contextlib
 import signal
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+# Terminals and job schedulers send these too. Whoever ignores or handles one, as nohup does, is left alone.
+_FATAL_BY_DEFAULT = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+_NUDGE_SECONDS = 0.5
+
+
+def exit_cleanly(number: int, frame: Any) -> None:
+    """A handler for a command, for which a run that was stopped and saved is a clean end."""
+    sys.exit(0)
+
+
+def stopping_signals() -> list[signal.Signals]:
+    fatal = (signal.SIG_DFL, exit_cleanly)
+    return [signal.SIGINT, signal.SIGTERM, *(x for x in _FATAL_BY_DEFAULT if signal.getsignal(x) in fatal)]
 
 
 @contextlib.contextmanager
-def deferred_signals() -> Iterator[list[int]]:
-    """Yields a list that gains the signal when one comes. It is delivered afterwards; a second Ctrl-C, at once."""
+def deferred_signals(nudge: Callable[[], None]) -> Iterator[list[int]]:
+    """Yields a list that gains the signal when one comes. It is delivered afterwards; a second Ctrl-C, at once.
+
+    From the first signal on, `nudge` is called regularly in this thread, whatever that is doing.
+    """
     caught: list[int] = []
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = stopping_signals() if threading.current_thread() is threading.main_thread() else []
+    earlier: dict[int, Any] = {}
 
     def defer(number: int, frame: Any) -> None:
         if number == signal.SIGINT and number in caught:
             signal.default_int_handler(number, frame)
         caught.append(number)
+        if len(caught) == 1:
+            earlier[signal.SIGALRM] = signal.signal(signal.SIGALRM, lambda *_: nudge())
+            signal.setitimer(signal.ITIMER_REAL, _NUDGE_SECONDS, _NUDGE_SECONDS)
 
-    earlier = {number: signal.signal(number, defer) for number in numbers}
+    earlier |= {number: signal.signal(number, defer) for number in numbers}
     try:
         yield caught
     finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        for number in numbers:
+            signal.signal(number, earlier[number] or signal.SIG_DFL)
+        if caught:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, earlier[signal.SIGALRM] or signal.SIG_DFL)
     if caught:
         signal.raise_signal(caught[0])

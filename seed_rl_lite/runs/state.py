@@ -2,11 +2,13 @@
 
 import logging
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import keras
 import numpy as np
 
+from seed_rl_lite.envs.spaces import read_alike
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.feeds.feed import Feed
 from seed_rl_lite.learner.agent import Agent, Setup
@@ -15,8 +17,9 @@ from seed_rl_lite.learner.ledger import Ledger
 from seed_rl_lite.named_state import Stored, named, trainable, walk
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.runs import checkpoints, format_1
+from seed_rl_lite.runs.changes import changes_since
 from seed_rl_lite.runs.checkpoints import Arrays, Checkpoint, arrays_of
-from seed_rl_lite.runs.folder import RunFolder, flag_text
+from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.progress import say
 from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.settings import describe, require
@@ -30,20 +33,23 @@ class RunState:
 
     def __init__(self, recipe: Recipe) -> None:
         self._config = config = recipe.config
-        self._identity = {
+        self._spaces = recipe.source.spaces
+        self.trained_on = {"spaces": self._spaces.summary(), "factory": recipe.source.factory}
+        self._identity: dict[str, Any] = self.trained_on | {
             "settings": config.values(),
-            "spaces": recipe.source.spaces.summary(),
             "custom_encoder": recipe.encoder is not None,
             "add_ons": [add_on.name for add_on in recipe.add_ons],
         }
         setup = Setup(recipe.source.spaces, recipe.encoder, recipe.add_ons, recipe.columns())
         # Keras seeds its initialisers from `random`. The caller's own sequence is left as it was.
-        outer_state = random.getstate()
+        outer_state, outer_dtypes = random.getstate(), (keras.config.floatx(), keras.config.dtype_policy())
         random.seed(config.seed)
+        _set_dtypes("float32", "float32")
         try:
             self.agent: Agent[Any] = config.agent_class()(config, setup)  # type: ignore[call-arg]
         finally:
             random.setstate(outer_state)
+            _set_dtypes(*outer_dtypes)
         self.ledger = Ledger(Episodes(config.num_envs, config.info_keys))
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
@@ -59,6 +65,7 @@ class RunState:
         ledger, episodes = self.ledger, self.ledger.episodes
         record = self._identity | {name: getattr(ledger, name) for name in _COUNTERS}
         record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
+        record["opening"] = episodes.opening[:: len(episodes.opening) // 1000 + 1], episodes.later_count
         best = dict(zip(self._policy, ledger.best_weights, strict=False))
         feed = self._feed_state if self._feed is None else self._feed.state()
         return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
@@ -80,9 +87,18 @@ class RunState:
         if fresh:
             _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
         episodes = Episodes(config.num_envs, config.info_keys, record["episodes"], record.get("info"))
+        episodes.opening, episodes.later_count = record.get("opening", ([], episodes.later_count))
         best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
         self.ledger = Ledger(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
         self._feed_state = checkpoint.feed
+        changes = changes_since(record, self._identity)
+        if changes:
+            _log.warning("since the checkpoint, these have changed: %s", "; ".join(changes.values()))
+        goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
+        if goes_on and changes.keys() & {"env_kwargs", "factory"}:
+            _log.warning("the environment has changed, so the best policy and the recent returns start afresh")
+            self.ledger.best_return, self.ledger.best_weights = None, ()
+            self.ledger.episodes = Episodes(config.num_envs, config.info_keys)
 
     def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
         """For an export, which needs neither the add-ons nor the state of training."""
@@ -101,6 +117,7 @@ class RunState:
         """Takes the networks, from any environment or agent whose networks are the same."""
         same_agent = self._is_own(checkpoint.record["settings"]["agent"])
         remedy = "or leave out --init_checkpoint"
+        self._check_reading(checkpoint.record, remedy)
         try:
             if checkpoint.version == 1:
                 checkpoint = format_1.networks(checkpoint, self.agent, with_critics=same_agent)
@@ -109,7 +126,7 @@ class RunState:
             require(not lacking, f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}")
             _assign(self._policy, offered)
         except UserError:
-            self._check_fit(checkpoint.record, remedy)  # That can name the flag.
+            self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # That can name the flag.
             raise
         wanted = _under(self.agent.transferable, named(self.agent))
         taken = {name: x for name, x in checkpoint.variables.items() if same_agent and name in wanted}
@@ -124,19 +141,31 @@ class RunState:
         """A user's class is the same one whether it was imported, or ran as part of a script."""
         return agent.rpartition(":")[2] in (name.rpartition(":")[2] for name in self._config.lineage())
 
-    def _check_fit(self, record: dict[str, Any], other_remedy: str) -> None:
-        then, now = record["settings"], self._config.values()
-        fixed = [name for name, setting in describe(type(self._config)).items() if setting.about.fixed]
-        changes = [
-            f"--{name}={flag_text(then[name])} (now {flag_text(now[name])})"
-            for name in (fixed if self._is_own(then["agent"]) else ["agent", *fixed])
-            if name in then and flag_text(then[name]) != flag_text(now[name])
-        ]
-        if record["spaces"] != self._identity["spaces"]:
-            changes.append(f"the spaces {record['spaces']} (now {self._identity['spaces']})")
-        if record["custom_encoder"] != self._identity["custom_encoder"]:
-            changes.append("your own encoder" if record["custom_encoder"] else "the built-in encoder")
+    def _check_fit(self, record: dict[str, Any], other_remedy: str, ignoring: Collection[str] = ()) -> None:
+        names = {"spaces", "custom_encoder", *self._fixed()} - set(ignoring)
+        self._require_same(
+            record, names if self._is_own(record["settings"]["agent"]) else {"agent", *names}, other_remedy
+        )
+
+    def _check_reading(self, record: dict[str, Any], other_remedy: str) -> None:
+        """Weights of the right shapes may still be read differently."""
+        names = self._fixed() - self._config.unread(self._spaces, self._identity["custom_encoder"])
+        names |= (
+            {"custom_encoder"} if read_alike(record["spaces"], self._spaces.summary()) else {"custom_encoder", "spaces"}
+        )
+        self._require_same(record, names, other_remedy)
+
+    def _fixed(self) -> set[str]:
+        return {name for name, setting in describe(type(self._config)).items() if setting.about.fixed}
+
+    def _require_same(self, record: dict[str, Any], names: set[str], other_remedy: str) -> None:
+        changes = [text for name, text in changes_since(record, self._identity).items() if name in names]
         require(not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}")
+
+
+def _set_dtypes(floatx: str, policy: Any) -> None:
+    keras.config.set_floatx(floatx)
+    keras.config.set_dtype_policy(policy)
 
 
 def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:

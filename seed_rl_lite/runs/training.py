@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,13 @@ from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.metrics import Metrics
 from seed_rl_lite.runs.profiler import Profiler
 from seed_rl_lite.runs.recipe import Recipe
+from seed_rl_lite.runs.review import Reviewer
 from seed_rl_lite.runs.state import RunState
 
 _log = logging.getLogger(__name__)
 # Rows come often at first, so that a short run has a curve too.
 _SHORTEST_REPORT_SECONDS, _LONGEST_REPORT_SECONDS = 0.2, 3.0
+_HURRIED_SECONDS = 2.0  # How long a second Ctrl-C waits for the update that is under way.
 
 
 class Training:
@@ -35,8 +37,8 @@ class Training:
             resumed = self._state.open(folder)
         if not resumed:
             folder.write_defaults(defaults)
-        self._ledger = self._state.ledger
-        self._saved_steps = self._ledger.steps
+        self._source, self._ledger = source, self._state.ledger
+        self._saved_steps, self._failed = self._ledger.steps, False
         if self._ledger.steps * config.num_action_repeats < config.total_environment_frames:
             folder.write_flags(config.values())  # A run that is over keeps the record of how it was made.
         actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
@@ -48,52 +50,73 @@ class Training:
 
     def run(self, pool: Pool, signals: list[int]) -> dict[str, Any]:
         config, ledger = self._config, self._ledger
+        reviewer = Reviewer(config, config.concerns, self._source.spaces, ledger)
         with contextlib.ExitStack() as stack:
             stack.enter_context(tf.device(self._placement.devices[0]))
             acting_rng, feed_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
-            feed = self._state.make_feed(feed_rng)
-            learner = Learner(self._state.agent, feed, pool, self._placement, ledger, acting_rng)
+            feed, agent = self._state.make_feed(feed_rng), self._state.agent
+            learner = Learner(
+                agent, feed, pool, self._placement, ledger, acting_rng, lambda: bool(signals) or self._failed
+            )
             stack.callback(learner.close)
             metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats)))
             total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
             bar = stack.enter_context(contextlib.closing(progress.Progress(ledger.steps, total_steps)))
             first_step, first_second = ledger.steps, ledger.seconds
+
+            def report(final: bool = False) -> dict[str, Any]:
+                row = metrics.write(learner.busy_seconds())
+                bar.show(row, final)
+                reviewer.follow(row)
+                return row
+
             try:
-                self._loop(learner, metrics, bar, signals)
+                self._loop(learner, metrics, report, signals)
                 learner.settle()
-            except TrainingError:
-                self._save_what_is_good(learner)
+                metrics.tick()
+                self._save()
+                row = report(final=True)
+            except BaseException as error:
+                hurried = isinstance(error, KeyboardInterrupt)
+                pool.close_seconds /= 20 if hurried else 1
+                self._salvage(learner, hurried)
                 raise
-            metrics.tick()
-            self._save()
-            row = metrics.write(learner.busy_seconds())
-            bar.show(row, final=True)
         if not ledger.steps:
             progress.say("Stopped before the first update.")
             return row
         self._export()
         ledger.episodes.info.name_absent_keys()
-        if ledger.steps > first_step:
+        if ledger.steps == first_step:
+            if not signals:
+                progress.say("Nothing was trained: the run has met its --total_environment_frames or --target_return.")
+        else:
             progress.say(
                 progress.summary(ledger.steps - first_step, ledger.seconds - first_second, learner.busy_seconds())
             )
-        ending = "Stopped; the same command resumes." if signals else "Finished."
+            if not learner.has_learned:
+                _log.warning("no gradient step was taken, so the policy is as it was: %s", feed.why_idle())
+            elif not signals:
+                reviewer.conclude(row)
+        ending = "Finished." if learner.finished else "Stopped; the same command resumes."
         progress.say(f"{ending} The policy at step {ledger.steps:,} is in {self._folder.model()}")
         return row
 
-    def _loop(self, learner: Learner, metrics: Metrics, bar: progress.Progress, signals: list[int]) -> None:
+    def _loop(self, learner: Learner, metrics: Metrics, report: Callable[[], object], signals: list[int]) -> None:
         config, ledger = self._config, self._ledger
-        began = metrics.tick()
-        next_report, next_save = began + _SHORTEST_REPORT_SECONDS, began + config.save_checkpoint_secs
+        began = reported_at = metrics.tick()
+        reported_steps, next_save = ledger.steps, began + config.save_checkpoint_secs
         with contextlib.closing(Profiler(self._folder.path, ledger.updates)) as profiler:
             while not learner.finished and not signals:
                 learner.turn()
                 now = metrics.tick()
                 if config.profile:
                     profiler.follow(ledger.updates)
-                if now >= next_report:
-                    bar.show(metrics.write(learner.busy_seconds()))
-                    next_report = now + min(max((now - began) / 40, _SHORTEST_REPORT_SECONDS), _LONGEST_REPORT_SECONDS)
+                interval = (
+                    max((now - began) / 40, _SHORTEST_REPORT_SECONDS) if ledger.steps > reported_steps else math.inf
+                )
+                if now - reported_at >= min(interval, _LONGEST_REPORT_SECONDS):
+                    report()
+                    reported_at, reported_steps = now, ledger.steps
                 if now >= next_save:
                     learner.settle()
                     self._save()
@@ -104,16 +127,30 @@ class Training:
             checkpoints.save(self._folder.checkpoints, self._state.checkpoint())
             self._saved_steps = self._ledger.steps
 
-    def _save_what_is_good(self, learner: Learner) -> None:
+    def _salvage(self, learner: Learner, hurried: bool) -> None:
         """The failure that led here is the one to report, whatever else goes wrong."""
-        try:
-            learner.settle()
-            self._save()
-        except TrainingError:
+        self._failed = True
+        with contextlib.suppress(Exception):
+            if learner.salvage(_HURRIED_SECONDS if hurried else None):
+                self._save()
+                if self._ledger.steps and not hurried:
+                    self._export()
+        if self._ledger.steps != self._saved_steps:
             _log.warning("no new checkpoint was saved; the earlier ones stand")
 
     def _export(self) -> None:
         policy, ledger = self._state.agent.policy, self._ledger
-        exporter, last = Exporter(policy), [weight.value for weight in policy.weights]
+        exporter, last = Exporter(policy, self._state.trained_on), [weight.value for weight in policy.weights]
         exporter.write(self._folder.model(), last, ledger.steps)
         exporter.write(self._folder.model(best=True), ledger.best_weights or last, ledger.steps)
+
+
+@contextlib.contextmanager
+def out_of_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        raise TrainingError(
+            "the run ran out of memory: lower --batch_size, --unroll_length, --num_envs, --mlp_sizes or "
+            "--replay_buffer_size"
+        ) from None

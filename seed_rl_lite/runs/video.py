@@ -46,11 +46,13 @@ def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, pa
     }[path.suffix.lower()]
     with replacing(path) as draft, contextlib.ExitStack() as stack:
         source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
-        writer = None
+        writer, shapes = None, set()
 
         def on_step(group: EnvGroup) -> None:
             nonlocal writer
-            frame = film(group)
+            frame = _rgb(film(group), source.name)
+            shapes.add(frame.shape)
+            require(len(shapes) == 1, f"{source.name} rendered frames of the shapes {sorted(shapes)}: keep to one")
             if writer is None:
                 options = {
                     "codec": codec,
@@ -70,6 +72,19 @@ def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, pa
             writer.send(frame.tobytes())
 
         return score(policy, source, config, num_envs=1, on_step=on_step)
+
+
+def _rgb(rendered: Any, name: str) -> np.ndarray:
+    """uint8 [H, W, 3], from grey, RGB or RGBA in 0 to 255, or as floats or booleans in 0 to 1."""
+    frame = np.asarray(rendered)
+    pixels = frame[..., None] if frame.ndim == 2 else frame
+    fits = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and pixels.size > 0 and pixels.dtype.kind in "biuf"
+    require(
+        fits and 0 <= pixels.min() <= pixels.max() <= 255,
+        f"{name} rendered {frame.dtype} of shape {frame.shape}: --video needs [height, width, 3], from 0 to 255",
+    )
+    pixels = pixels * 255.0 if pixels.dtype.kind in "bf" and pixels.max() <= 1 else pixels
+    return np.broadcast_to(pixels[..., :3].round(), (*pixels.shape[:2], 3)).astype(np.uint8)
 
 
 @contextlib.contextmanager
@@ -96,7 +111,7 @@ def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, An
     make = source.make if renders_already else functools.partial(source.make, render_mode="rgb_array")
     yield (
         dataclasses.replace(source, make=make, make_vector=None),
-        metadata.get("render_fps", 30) / source.repeats,
+        (metadata.get("render_fps") or 30) / source.repeats,
         film,
     )
 
@@ -117,4 +132,4 @@ def _atari_camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, flo
             next(moves, twin.step)()
             return twin.steps.observation[0][0, 0]
 
-        yield source, 15, film
+        yield source, 60 / source.own_repeats, film

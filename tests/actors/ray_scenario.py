@@ -67,6 +67,10 @@ def main(scratch):
         last = RunFolder(scratch / "info").read_metrics()[-1]
         assert last["info/level"] == last["episode_length"] > 2 and 0 < last["success_rate"] < 1, last
 
+        leased = ["--env_name=tests.toy_envs:Leased-v0", f'--env_kwargs={{"folder": "{scratch}", "seconds": 0.2}}']
+        subprocess.run([*on_ray, *leased, "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"], check=True)
+        assert not list(scratch.glob("lease-*"))
+
         run = subprocess.Popen(
             [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
         )

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from benchmarks import cluster
+from seed_rl_lite.errors import UserError
 from tests.harness import ROOT
 
 
@@ -15,3 +16,16 @@ def test_training_on_a_cluster_outlives_a_node_and_uses_it_again(tmp_path):
         timeout=350,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("error", [RuntimeError("Version mismatch"), ConnectionError("a token is needed")])
+def test_rays_own_reason_for_refusing_is_passed_on(monkeypatch, error):
+    """Nothing is started or contacted: `ray.init` is replaced."""
+    from seed_rl_lite.actors import ray_pool
+
+    def refuse(**options):
+        raise error
+
+    monkeypatch.setattr(ray_pool.ray, "init", refuse)
+    with pytest.raises(UserError, match=str(error)), ray_pool.connected("auto"):
+        pass

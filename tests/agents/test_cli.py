@@ -45,6 +45,13 @@ def parsed(monkeypatch):
         ("CartPole-v1", "unexpected 'CartPole-v1'"),
         ("--flagfile=/no/such/file", "cannot read the --flagfile"),
         ("--num_envs=6 --env_batch_size=4", "must divide --num_envs"),
+        ("--mlp_sizes=1e6,1e6", "GB is available: lower --mlp_sizes"),
+        ("--core=lstm --core_size=1e6", "GB is available: lower --core_size"),
+        ("--agent=c51 --num_atoms=1e6", "GB is available: lower --num_atoms"),
+        ("--num_envs=1e6", "--num_envs must be at most 262,144"),
+        ("--num_envs=1e5 --env_batch_size=1", "more than 16,384 groups"),
+        (f"--seed={10**400}", "--seed must be a finite number"),
+        ("--weight_decay=0.1", "--weight_decay needs --optimizer=adamw"),
         ("--device=tpu", "--device must be auto"),
         ("--ray_address=local", "start the cluster yourself"),
         (
@@ -76,6 +83,12 @@ def test_other_commands_say_when_there_is_no_run(tmp_path, capsys, arguments):
 @pytest.mark.parametrize("count", ["1000000", "1e6", "1_000_000", "1.0E6"])
 def test_counts_as_people_type_them(parsed, count):
     assert parsed("--total_environment_frames", count).total_environment_frames == 1_000_000
+
+
+def test_names_in_any_case_and_a_dict_from_python(parsed):
+    config = parsed("--agent=PPO", "--preset=MuJoCo", "--device=AUTO", "--env_kwargs={'g': 9.8, 'on': True}")
+    assert config == agents.preset("mujoco", agents.PPOConfig, device="AUTO", env_kwargs={"g": 9.8, "on": True})
+    assert config.devices == []
 
 
 def test_flags_override_a_flag_file_which_overrides_a_preset(parsed, tmp_path):

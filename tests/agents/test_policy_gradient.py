@@ -33,18 +33,23 @@ ESTIMATORS = [("vtrace", {})] + [
         (loss.policy_gradient_loss, LOG_PI, (), -np.mean(log_pi * a)),
         (loss.surrogate_loss, RATIOS, (), -np.mean(ratio * a)),
         (ppo.clipped_surrogate_loss, RATIOS, (0.2,), -np.mean(np.minimum(ratio * a, np.clip(ratio, 0.8, 1.2) * a))),
-        (ppo.awr_loss, LOG_PI, (0.5, 3.0), -np.mean(np.minimum(np.exp(a / 0.5), 3) * log_pi)),
     ],
 )
 def test_policy_losses(function, first, arguments, expected):
     assert float(function(tf.constant(first), ADVANTAGES, MASK, *arguments)) == pytest.approx(expected, rel=1e-5)
 
 
+def test_awr_loss():
+    got = ppo.awr_loss(tf.constant(LOG_PI), ADVANTAGES, 1.0, MASK, 0.5, 3.0)
+    assert float(got) == pytest.approx(-np.mean(np.minimum(np.exp(a / 0.5), 3) * log_pi), rel=1e-5)
+
+
 def test_vmpo_loss():
     top = np.argsort(-a)[: (len(a) + 1) // 2]
     scores = np.exp(a[top] / 0.7)
     expected = -np.sum(scores / scores.sum() * log_pi[top]) + 0.7 * 0.1 + 0.7 * np.log(scores.mean())
-    got = ppo.vmpo_loss(tf.constant(LOG_PI), ADVANTAGES, MASK, ADVANTAGES, MASK, tf.constant(0.7), 0.1)
+    steps = ppo.Scored(ADVANTAGES, np.ones_like(ADVANTAGES), MASK)
+    got = ppo.vmpo_loss(tf.constant(LOG_PI), steps, steps, tf.constant(0.7), 0.1)
     assert float(got) == pytest.approx(expected, rel=1e-5)
 
 
@@ -173,7 +178,7 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
     unroll = random_unroll(agent)
     update(agent, unroll)
     rewards = unroll.history.reward[1:][unroll.real].numpy()
-    targets = agent.baseline.targets(agent.baseline.scaled(unroll))
+    targets = agent.baseline.targets(agent.baseline.prepared(unroll))
     np.testing.assert_allclose(targets.values[unroll.real], rewards / rewards.std(), atol=1e-5)
     assert (
         np.mean(targets.advantages[unroll.real]),

@@ -20,9 +20,14 @@ def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
         return tf.nn.softmax(x @ tf.reshape(weights, [2, 3]))
 
     old = probs(start).numpy()
+
+    def kl(weights):
+        return tf.reduce_mean(tf.reduce_sum(old * tf.math.log(old / probs(weights)), -1))
+
     step = trust_region_step(
         loss=lambda w: -tf.reduce_mean(tf.reduce_sum(taken * probs(w) / old, -1) * advantages),
-        kl=lambda w: tf.reduce_mean(tf.reduce_sum(old * tf.math.log(old / probs(w)), -1)),
+        local_kl=kl,
+        kl=kl,
         weights=tf.constant(start),
         max_kl=0.01,
         search=SEARCH,
@@ -42,7 +47,7 @@ def test_the_step_equals_the_one_from_an_explicit_fisher_matrix():
     "loss", [lambda w: tf.reduce_sum(w + 1e9 * w**2), lambda w: 0 * tf.reduce_sum(w)], ids=["steep", "flat"]
 )
 def test_a_step_that_fails_the_search_leaves_the_weights(loss):
-    step = trust_region_step(loss, lambda w: tf.reduce_sum(w**2) / 2, tf.zeros(3), 0.01, SEARCH)
+    step = trust_region_step(loss, *[lambda w: tf.reduce_sum(w**2) / 2] * 2, tf.zeros(3), 0.01, SEARCH)
     assert (step.weights.numpy().tolist(), float(step.fraction)) == ([0, 0, 0], 0)
 
 

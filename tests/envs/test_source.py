@@ -28,7 +28,7 @@ def started(source, size=1):
         (spaces.Text(5), "observation is a Text space.*wrap"),
         (spaces.Dict(words=spaces.Sequence(BOX)), "observation_words is a Sequence space.*wrap"),
         (spaces.Graph(BOX, None), "observation is a Graph space.*wrap"),
-        (spaces.Dict(a_b=BOX, a=spaces.Dict(b=BOX)), "both be named observation_a_b"),
+        (spaces.Discrete(10**6), "1,000,000 discrete choices, and the limit is 262,144"),
         (spaces.Dict(action_mask=spaces.MultiBinary(3)), "3 entries, but the action space has 2"),
     ],
 )
@@ -48,7 +48,7 @@ def test_another_autoreset_mode_is_refused_and_python_stepping_is_the_way_out():
 
 
 def test_an_environments_own_vector_version_is_preferred():
-    assert type(started(resolve(EnvConfig(env_name="CartPole-v1")), 3).env).__name__ == "CartPoleVectorEnv"
+    assert type(started(resolve(EnvConfig(env_name="CartPole-v1")), 3).envs[0]).__name__ == "CartPoleVectorEnv"
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -81,7 +81,7 @@ def test_atari_scores_are_unclipped_and_a_game_outlasts_its_lives():
 @pytest.mark.parametrize(
     ("space", "observation", "message"),
     [
-        (BOX, np.float32(0.5), r"of shape \(\), but its space has shape \(2,\)"),
+        (BOX, np.float32(0.5), r"of shape \(\), not \(2,\)"),
         (spaces.Discrete(3, start=2), 1, "outside its space"),
         (
             spaces.Dict(action_mask=spaces.MultiBinary(2)),

@@ -2,15 +2,19 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from seed_rl_lite.learner import fed_call
+from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.fed_call import FedCall
 
 
 @pytest.mark.parametrize("device", ["CPU:0", "CPU:1"])
 @pytest.mark.parametrize("xla", [False, True])
-def test_each_call_reads_the_arrays_afresh(device, xla):
+@pytest.mark.parametrize("padded_to", [1024, 1], ids=["captured", "too_small_to_capture"])
+def test_each_call_reads_the_arrays_afresh(device, xla, padded_to, monkeypatch):
+    monkeypatch.setattr(fed_call, "_LEAST_ELEMENTS", padded_to)
     specs = [tf.TensorSpec([1]), tf.TensorSpec([40, 50], tf.uint8), tf.TensorSpec([2, 0]), tf.TensorSpec([3], tf.int32)]
     with tf.device(device):
-        call = FedCall(lambda *inputs: list(inputs), specs, xla, device)
+        call = FedCall(lambda *inputs: list(inputs), specs, xla, Placement([device], xla, xla, audit=True))
         results = []
         for value in range(3):
             for array in call.inputs:

@@ -1,11 +1,12 @@
 import shutil
+import subprocess
 
 import pytest
 
 from seed_rl_lite.agents import UserError
 from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.learner.plan import plan
-from tests.harness import tiny_config, train
+from tests.harness import COMMAND, tiny_config, tiny_flags, train
 
 
 @pytest.mark.parametrize(
@@ -47,3 +48,9 @@ def test_too_little_shared_memory_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
     with pytest.raises(UserError, match=r"shared memory.*lower --num_envs, pass --num_actors=0"):
         train(tmp_path, num_envs=1024, num_actors=1)
+
+
+def test_buffers_above_a_ulimit_are_refused(tmp_path):
+    flags = tiny_flags(tmp_path, agent="dqn", replay_buffer_size=10**8)
+    result = subprocess.run(["prlimit", "--as=5000000000", *COMMAND, "train", *flags], capture_output=True, text=True)
+    assert result.returncode == 2 and "under ulimit -v" in result.stderr and "--replay_buffer_size" in result.stderr

@@ -33,6 +33,7 @@ def test_running_moments_equal_those_of_all_real_rows():
 def test_popart_changes_its_units_but_no_value():
     head, features = ValueHead(), tf.constant(RNG.normal(size=(6, 4)), tf.float32)
     before = head(features)
+    head.reward_size.assign(1.0)
     head.adapt(tf.constant([[30.0, 70.0]]), tf.ones([1, 2], bool))
     assert (float(head.moments.mean), float(head.std)) == (50, 20)
     np.testing.assert_allclose(head(features), before, atol=1e-4)

@@ -1,17 +1,22 @@
 """Real processes and real signals."""
 
 import contextlib
+import itertools
 import json
 import os
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 
 from seed_rl_lite.agents import evaluate, load_policy
-from tests.harness import COMMAND, ROOT, checkpoint, metrics, tiny_flags, train, wait_for
+from seed_rl_lite.learner.trainer import Trainer
+from seed_rl_lite.runs.metrics import Metrics
+from seed_rl_lite.runs.served import read_manifest
+from tests.harness import COMMAND, ROOT, checkpoint, command, metrics, tiny_flags, train, wait_for
 
 ENDLESS = {"num_actors": 2, "total_environment_frames": 10**9}
 
@@ -45,8 +50,8 @@ def is_gone(process):
     return True
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_and_sigterm_save_and_exit_cleanly_even_after_an_actor_was_killed(tmp_path, number):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_signals_save_and_exit_cleanly_even_after_an_actor_was_killed(tmp_path, number):
     with running(tmp_path) as (learner, actors):
         actors[0].kill()
         steps = metrics(tmp_path)[-1]["steps"]
@@ -58,6 +63,67 @@ def test_ctrl_c_and_sigterm_save_and_exit_cleanly_even_after_an_actor_was_killed
     assert "Traceback" not in console
     assert checkpoint(tmp_path).record["steps"] == metrics(tmp_path)[-1]["steps"]
     assert (tmp_path / "saved_model").exists()
+
+
+@contextlib.contextmanager
+def launched(logdir, **settings):
+    flags = tiny_flags(logdir, total_environment_frames=10**9, **settings)
+    with subprocess.Popen([*COMMAND, "train", *flags], cwd=ROOT, stderr=subprocess.PIPE, text=True) as learner:
+        try:
+            yield learner
+        finally:
+            learner.kill()
+
+
+def test_a_run_outlives_the_reader_of_its_console(tmp_path):
+    with launched(tmp_path) as learner:
+        learner.stderr.close()
+        wait_for(lambda: any(row["steps"] for row in metrics(tmp_path)))
+        learner.send_signal(signal.SIGINT)
+        assert learner.wait(60) == 0
+    assert load_policy(tmp_path).act([0.0] * 4) in (0, 1)
+
+
+def test_sigterm_saves_while_an_inline_environment_hangs(tmp_path):
+    kwargs = {"fault": "hang", "after": 40, "once": str(tmp_path / "hung")}
+    with launched(tmp_path, env_name="tests.toy_envs:Faulty-v0", env_kwargs=kwargs) as learner:
+        wait_for((tmp_path / "hung").exists)
+        learner.terminate()
+        assert "environment 0 of Faulty-v0 does not answer" in learner.communicate(timeout=60)[1]
+    assert learner.returncode == 0 and checkpoint(tmp_path).record["steps"] > 0
+
+
+def test_one_ctrl_c_cuts_a_long_round_of_replay_short(tmp_path):
+    with launched(tmp_path, agent="dqn", updates_per_step=10_000, replay_buffer_min_size=40) as learner:
+        wait_for(lambda: any(row["steps"] for row in metrics(tmp_path)))
+        learner.send_signal(signal.SIGINT)
+        assert learner.wait(60) == 0
+    assert checkpoint(tmp_path).variables["descent/steps"] < 100_000
+
+
+def test_a_second_ctrl_c_does_not_wait_for_an_update(tmp_path):
+    with launched(tmp_path, agent="ppo", num_epochs=10_000, minibatch_size=1, unroll_length=64) as learner:
+        wait_for(lambda: metrics(tmp_path))
+        for _ in range(2):
+            time.sleep(0.5)
+            learner.send_signal(signal.SIGINT)
+        assert "Traceback" not in learner.communicate(timeout=60)[1]
+    assert learner.returncode == 130
+
+
+def test_ctrl_c_while_the_command_is_still_importing_shows_no_traceback(tmp_path):
+    (tmp_path / "numpy.py").write_text("import signal\nsignal.raise_signal(signal.SIGINT)")
+    result = command("train", env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert (result.returncode, result.stderr) == (130, "")
+
+
+@pytest.mark.parametrize(("where", "method"), [(Trainer, "_learn"), (Metrics, "write")])
+def test_an_unexpected_exception_saves_and_exports(tmp_path, monkeypatch, where, method):
+    original, calls = getattr(where, method), itertools.count()
+    monkeypatch.setattr(where, method, lambda *args: original(*args) if next(calls) < 3 else 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(tmp_path, total_environment_frames=10**9)
+    assert read_manifest(tmp_path / "saved_model")["steps"] == checkpoint(tmp_path).record["steps"] > 0
 
 
 def test_after_sigkill_nothing_remains_even_of_a_hung_actor_and_the_run_resumes(tmp_path):

@@ -78,6 +78,14 @@ def test_a_run_of_the_first_release_goes_on_for_20_updates_as_it_did_there(name,
             np.testing.assert_allclose(own[key], array, rtol=2e-3, atol=1e-4, err_msg=key)
 
 
+def test_format_1_critics_come_to_see_the_last_reward_with_a_weight_of_zero(tmp_path, restored):
+    run = shutil.copytree(FOLDER / "format-1/sac-last-reward", tmp_path / "run")
+    main(["train", f"--flagfile={run / 'flags.cfg'}", "--total_environment_frames=400"])
+    kernel = "critics/encoders/1/mlp/0/kernel"
+    assert restored[0][1].variables[kernel].any(1).tolist() == [True] * 4 + [False]
+    assert saved(run)[kernel][-1].any()
+
+
 @pytest.mark.parametrize("twin", [False, True])
 def test_init_checkpoint_takes_the_critics_of_a_format_1_run_by_name(tmp_path, twin, restored):
     source = Path(shutil.copytree(FOLDER / "format-1/ddpg", tmp_path / "source"))

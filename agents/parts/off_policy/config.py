@@ -1,5 +1,6 @@
 """Settings that the replay agents share."""
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import gymnasium as gym
@@ -9,7 +10,10 @@ from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.learner.config import Schedule
 from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, require, settings
+
+from ..concerns import unsuited_scale
 
 
 @settings
@@ -18,6 +22,9 @@ class OffPolicyConfig(ReplayBufferConfig, RunConfig):
     learning_rate: float = 1e-3
     clip_norm: float | None = 10.0
     unroll_length: int = 8
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        return {**super().concerns(review), **unsuited_scale(review, 0.1, 1e4)}
 
     def check_feed_forward(self) -> None:
         require(
@@ -72,6 +79,9 @@ class CriticConfig(OffPolicyConfig):
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
         return all(isinstance(x.space, gym.spaces.Box) and x.space.dtype.kind == "f" for x in spaces.action_leaves)
+
+    def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
+        return (super().unread(spaces, custom_encoder) | {"twin_critics"}) - {"activation"}  # Critics always have one.
 
     def check(self) -> None:
         super().check()

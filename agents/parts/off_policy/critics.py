@@ -50,7 +50,10 @@ class Critics(Part):
     def values(self, history: History, draws: tf.Tensor) -> tf.Tensor:
         """One row of history and draws [1, B, ...] give [critics, B]."""
         inputs = self._policy.preprocessor.transform(history.observation)
-        context = [self._policy.distribution.features(draws[0])]
+        context = [
+            self._policy.distribution.features(draws[0]),
+            *self._policy.context(history.reward[0], history.state[0]),
+        ]
         values = []
         for encoder, head in zip(self.encoders, self.heads, strict=True):
             x = encoder.encode(inputs, context)

@@ -3,9 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
+import gymnasium as gym
+
 from seed_rl_lite.envs.columns import Column, FromPolicy
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.runs.config import RunConfig
+from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, require, settings
+
+from ..concerns import collapse, unsuited_scale
 
 BEHAVIOUR = "behaviour"  # The column with the parameters of the distribution that each action was drawn from.
 
@@ -35,6 +41,19 @@ class ActorCriticConfig(RunConfig):
     action_bounding: Annotated[Literal["tanh", "clip"], About("How a normal is kept in a Box.", fixed=True)] = "tanh"
     initial_std: Annotated[float, About("Deviation of continuous actions at the start.", least=0.002)] = 0.6
 
+    def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
+        continuous = any(isinstance(leaf.space, gym.spaces.Box) for leaf in spaces.action_leaves)
+        unread = {"entropy_cost_adjustment_speed", "kl_cost_adjustment_speed", "scale_rewards", "towers"}
+        return super().unread(spaces, custom_encoder) | unread | (set() if continuous else {"action_bounding"})
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        scale = (
+            {}
+            if self.normalize_values or self.scale_rewards
+            else unsuited_scale(review, 0.1, 1e4, "--normalize_values")
+        )
+        return {**super().concerns(review), **collapse(review), **scale}
+
     def columns(self) -> Mapping[str, Column]:
         return {**super().columns(), BEHAVIOUR: FromPolicy("parameters")}
 
@@ -61,6 +80,11 @@ class OnPolicyConfig(ActorCriticConfig):
         return "gae"
 
     @property
+    def kl_bound(self) -> float | None:
+        """The least of the KLs that the flags ask an update to keep to."""
+        return self.target_kl
+
+    @property
     def estimator(self) -> str:
         if self.advantage_estimator != "auto":
             return self.advantage_estimator
@@ -79,7 +103,7 @@ class OnPolicyConfig(ActorCriticConfig):
 class EpochsConfig(OnPolicyConfig):
     title = "Epochs"
 
-    num_epochs: Annotated[int, About("Passes over each batch.", least=1)] = 10
+    num_epochs: Annotated[int, About("Passes over each batch.", least=1, most=10_000)] = 10
     minibatch_size: Annotated[
         int, About("Transitions in a gradient step; rounded down to whole unrolls when recurrent.", least=1)
     ] = 256

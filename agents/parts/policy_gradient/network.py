@@ -12,9 +12,12 @@ from seed_rl_lite.named_state import named, trainable
 from seed_rl_lite.networks.heads import PolicyHead, ValueHead
 from seed_rl_lite.networks.statistics import masked_mean
 from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 from .config import BEHAVIOUR, ActorCriticConfig
+
+_NORMALISERS_SHARE = 0.25
 
 
 class Outputs(NamedTuple):
@@ -52,6 +55,27 @@ class ActorCritic(TowerPolicy):
     def kl_from(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
         """Mean KL(parameters || the policy as it is now)."""
         return masked_mean(self.distribution.kl(parameters, self.parameters(unroll.now)[0]), unroll.real)
+
+    def observe_within(self, unroll: Unroll, max_kl: tf.Tensor | float | None) -> None:
+        """Moves the normalisers. That changes the policy too, so it may take up only a part of `max_kl`."""
+        statistics = self.preprocessor.weights
+        if max_kl is None or not statistics:
+            return self.observe(unroll.now.observation, unroll.real)
+        before, first = self.parameters(unroll.now)[0], self.is_blind()
+        old = [tf.identity(x.value) for x in statistics]
+        self.observe(unroll.now.observation, unroll.real)
+        new = [tf.identity(x.value) for x in statistics]
+
+        def part_way(fraction: tf.Tensor) -> list[tf.Tensor]:
+            return [b - (1 - fraction) * (b - a) for a, b in zip(old, new, strict=True)]
+
+        def too_far(fraction: tf.Tensor) -> tf.Tensor:
+            with using(statistics, part_way(fraction)):  # The first data replace starting values that mean nothing.
+                return (self.kl_from(before, unroll) > _NORMALISERS_SHARE * max_kl) & (fraction > 0) & ~first
+
+        (fraction,) = tf.while_loop(too_far, lambda x: [tf.where(x > 1e-3, x / 2, 0.0)], [tf.ones(())])
+        for statistic, start, value in zip(statistics, old, part_way(fraction), strict=True):
+            statistic.assign(tf.where(fraction > 0, value, start))
 
     @property
     def value_weights(self) -> dict[str, keras.Variable]:

@@ -1,0 +1,75 @@
+"""Telling the user when a run's figures show that it is not learning."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.learner.ledger import Ledger
+
+_log = logging.getLogger(__name__)
+_LEAST_EPISODES = 10
+
+
+class Review(NamedTuple):
+    """How a run stands."""
+
+    metrics: Mapping[str, Any]  # The newest row.
+    returns: np.ndarray  # Of the recent episodes, as far as --max_abs_reward lets them be learned; or empty.
+    values: np.ndarray  # Roughly the same, discounted.
+    spaces: Spaces
+    failed: bool  # The run is over, and its return never rose, or fell back.
+
+
+class Reviewer:
+    """Says each of the agent's `concerns` once."""
+
+    def __init__(
+        self, config: LearnerConfig, concerns: Callable[[Review], Mapping[str, str]], spaces: Spaces, ledger: Ledger
+    ) -> None:
+        self._config, self._concerns, self._spaces, self._ledger = config, concerns, spaces, ledger
+        self._said: set[str] = set()
+
+    def follow(self, row: Mapping[str, Any], failed: bool = False) -> None:
+        config, recent = self._config, self._ledger.episodes.recent
+        returns, lengths = np.reshape(recent if len(recent) >= _LEAST_EPISODES else [], (-1, 2)).T
+        if config.max_abs_reward:
+            returns = np.clip(returns, -config.max_abs_reward * lengths, config.max_abs_reward * lengths)
+        values = returns / np.maximum(1, lengths * (1 - config.discounting))
+        for key, warning in self._concerns(Review(row, returns, values, self._spaces, failed)).items():
+            if key not in self._said:
+                self._said.add(key)
+                _log.warning("%s", warning)
+
+    def conclude(self, row: Mapping[str, Any]) -> None:
+        """For a run that has used up its budget."""
+        verdict = self._verdict()
+        self.follow(row, failed=bool(verdict))
+        if verdict:
+            _log.warning("%s", verdict)
+
+    def _verdict(self) -> str:
+        episodes, best = self._ledger.episodes, self._ledger.best_return
+        if self._config.needs_actors and not episodes.recent:
+            return "no episode ended, so there is no return to judge the policy by"
+        first = np.array(episodes.opening)
+        last = np.array([total for total, _ in episodes.recent][::-1][: episodes.later_count])
+        if min(len(first), len(last)) < _LEAST_EPISODES or best is None:
+            return ""
+        noise = 2 * math.sqrt(first.var() / len(first) + last.var() / len(last))
+        gain, best_gain = last.mean() - first.mean(), best - first.mean()
+        if best_gain - gain > max(best_gain / 2, 2 * noise) and best_gain > 2 * noise:
+            return (
+                f"the policy has collapsed: its return reached {best:.4g}, and fell to {last.mean():.4g}. best_model "
+                "holds the better one; try a lower --learning_rate"
+            )
+        if gain <= noise:
+            return (
+                f"the run shows no learning: its return was {first.mean():.4g} at first, and is {last.mean():.4g} now. "
+                "Try more --total_environment_frames, or another --learning_rate"
+            )
+        return ""

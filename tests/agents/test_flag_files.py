@@ -1,0 +1,56 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+from seed_rl_lite.agents.cli import main
+from seed_rl_lite.runs import flag_files
+from seed_rl_lite.runs.folder import RunFolder
+from tests.harness import checkpoint, metrics, train
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("--logdir=run --agent=ppo  # first try", ["--logdir=run", "--agent=ppo"]),
+        ("\ufeff--seed 3\r\n   # note\r\n\t--deterministic\r\n// old", ["--seed=3", "--deterministic"]),
+        ("--seed=3 \\\n  --agent=ppo\\\n--xla = off \\ # last", ["--seed=3", "--agent=ppo", "--xla=off"]),
+        ("--target_return -200 --profile --seed=2 #2nd", ["--target_return=-200", "--profile", "--seed=2"]),
+        ('--env_kwargs={"a": "x # y --z", "b": [1, 2]} # mine', ['--env_kwargs={"a": "x # y --z", "b": [1, 2]}']),
+        ("""--env_kwargs '{"a": 1}' --mlp_sizes=32, 16""", ['--env_kwargs={"a": 1}', "--mlp_sizes=32, 16"]),
+        (
+            '--logdir=bob\'s run #2\n--logdir="a # b"\n--logdir=a#b',
+            ["--logdir=bob's run #2", "--logdir=a # b", "--logdir=a#b"],
+        ),
+        ("--mlp_sizes= # none\n--seed\n3", ["--mlp_sizes=", "--seed", "3"]),
+    ],
+)
+def test_lines_as_people_write_them(tmp_path, text, expected):
+    (tmp_path / "flags").write_bytes(text.encode())
+    assert flag_files.read(tmp_path / "flags") == expected
+
+
+def test_whatever_a_run_records_is_read_back(tmp_path):
+    rng, pieces = np.random.default_rng(0), ["a", " ", "#", "--b", "'", "\\", "=", "{", "é", "//"]
+    texts = ["".join(rng.choice(pieces, rng.integers(6))) for _ in range(500)]
+    values = {f"flag{i}": text for i, text in enumerate([*texts, *(json.dumps({x: x + '"'}) for x in texts)])}
+    RunFolder(tmp_path).write_flags(values)
+    assert RunFolder(tmp_path).read_flags() == values
+
+
+def test_a_copied_run_resumes_where_it_is_and_names_what_changed(tmp_path, capsys, caplog):
+    steps = train(tmp_path / "original", total_environment_frames=600).steps
+    copy = shutil.copytree(tmp_path / "original", tmp_path / "copy")
+    main(["train", f"--flagfile={copy / 'flags.cfg'}", "--total_environment_frames=700", "--lambda_=0.5"])
+    assert metrics(copy)[-1]["steps"] > steps == metrics(tmp_path / "original")[-1]["steps"]
+    assert "changed: --total_environment_frames=600 (now 700); --lambda_=1.0 (now 0.5)\n" in capsys.readouterr().err
+    assert checkpoint(copy).record["best_return"] is not None
+
+
+def test_forgotten_env_kwargs_are_named_and_reset_the_best(tmp_path, caplog):
+    env = "tests.toy_envs:Counter-v0"
+    train(tmp_path, env, env_kwargs={"length": 5})
+    train(tmp_path, env, total_environment_frames=400)
+    assert '--env_kwargs={"length": 5} (now {})' in caplog.text
+    assert checkpoint(tmp_path).record["best_return"] == metrics(tmp_path)[-1]["episode_return"] == 3
