@@ -34,7 +34,7 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
         require(bool(equals or remaining), "--flagfile needs the name of a file")
         path = user_path(value if equals else remaining.pop(0))
         if path.resolve() not in inside:
-            expanded += expand_flag_files(flag_files.read(path), (*inside, path.resolve()))
+            expanded += expand_flag_files(flag_files.read(path, warn=True), (*inside, path.resolve()))
         if not any(re.match(r"--?logdir\b", later) for later in remaining):
             expanded += _own_folder(path, expanded)
     return expanded
@@ -115,10 +115,19 @@ def _parse(setting: Setting, text: str) -> Any:
         if typing.get_args(setting.kind)[0] is str:
             return [item.strip().strip("\"'") for item in re.sub(r"^\[(.*)\]$", r"\1", text).split(",")]
         return [_number(item) for item in re.findall(r"[^\s,]+", text.strip("[]()"))]
-    for parse in (json.loads, ast.literal_eval):  # People paste dicts from Python, too.
+    for parse in (json.loads, _python_literal):  # People paste dicts from Python, too.
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return json.loads(json.dumps(parse(text or "{}")))
     return text
+
+
+def _python_literal(text: str) -> Any:
+    """A run records its settings as JSON, whose keys are texts."""
+    tree = ast.parse(text, mode="eval")
+    keys = [key for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys]
+    if not all(isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys):
+        raise ValueError(text)
+    return ast.literal_eval(tree)
 
 
 def _number(text: str) -> float | str:

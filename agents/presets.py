@@ -43,7 +43,15 @@ _ATARI_REPLAY = _ATARI | {
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "mujoco": {
-        "vtrace": _MUJOCO_ACTOR_CRITIC,
+        # Few environments keep the lag short. Raw advantages keep HalfCheetah off its back more often.
+        "vtrace": _MUJOCO_ACTOR_CRITIC
+        | {
+            "num_envs": 16,
+            "learning_rate": 1e-3,
+            "entropy_cost": 3e-4,
+            "normalize_advantages": False,
+            "clip_norm": None,
+        },
         "a2c": _MUJOCO_ACTOR_CRITIC,
         "vpg": _MUJOCO_ACTOR_CRITIC,
         "trpo": _MUJOCO_ACTOR_CRITIC,

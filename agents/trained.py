@@ -92,7 +92,10 @@ def _arguments_for(env: str | EnvFactory | None, config: EnvConfig, run_factory:
     if run_factory == described(env) or not config.env_kwargs or not callable(env):
         return config.env_kwargs
     if run_factory is None and not config.env_name:  # Format 1 does not say which factory it had.
-        return {key: value for key, value in config.env_kwargs.items() if key not in getattr(env, "keywords", ())}
+        kwargs = {key: value for key, value in config.env_kwargs.items() if key not in getattr(env, "keywords", ())}
+        if kwargs:
+            _log.warning("taking this for the run's own factory, and passing it %s", flag_text(kwargs))
+        return kwargs
     needed = [name for name, x in inspect.signature(env).parameters.items() if x.default is inspect.Parameter.empty]
     return {key: value for key, value in config.env_kwargs.items() if key in needed}
 

@@ -23,7 +23,6 @@ class Row(NamedTuple):
     agent: str
     env: str
     frames: float
-    goal: str
     published: str = ""  # RL Baselines3 Zoo's benchmark.md.
     flags: str = ""
 
@@ -33,32 +32,39 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    Row("vtrace", "CartPole-v1", 5e5, "475"),
-    Row("vtrace", "CartPole-v1", 5e5, "475", flags="--num_actors=0"),
-    Row("vtrace", "Acrobot-v1", 1e6, "-90"),
-    Row("vtrace", "Pendulum-v1", 2e6, "-200"),
-    Row("vtrace", "LunarLander-v3", 3e6, "200"),
-    Row("vtrace", "InvertedPendulum-v5", 5e5, "950"),
-    Row("vtrace", RECALL, 1.5e5, "0.95", flags="--core=lstm"),
-    Row("vtrace", RECALL, 1.5e5, "0.95", flags="--core=gru"),
-    Row("vtrace", RECALL, 1.5e5, "chance, 0.5"),
-    Row("vtrace", BANDIT, 2e5, "over 11, a fixed arm's best", flags=f"{META_RL} --discounting=0.9"),
-    Row("a2c", "CartPole-v1", 3e5, "475"),
-    Row("vpg", "CartPole-v1", 3e5, "475"),
-    Row("trpo", "CartPole-v1", 2e5, "475", "500"),
-    Row("trpo", "Pendulum-v1", 5e5, "-200", "-175"),
-    Row("ppo", "CartPole-v1", 1e5, "475", "500"),
-    *(Row("ppo", "CartPole-v1", 1e5, "475", flags=f"--policy_loss={loss}") for loss in ("kl_penalty", "awr", "vmpo")),
-    Row("ppo", "Pendulum-v1", 3e5, "-200", "-172"),
-    Row("ppo", "LunarLander-v3", 1.5e6, "240", "242"),
-    Row("ppo", "HalfCheetah-v5", 1e6, "4,500", "5,819", "--preset=mujoco"),
-    Row("ppo", "Hopper-v5", 1e6, "2,400", "2,410", "--preset=mujoco"),
-    Row("dqn", "CartPole-v1", 2e5, "475", "500"),
-    Row("c51", "CartPole-v1", 1e5, "475"),
-    Row("r2d2", "CartPole-v1", 2e5, "475"),
-    Row("r2d2", RECALL, 5e4, "0.95"),
-    Row("sac", "Pendulum-v1", 1e4, "-170", "-157"),
-    Row("ddpg", "Pendulum-v1", 1e4, "-170"),
+    Row("vtrace", "CartPole-v1", 5e5),
+    Row("vtrace", "CartPole-v1", 5e5, flags="--num_actors=0"),
+    Row("vtrace", "Acrobot-v1", 1e6),
+    Row("vtrace", "Pendulum-v1", 2e6),
+    Row("vtrace", "LunarLander-v3", 3e6),
+    Row("vtrace", "InvertedPendulum-v5", 5e5),
+    Row("vtrace", "Hopper-v5", 1e6, "733", "--preset=mujoco"),
+    Row("vtrace", "HalfCheetah-v5", 1e6, "3,041", "--preset=mujoco"),
+    Row("vtrace", RECALL, 1.5e5, flags="--core=lstm"),
+    Row("vtrace", RECALL, 1.5e5, flags="--core=gru"),
+    Row("vtrace", RECALL, 1.5e5),
+    Row("vtrace", BANDIT, 2e5, flags=f"{META_RL} --discounting=0.9"),
+    Row("a2c", "CartPole-v1", 3e5),
+    Row("vpg", "CartPole-v1", 3e5),
+    Row("trpo", "CartPole-v1", 2e5, "500"),
+    Row("trpo", "Pendulum-v1", 5e5, "-175"),
+    Row("ppo", "CartPole-v1", 1e5, "500"),
+    *(Row("ppo", "CartPole-v1", 1e5, flags=f"--policy_loss={loss}") for loss in ("kl_penalty", "awr", "vmpo")),
+    Row("ppo", "Pendulum-v1", 3e5, "-172"),
+    Row("ppo", "LunarLander-v3", 1.5e6, "242"),
+    Row("ppo", "HalfCheetah-v5", 1e6, "5,819", "--preset=mujoco"),
+    Row("ppo", "Hopper-v5", 1e6, "2,410", "--preset=mujoco"),
+    *(
+        Row(agent, f"benchmarks.tasks:CartPole{unit}-v0", frames)
+        for agent, frames in (("vtrace", 5e5), ("ppo", 1e5), ("a2c", 3e5))
+        for unit in ("Milli", "Mega")
+    ),
+    Row("dqn", "CartPole-v1", 2e5, "500"),
+    Row("c51", "CartPole-v1", 1e5),
+    Row("r2d2", "CartPole-v1", 2e5),
+    Row("r2d2", RECALL, 5e4),
+    Row("sac", "Pendulum-v1", 1e4, "-157"),
+    Row("ddpg", "Pendulum-v1", 1e4),
 ]
 
 
@@ -92,14 +98,11 @@ def main() -> None:
                 f"{row.frames:,.0f}",
                 f"**{statistics.median(scores):,.{digits}f}**",
                 "; ".join(f"{score:,.{digits}f}" for score in scores),
-                row.goal,
                 row.published,
                 f"{statistics.median(result['minutes'] for result in results):.1f}",
             ]
         )
-    print_table(
-        ["Agent", "Environment", "Flags", "Steps", "Median", "Seeds 1; 2; 3", "Goal", "Published", "Minutes"], table
-    )
+    print_table(["Agent", "Environment", "Flags", "Steps", "Median", "Seeds 1; 2; 3", "Published", "Minutes"], table)
 
 
 if __name__ == "__main__":

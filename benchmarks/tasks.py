@@ -59,6 +59,13 @@ class SlowCartPole(gym.Wrapper):
         return self.env.step(np.int64(action))
 
 
+def cartpole_paying(reward: float) -> gym.Env:
+    """CartPole with its rewards in other units."""
+    return gym.wrappers.TransformReward(gym.make("CartPole-v1", disable_env_checker=True), lambda x: float(x) * reward)
+
+
+gym.register("CartPoleMilli-v0", lambda: cartpole_paying(1e-3))
+gym.register("CartPoleMega-v0", lambda: cartpole_paying(1e6))
 gym.register("Recall-v0", "benchmarks.tasks:Recall")
 gym.register("Bandit-v0", "benchmarks.tasks:Bandit")
 gym.register("SlowCartPole-v0", lambda **kwargs: SlowCartPole(**kwargs))

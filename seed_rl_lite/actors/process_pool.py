@@ -49,6 +49,10 @@ class _Process(Actor):
         if self.busy_with[0] != self.last_env:
             self.last_env, self.heard = self.busy_with[0], time.monotonic()
 
+    def has_failed(self) -> bool:
+        """Whether it has said why, and is now closing its environments."""
+        return os.fstat(self.report.fileno()).st_size > 0
+
     def last_words(self) -> str:
         self.report.seek(0)
         return self.report.read().decode(errors="replace")
@@ -174,7 +178,9 @@ class ProcessPool(SupervisedPool[_Process]):
                     if answers := os.read(actor.answers_fd, 65536):
                         actor.answered(len(answers) // worker.ANSWER.size)
                 silence = time.monotonic() - actor.heard
-                if actor.owed > 0 and silence > self.close_seconds / 10:  # Nobody needs the step that it is in.
+                if (
+                    actor.owed > 0 and not actor.has_failed() and silence > self.close_seconds / 10
+                ):  # Nobody needs the step that it is in.
                     actor.answered(actor.owed)
                     actor.process.send_signal(worker.GIVE_UP)
                 elif silence > self.close_seconds / (10 if hangs[i] else 1):
@@ -186,7 +192,7 @@ class ProcessPool(SupervisedPool[_Process]):
         """Replaces `actor` if it is dead or hangs, and returns the groups lost with it."""
         actor.note_progress()
         dead = ended or actor.process.poll() is not None
-        failed = os.fstat(actor.report.fileno()).st_size > 0  # It has said why, and is closing its environments.
+        failed = actor.has_failed()
         if not dead and not actor.overdue(self.close_seconds if failed else self.config.actor_timeout_secs):
             return range(0)
         if not dead and not failed:

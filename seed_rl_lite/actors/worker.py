@@ -1,5 +1,6 @@
 """The program of a local actor: `python -m seed_rl_lite.actors.worker`, with its `Job` on standard input."""
 
+import contextlib
 import faulthandler
 import fcntl
 import mmap
@@ -82,8 +83,8 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
         busy_with[1] = busy_with[0]
 
 
-class _GivenUp(Exception):
-    pass
+class _GivenUp(BaseException):
+    """No `Exception`, so that an environment's own handlers let it through."""
 
 
 def _give_up(number: int, frame: Any) -> None:
@@ -118,9 +119,10 @@ def main() -> None:
         os.write(files.report, traceback.format_exc().encode(errors="replace"))
         status = 1
     for group in groups.values():
-        for warning in filter(None, group.closing()):
-            if not status and _GivenUp.__name__ not in warning:  # The learner has said that itself.
-                os.write(files.report, f"{warning}\n".encode(errors="replace"))
+        while group.envs:
+            with contextlib.suppress(_GivenUp):  # The learner says so itself.
+                if (warning := next(group.closing())) and not status:
+                    os.write(files.report, f"{warning}\n".encode(errors="replace"))
     if status:
         os._exit(status)
 

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from seed_rl_lite.settings import require
@@ -35,6 +36,18 @@ def frame_skip(spec: EnvSpec, kwargs: Mapping[str, Any], repeats: int) -> int:
     skip = kwargs.get("frameskip", repeats if repeats > 1 else own if isinstance(own, int) else _USUAL_SKIP)
     require(type(skip) is int and skip > 0, f"frameskip in --env_kwargs must be a positive whole number, not {skip!r}")
     return skip
+
+
+def frames_in_a_step(env: gym.Env) -> int:
+    """By the emulator's own count, whatever wraps it; 1 for any other environment."""
+    if not type(env.unwrapped).__module__.startswith("ale_py."):
+        return 1
+    env.reset(seed=0)
+    clock = env.unwrapped.ale.getEpisodeFrameNumber  # type: ignore[attr-defined]
+    counts = [clock()]
+    while len(counts) <= 16 and not any(env.step(env.action_space.sample())[2:4]):
+        counts.append(clock())
+    return max(1, round((counts[-1] - counts[0]) / max(1, len(counts) - 1)))
 
 
 def vector_arguments(kwargs: Mapping[str, Any], first_release: bool) -> dict[str, Any]:

@@ -99,7 +99,8 @@ class StepChecker:
         """Raises `BadData` if `error` shows an environment to have another API, to us or to Gymnasium's wrappers."""
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         module, text = frame.f_globals.get("__name__", ""), str(error)
-        if module.startswith(("gymnasium.", "seed_rl_lite.")) and ("unpack" in text or ".reset() " in text):
+        ours = module.startswith(("gymnasium.", "seed_rl_lite.")) and ("unpack" in text or ".reset() " in text)
+        if ours or (frame.f_code.co_name == "step" and "expected 5, got 4" in text):
             which = f"environment {self._first + row} of {self._source.name}"
             raise BadData(f"{which} does not follow Gymnasium's API ({text}): {_API}") from None
 

@@ -90,6 +90,10 @@ class EnvGroup(abc.ABC):
                 "episodes would be mixed up: create a new one on each call"
             )
         _in_use[id(env.unwrapped)] = env.unwrapped
+        seed = self._seed_of(self._first + len(self.envs)) + 1
+        for name in ("observation_space", "action_space"):  # Some environments draw from their spaces.
+            if isinstance(space := getattr(env.unwrapped, name, None), gym.Space):
+                space.seed(seed + (name == "action_space"))
         self.envs.append(env)
 
     def _seed_of(self, number: int) -> int:

@@ -74,7 +74,7 @@ def resolve(config: EnvConfig, factory: EnvFactory | None = None, first_release:
     else:
         require(callable(factory), "env must be an id or a function that makes an environment, not an instance")
         make = functools.partial(factory, **config.env_kwargs)
-        source = _python_source(config.env_name or "the environment", config.num_action_repeats, make)
+        source = _python_source(config.env_name or "the environment", config.num_action_repeats, make, first_release)
     return dataclasses.replace(source, columns=metric_columns(config.info_keys), factory=described(factory))
 
 
@@ -84,9 +84,12 @@ def described(factory: Any) -> str:
         return ""
     if isinstance(factory, functools.partial):
         text = f"{described(factory.func)} with {factory.args} {factory.keywords}"
-    elif getattr(factory, "__name__", "") == "<lambda>":
-        code = factory.__code__
-        text = f"lambda{inspect.signature(factory)} of {code.co_names} {code.co_consts}"
+    elif inspect.isfunction(factory):
+        code, held = factory.__code__, inspect.getclosurevars(factory)
+        plain = {name: x for name, x in {**held.globals, **held.nonlocals}.items() if isinstance(x, int | float | str)}
+        defaults = [factory.__defaults__, factory.__kwdefaults__, plain]
+        constants = [x for x in code.co_consts if isinstance(x, int | float | str) and x != factory.__doc__]
+        text = f"{factory.__name__} of {', '.join(map(str, [*code.co_names, *constants, *filter(None, defaults)]))}"
     else:
         text = getattr(factory, "__name__", type(factory).__name__)
     return " ".join(re.sub(r" at 0x[^>]*", "", text).split())
@@ -109,7 +112,7 @@ def _registered_source(config: EnvConfig, first_release: bool) -> EnvSource:
     make = functools.partial(gym.make, spec, **{"disable_env_checker": True} | kwargs)
     # A vector environment resets its members by itself, so an action cannot be repeated from outside.
     if not vectorised or repeats > 1:
-        return dataclasses.replace(_python_source(spec.id, repeats, make), own_repeats=skip)
+        return _python_source(spec.id, repeats, make, first_release)
 
     kwargs = atari.vector_arguments(kwargs, first_release) if is_atari else kwargs
     make_vector = functools.partial(gym.make_vec, spec, vectorization_mode="vector_entry_point", **kwargs)
@@ -126,7 +129,7 @@ def _registered_source(config: EnvConfig, first_release: bool) -> EnvSource:
     return EnvSource(spec.id, spaces, repeats, make, make_vector, is_atari, own_repeats=skip)
 
 
-def _python_source(name: str, repeats: int, make: EnvFactory) -> EnvSource:
+def _python_source(name: str, repeats: int, make: EnvFactory, first_release: bool) -> EnvSource:
     with _explained(name):
         env = make()
     require(
@@ -135,7 +138,9 @@ def _python_source(name: str, repeats: int, make: EnvFactory) -> EnvSource:
         "vector version (autoreset mode NEXT_STEP) is registered as an id's vector_entry_point",
     )
     with contextlib.closing(env):
-        return EnvSource(name, Spaces(env.observation_space, env.action_space), repeats, make)
+        spaces, own_repeats = Spaces(env.observation_space, env.action_space), atari.frames_in_a_step(env)
+    repeats = repeats if first_release else max(1, repeats // own_repeats)
+    return EnvSource(name, spaces, repeats, make, own_repeats=own_repeats)
 
 
 def _find_spec(name: str) -> EnvSpec:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.settings import require
 
 MASK_KEY = "action_mask"
@@ -166,5 +167,11 @@ def read_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     names, kinds = [], []
     for summary in (first, second):
         names.append([line.split()[0] for line in summary])
-        kinds.append([re.sub(r"^(observation|action)[^[]*| from .*", r"\1", line) for line in summary])
+        kinds.append([_kind(line) for line in summary])
     return kinds[0] == kinds[1] and (names[0] == names[1] or sorted(names[0]) != sorted(names[1]))
+
+
+def _kind(line: str) -> str:
+    """A line of a summary without its name, dtype and range. Which bounds exist decides how an action is made."""
+    kind, _, bounds = re.sub(r"^(observation|action)[^[]*", r"\1", line).partition(" from ")
+    return f"{kind} {[abs(float(x)) < NO_BOUND for x in re.findall(r'inf|[0-9][-+.e0-9]*', bounds)]}"

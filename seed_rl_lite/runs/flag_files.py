@@ -3,39 +3,47 @@
 `shlex` would do, but for lines with unquoted JSON or spaces, which absl reads and which must go on working.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from seed_rl_lite.errors import UserError
 
+_log = logging.getLogger(__name__)
 _NAME = re.compile(r"(--?[A-Za-z][\w-]*)(\s*=)?")
 # A value ends with its line, a backslash, the next flag or a comment. Quotes protect all of it, or a string in JSON.
-_END = r"(?=\s*\\?$|\s+\\?\s*(?:--[A-Za-z]|//\s|%s))"
+_END = r"(?=\s*\\?$|\s+\\?\s*(?:--[A-Za-z]|-[A-Za-z]\w+=|//|%s))"
 _VALUE = r"""|\s*(?P<quote>["'])(?P<quoted>.*?)(?P=quote)|\s*[{\[](?>"(?:\\.|[^"\\])*"|'[^']*'|.)*?|.*?"""
 _PATHS = ("logdir", "init_checkpoint", "export_dir")  # In these, `run #2` is a name and no comment.
+_DOUBTFUL = re.compile(r"""\s.*[=#;]|#\s|\\\s|^["'“]""")  # An unquoted path that may have swallowed something else.
 
 
-def read(path: Path) -> list[str]:
+def read(path: Path, warn: bool = False) -> list[str]:
     """The arguments in a file, each flag as `--name` or `--name=value`."""
     try:
-        return [argument for line in path.read_text("utf-8-sig").split("\n") for argument in _arguments(line)]
+        found = [pair for line in path.read_text("utf-8-sig").split("\n") for pair in _arguments(line)]
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read the --flagfile {path}, which must be UTF-8 text: {error}") from None
+    for argument in (argument for argument, doubtful in found if doubtful and warn):
+        _log.warning("%s has %r, all of it one path: put that in quotes if it is meant so", path, argument)
+    return [argument for argument, _ in found]
 
 
 def line(name: str, value: str) -> str:
     """With quotes only where it would be misread without."""
     forms = [f"--{name}={quote}{value}{quote}" for quote in ("", "'", '"')]
-    return next((form for form in forms if list(_arguments(form)) == forms[:1]), forms[0])
+    return next((form for form in forms if list(_arguments(form)) == [(forms[0], False)]), forms[0])
 
 
-def _arguments(text: str) -> Iterator[str]:
+def _arguments(text: str) -> Iterator[tuple[str, bool]]:
+    """Each, and whether its reading is in doubt."""
     while (text := text.strip()) not in ("", "\\") and not text.startswith(("#", "//")):
         flag = _NAME.match(text)
         name, has_equals, rest = (flag[1], bool(flag[2]), text[flag.end() :]) if flag else ("", False, text)
         found = re.match(f"(?:{_VALUE}){_END % ('#(?![0-9])' if name.lstrip('-') in _PATHS else '#')}", rest)
         assert found is not None
         value = found["quoted"] if found["quote"] else found[0].strip()
-        yield f"{name}={value}" if name and (has_equals or found[0]) else name or value
+        doubtful = name.lstrip("-") in _PATHS and not found["quote"] and bool(_DOUBTFUL.search(value))
+        yield f"{name}={value}" if name and (has_equals or found[0]) else name or value, doubtful
         text = rest[found.end() :].lstrip().removeprefix("\\")

@@ -14,7 +14,7 @@ from seed_rl_lite.feeds.feed import Feed
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.episodes import Episodes
 from seed_rl_lite.learner.ledger import Ledger
-from seed_rl_lite.named_state import Stored, named, trainable, walk
+from seed_rl_lite.named_state import Stored, named, walk
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.runs import checkpoints, format_1
 from seed_rl_lite.runs.changes import changes_since
@@ -54,6 +54,7 @@ class RunState:
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
         self._feed_state: Arrays = {}
+        self.forgot_best = False  # Since the environment has changed.
 
     def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
         self._feed = self.agent.feed(self._config, self.agent.layout, rng)
@@ -97,7 +98,7 @@ class RunState:
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
         if goes_on and changes.keys() & {"env_kwargs", "factory"}:
             _log.warning("the environment has changed, so the best policy and the recent returns start afresh")
-            self.ledger.best_return, self.ledger.best_weights = None, ()
+            self.forgot_best, self.ledger.best_return, self.ledger.best_weights = True, None, ()
             self.ledger.episodes = Episodes(config.num_envs, config.info_keys)
 
     def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
@@ -122,7 +123,7 @@ class RunState:
             if checkpoint.version == 1:
                 checkpoint = format_1.networks(checkpoint, self.agent, with_critics=same_agent)
             offered = _under(("policy",), checkpoint.variables)
-            lacking = trainable({"policy": self.agent.policy}).keys() - offered.keys()
+            lacking = self._policy.keys() - offered.keys()
             require(not lacking, f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}")
             _assign(self._policy, offered)
         except UserError:

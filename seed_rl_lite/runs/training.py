@@ -37,10 +37,10 @@ class Training:
             resumed = self._state.open(folder)
         if not resumed:
             folder.write_defaults(defaults)
+            folder.write_flags(config.values())
         self._source, self._ledger = source, self._state.ledger
         self._saved_steps, self._failed = self._ledger.steps, False
-        if self._ledger.steps * config.num_action_repeats < config.total_environment_frames:
-            folder.write_flags(config.values())  # A run that is over keeps the record of how it was made.
+        self._first_step = self._ledger.steps
         actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
         opening = f"Resuming from step {self._ledger.steps:,}:" if resumed else "Training"
         progress.say(
@@ -62,7 +62,7 @@ class Training:
             metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats)))
             total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
             bar = stack.enter_context(contextlib.closing(progress.Progress(ledger.steps, total_steps)))
-            first_step, first_second = ledger.steps, ledger.seconds
+            first_step, first_second = self._first_step, ledger.seconds
 
             def report(final: bool = False) -> dict[str, Any]:
                 row = metrics.write(learner.busy_seconds())
@@ -125,6 +125,10 @@ class Training:
     def _save(self) -> None:
         if self._ledger.steps != self._saved_steps:
             checkpoints.save(self._folder.checkpoints, self._state.checkpoint())
+            if self._saved_steps == self._first_step > 0:  # Until now, the folder told of the run as it was.
+                self._folder.write_flags(self._config.values())
+                if self._state.forgot_best and (best := self._folder.model(best=True)).exists():
+                    best.replace(best.with_name(f"{best.name}-until-{self._first_step}"))
             self._saved_steps = self._ledger.steps
 
     def _salvage(self, learner: Learner, hurried: bool) -> None:
@@ -142,7 +146,8 @@ class Training:
         policy, ledger = self._state.agent.policy, self._ledger
         exporter, last = Exporter(policy, self._state.trained_on), [weight.value for weight in policy.weights]
         exporter.write(self._folder.model(), last, ledger.steps)
-        exporter.write(self._folder.model(best=True), ledger.best_weights or last, ledger.steps)
+        if ledger.steps > self._first_step or not self._state.forgot_best:
+            exporter.write(self._folder.model(best=True), ledger.best_weights or last, ledger.steps)
 
 
 @contextlib.contextmanager

@@ -38,6 +38,7 @@ def parsed(monkeypatch):
         ("--num_envs=1,000", "--num_envs must be a finite number, not '1,000'"),
         ("--core=rnn", "--core must be one of none, lstm, gru"),
         ("--mlp_sizes=64,0", "--mlp_sizes must be at least 1"),
+        ("--env_kwargs={'g':{0:1}}", "--env_kwargs must be a JSON object"),
         ("--env_kwargs={g:1}", "--env_kwargs must be a JSON object"),
         ('--env_kwargs={"gee":1}', "unexpected keyword argument 'gee'"),
         ("--deterministic=maybe", "deterministic"),

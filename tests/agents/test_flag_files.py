@@ -7,6 +7,7 @@ import pytest
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.runs import flag_files
 from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.runs.training import Training
 from tests.harness import checkpoint, metrics, train
 
 
@@ -23,12 +24,20 @@ from tests.harness import checkpoint, metrics, train
             '--logdir=bob\'s run #2\n--logdir="a # b"\n--logdir=a#b',
             ["--logdir=bob's run #2", "--logdir=a # b", "--logdir=a#b"],
         ),
+        ("--logdir=run -agent=ppo //first", ["--logdir=run", "-agent=ppo"]),
         ("--mlp_sizes= # none\n--seed\n3", ["--mlp_sizes=", "--seed", "3"]),
     ],
 )
 def test_lines_as_people_write_them(tmp_path, text, expected):
     (tmp_path / "flags").write_bytes(text.encode())
     assert flag_files.read(tmp_path / "flags") == expected
+
+
+@pytest.mark.parametrize("path", ["run agent=ppo", "run #1 try", "run# first", '"my run', "my\\ run"])
+def test_a_path_that_may_have_swallowed_something_is_pointed_out_unless_it_is_quoted(tmp_path, caplog, path):
+    (tmp_path / "flags").write_text(f"--logdir={path}\n--logdir='{path}'")
+    assert flag_files.read(tmp_path / "flags", warn=True) == [f"--logdir={path}"] * 2
+    assert caplog.text.count("all of it one path") == 1
 
 
 def test_whatever_a_run_records_is_read_back(tmp_path):
@@ -54,3 +63,13 @@ def test_forgotten_env_kwargs_are_named_and_reset_the_best(tmp_path, caplog):
     train(tmp_path, env, total_environment_frames=400)
     assert '--env_kwargs={"length": 5} (now {})' in caplog.text
     assert checkpoint(tmp_path).record["best_return"] == metrics(tmp_path)[-1]["episode_return"] == 3
+    assert len(list(tmp_path.glob("best_model-until-*/saved_model.pb"))) == 1
+
+
+def test_a_resume_that_is_stopped_at_once_leaves_the_best_and_the_flags(tmp_path, monkeypatch):
+    train(tmp_path, "tests.toy_envs:Counter-v0", env_kwargs={"length": 5})
+    files = [tmp_path / "flags.cfg", tmp_path / "best_model/variables/variables.data-00000-of-00001"]
+    before = [file.stat().st_mtime_ns for file in files]
+    monkeypatch.setattr(Training, "_loop", lambda *_: None)
+    train(tmp_path, "tests.toy_envs:Counter-v0", total_environment_frames=400)
+    assert [file.stat().st_mtime_ns for file in files] == before

@@ -13,6 +13,7 @@ from seed_rl_lite.agents.extend import Observation, Report
 from seed_rl_lite.agents.parts.policy_gradient.network import behaviour
 from seed_rl_lite.agents.ppo.loss import Scored
 from seed_rl_lite.agents.vtrace.agent import VTrace
+from seed_rl_lite.envs.spaces import Spaces, read_alike
 from tests.harness import as_batch, flat, make_agent, make_state, metrics, random_unroll, saved, train, update
 from tests.toy_envs import AnySpaces
 
@@ -194,6 +195,7 @@ def test_another_keras_backend_gets_one_line(tmp_path, monkeypatch):
     ("env", "agent", "first", "second", "message"),
     [
         ("CartPole-v1", "vtrace", {}, {"activation": "relu"}, r"--activation=tanh \(now relu\)"),
+        ("CartPole-v1", "vtrace", {"normalize_observations": False}, {}, "--normalize_observations=false"),
         ("Pendulum-v1", "vtrace", {}, {"action_bounding": "clip"}, "--action_bounding=tanh"),
         ("CartPole-v1", "c51", {}, {"max_value": 10}, "--max_value=100"),
         ("CartPole-v1", "vtrace", {"use_last_reward": True}, {"use_time_step": True}, "--use_last_reward=true"),
@@ -217,6 +219,11 @@ def test_init_checkpoint_minds_what_the_spaces_mean_but_no_setting_without_effec
     )
     with pytest.raises(UserError, match=r"the spaces .* of \[2, 3\].*now .* of \[3, 2\]"):
         start("c", spaces.MultiDiscrete([3, 2]), init_checkpoint=tmp_path / "a")
+
+
+def test_bounds_may_change_but_not_come_or_go():
+    narrow, wide, open_ = (Spaces(BOX, spaces.Box(-x, x, (2,))).summary() for x in (1e-5, 7, np.inf))
+    assert read_alike(narrow, wide) and not read_alike(narrow, open_)
 
 
 def test_one_critic_becomes_the_first_of_two_and_the_user_is_told(tmp_path, capsys):

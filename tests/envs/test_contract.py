@@ -92,6 +92,16 @@ def test_a_vector_environment_is_held_to_the_same():
         group.step()
 
 
+def test_the_old_api_is_named_under_a_users_wrapper_too():
+    class Mine(gym.Wrapper):
+        def step(self, action):
+            observation, reward, terminated, truncated, info = [0], 1.0, True, {}
+            return observation, reward, terminated, truncated, info
+
+    with pytest.raises(TrainingError, match="does not follow Gymnasium's API"):
+        started(resolve(EnvConfig(), lambda: Mine(Counter()))).step()
+
+
 @pytest.mark.parametrize("wrap", [lambda env: env, lambda env: gym.wrappers.TimeLimit(env, 9)], ids=["bare", "wrapped"])
 @pytest.mark.parametrize(
     "old",
@@ -210,6 +220,12 @@ def test_atari_frames_are_counted_as_the_emulator_counts_them(name, settings, fr
     counts = [np.sum(env.step(action)[-1]["episode_frame_number"]) for _ in range(11)]
     assert (counts[-1] - counts[0]) / 10 == source.repeats * source.own_repeats == frames
     assert source.spaces.observation.shape == shape
+
+
+@pytest.mark.parametrize(("skip", "asked", "counted"), [(4, 4, (1, 4)), (4, 1, (1, 4)), (1, 4, (4, 1)), (2, 4, (2, 2))])
+def test_the_skip_of_an_atari_factory_does_not_multiply(skip, asked, counted):
+    source = resolve(EnvConfig(num_action_repeats=asked), lambda: gym.make("ale_py:ALE/Pong-v5", frameskip=skip))
+    assert (source.repeats, source.own_repeats) == counted
 
 
 def test_atari_frames_are_true_without_the_preset_and_an_old_run_keeps_its_screen(tmp_path):

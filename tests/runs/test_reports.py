@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import UserError, api, evaluate, load_policy
 from seed_rl_lite.agents.extend import AddOn
+from seed_rl_lite.envs.source import described
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.episodes import Episodes
 from seed_rl_lite.learner.ledger import Ledger
@@ -40,6 +41,16 @@ def test_another_environment_keeps_its_own_arguments(tmp_path, caplog):
     assert 'does not get {"length": 5}' in caplog.text
 
 
+def test_factories_that_differ_only_in_what_they_hold_are_told_apart():
+    def factories(length):
+        def make(length=length):
+            return Counter(length)
+
+        return [described(make), described(lambda: Counter(length))]
+
+    assert factories(1) == factories(1) and not set(factories(1)) & set(factories(2))
+
+
 def test_other_spaces_are_refused_and_both_are_shown(tmp_path):
     train(tmp_path, lambda: AnySpaces(BOX, spaces.Discrete(6)))
     for observation, action in [
@@ -59,7 +70,7 @@ def test_other_spaces_are_refused_and_both_are_shown(tmp_path):
 class Lottery(Counter):
     def step(self, action):
         observation, _, *rest = super().step(action)
-        return observation, action + np.random.rand(), *rest
+        return observation, action + np.random.rand() + self.observation_space.sample()[0], *rest
 
 
 def test_the_seed_decides_the_samples_and_the_global_generators(tmp_path):
