@@ -27,6 +27,7 @@ class Timing(NamedTuple):
     rate: float  # Real transitions trained on in a second, after that.
     shares: dict[str, float]  # Of the time, by `PARTS`. Peers report none.
     stolen: float  # The share of processor time that a virtual machine's host withheld meanwhile.
+    busy_rate: float | None  # Beside a busy process for each core.
 
 
 class Run(NamedTuple):
@@ -56,9 +57,19 @@ def running(command: Sequence[str]) -> Iterator[Run]:
             process.wait()
 
 
-def measure(command: Sequence[str], seconds: float, warm_up: float = 2.0, first_steps: int = 0) -> Timing:
-    """`first_steps` are those that come before any update."""
-    launched = time.monotonic()
+@contextlib.contextmanager
+def busy_machine() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for _ in range(usable_cores()):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        yield
+
+
+def measure(
+    command: Sequence[str], seconds: float, warm_up: float = 2.0, first_steps: int = 0, busy: bool = False
+) -> Timing:
+    """`first_steps` are those that come before any update. With `busy`, the run is then timed on a busy machine."""
+    launched, busy_rate = time.monotonic(), None
     with running(command) as run:
         first = run.wait_for(lambda row: row["steps"] > first_steps)
         start_up = time.monotonic() - launched
@@ -67,8 +78,17 @@ def measure(command: Sequence[str], seconds: float, warm_up: float = 2.0, first_
         stolen = psutil.cpu_times_percent().steal / 100
         begin = run.wait_for(lambda row: row["seconds"] >= first["seconds"] + warm_up)
         end = run.wait_for(lambda row: row["seconds"] >= begin["seconds"] + seconds)
+        if busy:
+            with busy_machine():
+                since = run.folder.read_metrics()[-1]["seconds"]
+                time.sleep(seconds + 0.5)
+                busy_rate = _rate(run.wait_for(lambda row: row["seconds"] > since), run.folder.read_metrics()[-1])
     shares = {part: end[f"time/{part}"] for part in PARTS if f"time/{part}" in end}
-    return Timing(start_up, (end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]), shares, stolen)
+    return Timing(start_up, _rate(begin, end), shares, stolen, busy_rate)
+
+
+def _rate(begin: dict[str, Any], end: dict[str, Any]) -> float:
+    return float((end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,6 +5,7 @@ The first round tries each of a peer's settings, and later rounds repeat the bes
 
 import argparse
 import contextlib
+import functools
 import shlex
 import statistics
 import subprocess
@@ -22,11 +23,12 @@ from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.runs.folder import RunFolder
 
-US = "seed-rl-lite"
+US, INLINE = "seed-rl-lite", "seed-rl-lite --num_actors=0"
+GPU_SCALE = 16  # On a GPU, environments and batches are this many times as large, for us and the peers alike.
 SCRIPTS = Path(__file__).with_name("peers")
 PEERS = {  # What to install, and what to run.
     "sb3": ("stable-baselines3==2.9.2 gymnasium[mujoco] ale-py", "baselines.py stable_baselines3 {work}"),
-    "sbx": ("sbx-rl==0.28.0 gymnasium[mujoco] ale-py", "baselines.py sbx {work}"),
+    "sbx": ("sbx-rl==0.28.0 {jax} gymnasium[mujoco] ale-py", "baselines.py sbx {work}"),
     "sample-factory": ("sample-factory==2.1.1", "factory.py"),
 }
 THREADS = ["--threads=1", f"--threads={usable_cores()}"]
@@ -34,58 +36,63 @@ THREADS = ["--threads=1", f"--threads={usable_cores()}"]
 
 class Work(NamedTuple):
     env: EnvConfig
-    num_envs: int
+    sizes: dict[str, int]  # The flags that grow on a GPU.
     flags: str
     peers: dict[str, list[str]]  # The settings to try.
     first_steps: int = 0
+    busy: bool = False  # Whether to time it on a busy machine too.
 
 
 WORKS = {
     "A": Work(
         EnvConfig(env_name="CartPole-v1", vectorization="python"),
-        64,
-        "--unroll_length=32 --batch_size=64",
+        {"num_envs": 64, "batch_size": 64},
+        "--unroll_length=32",
         {"sb3": THREADS, "sbx": [""], "sample-factory": ["--serial", "--workers=1", "--workers=2"]},
+        busy=True,
     ),
-    "B": Work(EnvConfig(env_name="CartPole-v1"), 512, "--unroll_length=32 --batch_size=64", {}),
+    "B": Work(EnvConfig(env_name="CartPole-v1"), {"num_envs": 512, "batch_size": 64}, "--unroll_length=32", {}),
     "C": Work(
         EnvConfig(env_name="HalfCheetah-v5"),
-        8,
-        "--agent=ppo --unroll_length=256 --batch_size=8 --num_epochs=10 --minibatch_size=64",
+        {"num_envs": 8, "batch_size": 8, "minibatch_size": 64},
+        "--agent=ppo --unroll_length=256 --num_epochs=10",
         {"sb3": [*THREADS, "--subprocesses"], "sbx": ["", "--subprocesses"]},
+        busy=True,
     ),
     "D": Work(
         EnvConfig(env_name="ALE/Pong-v5"),
-        16,
-        "--preset=atari --unroll_length=16 --batch_size=16",
+        {"num_envs": 16, "batch_size": 16},
+        "--preset=atari --unroll_length=16",
         {"sb3": [f"{t} --env_threads={usable_cores()}" for t in THREADS], "sbx": [f"--env_threads={usable_cores()}"]},
     ),
     "E": Work(
         EnvConfig(env_name="Pendulum-v1"),
-        1,
-        "--agent=sac --batch_size=256 --updates_per_step=1 --replay_buffer_min_size=100",
+        {"batch_size": 256},
+        "--agent=sac --num_envs=1 --updates_per_step=1 --replay_buffer_min_size=100",
         {"sb3": THREADS, "sbx": ["--train_freq=1", "--train_freq=8"]},
         first_steps=110,
     ),
 }
 
 
-def peer_command(peers: Path, name: str, work: str) -> list[str]:
+def peer_command(given: argparse.Namespace, name: str, work: str) -> list[str]:
     requirements, invocation = PEERS[name]
-    python, installed = peers / name / "bin/python", peers / name / ".installed"
+    home = given.peers / (name if given.device == "cpu" else f"{name}-gpu")
+    python, installed = home / "bin/python", home / ".installed"
     if not installed.exists():
-        subprocess.run([sys.executable, "-m", "venv", peers / name], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "torch==2.13.0", *requirements.split()], check=True)
+        wanted = requirements.format(jax="jax[cuda12]" if given.device == "gpu" else "jax").split()
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "torch==2.13.0", *wanted], check=True)
         installed.touch()
     script, *arguments = invocation.format(work=work).split()
-    return [str(python), str(SCRIPTS / script), *arguments]
+    return [str(python), str(SCRIPTS / script), *arguments, f"--device={given.device}", f"--scale={given.scale}"]
 
 
 def environment_rate(work: Work) -> float:
     """One core, with random actions."""
-    source = resolve(work.env)
-    with contextlib.closing(make_group(source, Steps.allocate(source, work.num_envs), 0, (0,))) as group:
-        actions = [[source.spaces.action.sample() for _ in range(work.num_envs)] for _ in range(50)]
+    source, count = resolve(work.env), work.sizes.get("num_envs", 1)
+    with contextlib.closing(make_group(source, Steps.allocate(source, count), 0, (0,))) as group:
+        actions = [[source.spaces.action.sample() for _ in range(count)] for _ in range(50)]
         group.start()
         steps, seconds = 0, 0.0
         for turn in range(10**9):
@@ -99,16 +106,19 @@ def environment_rate(work: Work) -> float:
     return steps / seconds
 
 
-def time_work(name: str, peers: Path, rounds: int, seconds: float) -> dict[str, list[Timing]]:
+def time_work(name: str, given: argparse.Namespace) -> dict[str, list[Timing]]:
     work = WORKS[name]
     ours = [*TRAIN, ENDLESS, f"--env_name={work.env.env_name}", f"--vectorization={work.env.vectorization}"]
-    candidates = {US: [[*ours, f"--num_envs={work.num_envs}", *work.flags.split()]]}
+    ours += [f"--device={given.device}", *work.flags.split()]
+    ours += [f"--{flag}={size * given.scale}" for flag, size in work.sizes.items()]
+    candidates = {US: [ours]} | ({INLINE: [[*ours, "--num_actors=0"]]} if work.busy else {})
     for peer, settings in work.peers.items():
-        candidates[peer] = [[*peer_command(peers, peer, name), *setting.split()] for setting in settings]
+        candidates[peer] = [[*peer_command(given, peer, name), *setting.split()] for setting in settings]
+    timed = functools.partial(measure, seconds=given.seconds, first_steps=work.first_steps, busy=work.busy)
     timings: dict[str, list[Timing]] = {contender: [] for contender in candidates}
-    for _ in range(rounds):
+    for _ in range(given.rounds):
         for contender, commands in candidates.items():
-            tried = [(measure(command, seconds, first_steps=work.first_steps), command) for command in commands]
+            tried = [(timed(command), command) for command in commands]
             for timing, command in tried:
                 note(f"{name} {contender}: {timing.rate:,.0f}/s, {timing.stolen:.0%} stolen  {shlex.join(command[2:])}")
             best, command = max(tried, key=lambda pair: pair[0].rate)
@@ -117,11 +127,11 @@ def time_work(name: str, peers: Path, rounds: int, seconds: float) -> dict[str, 
     return timings
 
 
-def race(peers: Path, seeds: int) -> None:
+def race(given: argparse.Namespace, seeds: int) -> None:
     """The whole command, imports to exit, until the last 100 episodes of CartPole-v1 average 475."""
     commands = {
-        US: [*TRAIN, "--env_name=CartPole-v1", "--target_return=475"],
-        "sb3": peer_command(peers, "sb3", "race"),
+        US: [*TRAIN, "--env_name=CartPole-v1", "--target_return=475", f"--device={given.device}"],
+        "sb3": peer_command(given, "sb3", "race"),
     }
     times: dict[str, list[float]] = {name: [] for name in commands}
     for seed in range(1, seeds + 1):
@@ -144,32 +154,52 @@ def race(peers: Path, seeds: int) -> None:
     )
 
 
+def summary(rates: list[float], peer: float | None) -> list[str]:
+    median = statistics.median(rates)
+    return [f"{median:,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}", f"{median / peer:.2f}" if peer else ""]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--works", nargs="+", default=[*WORKS, "race"], choices=[*WORKS, "race"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4.0, help="Of steady training in each run.")
     parser.add_argument("--peers", type=Path, default=Path(__file__).with_name(".peers"), help="Their environments.")
+    parser.add_argument("--device", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--scale", type=int, help=f"Of environments and batches. Unset: 1, or {GPU_SCALE} on a GPU.")
     given = parser.parse_args()
+    given.scale = given.scale or (GPU_SCALE if given.device == "gpu" else 1)
+    if given.device == "gpu":  # Before any peer is installed.
+        with tempfile.TemporaryDirectory() as logdir:
+            trial = ["--env_name=CartPole-v1", "--device=gpu", "--total_environment_frames=1", f"--logdir={logdir}"]
+            if status := subprocess.run([*TRAIN, *trial]).returncode:
+                sys.exit(status)
     rows, profiles, fastest_peer = [], [], {}
     for name in (name for name in WORKS if name in given.works):
-        timings = time_work(name, given.peers, given.rounds, given.seconds)
+        timings = time_work(name, given)
         rates = {who: statistics.median(timing.rate for timing in runs) for who, runs in timings.items()}
-        fastest_peer[name] = max((rate for who, rate in rates.items() if who != US), default=fastest_peer.get("A"))
-        for who, runs in timings.items():
-            spread = f"{min(t.rate for t in runs):,.0f} to {max(t.rate for t in runs):,.0f}"
-            ratio = f"{rates[who] / fastest_peer[name]:.2f}" if fastest_peer[name] else ""
-            rows.append(
-                [name, who, f"{rates[who]:,.0f}", spread, ratio, f"{statistics.median(t.start_up for t in runs):.1f}"]
-            )
+        fastest_peer[name] = max((rates[peer] for peer in WORKS[name].peers), default=fastest_peer.get("A"))
+        rows += [
+            [
+                name,
+                who,
+                *summary([t.rate for t in runs], fastest_peer[name]),
+                f"{statistics.median(t.start_up for t in runs):.1f}",
+            ]
+            for who, runs in timings.items()
+        ]
         rows.append([name, "environments alone, one core", f"{environment_rate(WORKS[name]):,.0f}", "", "", ""])
+        if WORKS[name].busy:
+            busy = {who: [timing.busy_rate or 0.0 for timing in runs] for who, runs in timings.items()}
+            best = max(statistics.median(busy[peer]) for peer in WORKS[name].peers)
+            rows += [[f"{name}, busy", who, *summary(values, best), ""] for who, values in busy.items()]
         shares = [statistics.median(timing.shares[part] for timing in timings[US]) for part in PARTS]
         profiles.append([name, *(f"{share:.0%} ({share / rates[US] * 1e6:,.1f} µs)" for share in shares)])
     if rows:
         print_table(["Work", "Who", "Steps a second", "Range", "Ratio to the fastest peer", "Start-up, s"], rows)
         print_table(["Share of our time (for a step)", *PARTS], profiles)
     if "race" in given.works:
-        race(given.peers, seeds=5)
+        race(given, seeds=5)
 
 
 if __name__ == "__main__":

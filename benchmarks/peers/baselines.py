@@ -4,9 +4,11 @@ import argparse
 import functools
 import importlib
 import json
+import os
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -62,36 +64,45 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     for name in ("library", "work"):
         parser.add_argument(name)
-    for name in ("--threads", "--env_threads", "--train_freq", "--seed"):
+    for name in ("--threads", "--env_threads", "--train_freq", "--seed", "--scale"):
         parser.add_argument(name, type=int, default=1)
     parser.add_argument("--subprocesses", action="store_true")
     parser.add_argument("--logdir", type=Path)
+    parser.add_argument("--device", default="cpu")
     given = parser.parse_args()
     torch.set_num_threads(given.threads)
-    library = importlib.import_module(given.library)
+    os.environ["JAX_PLATFORMS"] = device = {"cpu": "cpu", "gpu": "cuda"}[given.device]  # So it cannot fall back.
+    if device == "cuda" and given.library != "sbx" and not torch.cuda.is_available():
+        sys.exit("this build of PyTorch sees no GPU")
+    library, scale = importlib.import_module(given.library), given.scale
+
+    def make(algorithm: str, *arguments: object, **settings: object) -> Any:
+        return getattr(library, algorithm)(*arguments, device=device, **settings)
 
     def envs(name: str, count: int) -> VecEnv:
-        make = functools.partial(gym.make, name, disable_env_checker=True)
-        return (SubprocVecEnv if given.subprocesses else DummyVecEnv)([make] * count)
+        factory = functools.partial(gym.make, name, disable_env_checker=True)
+        return (SubprocVecEnv if given.subprocesses else DummyVecEnv)([factory] * count)
 
     def one_pass(policy: str, env: VecEnv, steps: int) -> object:
         if given.library == "sbx":  # It has no A2C.
-            return library.PPO(policy, env, n_steps=steps, batch_size=steps * env.num_envs, n_epochs=1)
-        return library.A2C(policy, env, n_steps=steps)
+            return make("PPO", policy, env, n_steps=steps, batch_size=steps * env.num_envs, n_epochs=1)
+        return make("A2C", policy, env, n_steps=steps)
 
     if given.work == "A":
-        model = one_pass("MlpPolicy", envs("CartPole-v1", 64), 32)
+        model = one_pass("MlpPolicy", envs("CartPole-v1", 64 * scale), 32)
     elif given.work == "C":
-        model = library.PPO("MlpPolicy", envs("HalfCheetah-v5", 8), n_steps=256, batch_size=64, n_epochs=10)
+        model = make(
+            "PPO", "MlpPolicy", envs("HalfCheetah-v5", 8 * scale), n_steps=256, batch_size=64 * scale, n_epochs=10
+        )
     elif given.work == "D":
-        model = one_pass("CnnPolicy", AtariEnvs(16, given.env_threads), 16)
+        model = one_pass("CnnPolicy", AtariEnvs(16 * scale, given.env_threads), 16)
     elif given.work == "E":
         steps = {"train_freq": given.train_freq, "gradient_steps": given.train_freq}
-        model = library.SAC("MlpPolicy", envs("Pendulum-v1", 1), batch_size=256, learning_starts=100, **steps)
+        model = make("SAC", "MlpPolicy", envs("Pendulum-v1", 1), batch_size=256 * scale, learning_starts=100, **steps)
     else:  # RL Baselines3 Zoo's tuned settings for CartPole-v1.
         tuned = {"n_steps": 32, "batch_size": 256, "gae_lambda": 0.8, "gamma": 0.98, "n_epochs": 20}
         schedules = {"learning_rate": lambda left: 1e-3 * max(left, 0), "clip_range": lambda left: 0.2 * max(left, 0)}
-        model = library.PPO("MlpPolicy", VecMonitor(envs("CartPole-v1", 8)), seed=given.seed, **tuned, **schedules)
+        model = make("PPO", "MlpPolicy", VecMonitor(envs("CartPole-v1", 8)), seed=given.seed, **tuned, **schedules)
         model.learn(100_000, Report(given.logdir, 475))
         sys.exit("the target was not reached")
     model.learn(10**12, Report(given.logdir, None))

@@ -33,19 +33,21 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--serial", action="store_true")
     parser.add_argument("--logdir", type=Path)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--scale", type=int, default=1)
     given = parser.parse_args()
     settings = {
         "env": "CartPole-v1",
         "train_dir": given.logdir / "factory",
-        "device": "cpu",
+        "device": given.device,
         "serial_mode": given.serial,
         "async_rl": not given.serial,
         "batched_sampling": True,
         "num_workers": given.workers,
-        "num_envs_per_worker": 64 // given.workers,
+        "num_envs_per_worker": 64 * given.scale // given.workers,
         "worker_num_splits": 1 if given.serial else 2,
         "rollout": 32,
-        "batch_size": 2048,
+        "batch_size": 2048 * given.scale,
         "use_rnn": False,
         "recurrence": 1,
         "actor_critic_share_weights": False,

@@ -1,13 +1,18 @@
 """How environments are spread over actors."""
 
-import os
 from typing import Annotated
 
 from seed_rl_lite.settings import About, Settings, require, settings
 
+# In every actor's environment variables. The GPU is the learner's, even if an environment imports a framework.
+NO_CARD = {"CUDA_VISIBLE_DEVICES": ""}
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Within the process's affinity, and its container's CPU quota."""
+    import loky  # Actors have no need of it.
+
+    return int(loky.cpu_count())
 
 
 @settings

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from seed_rl_lite.actors import worker
-from seed_rl_lite.actors.config import ActorConfig, usable_cores
+from seed_rl_lite.actors.config import NO_CARD, ActorConfig
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import size_in_bytes
@@ -28,7 +28,6 @@ _log = logging.getLogger(__name__)
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
 _MARKER_BYTES = 64  # A cache line for each actor.
 _INSPECTION_SECONDS = 0.1
-_SPIN_SECONDS = 0.001
 _CHANCES = 3  # How many of an actor's environments may hang in `close()` before it is killed.
 # Each actor is meant to fill one core. The user's own values win.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -84,13 +83,12 @@ class ProcessPool(SupervisedPool[_Process]):
         self._memory = mmap.mmap(self._file.fileno(), size)
         super().__init__(source, config, seed, self._memory)
         self._poll = select.poll()
-        self._spin = _SPIN_SECONDS if (config.num_actors or 1) < usable_cores() else 0.0  # Only with a core each.
         self._by_descriptor: dict[int, _Process] = {}
         self._next_inspection = 0.0
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Process:
         offset = self._markers_at + index * _MARKER_BYTES
-        job = worker.Job(self._source_bytes, self.config.num_envs, self.group_size, groups, seed, offset, self._spin)
+        job = worker.Job(self._source_bytes, self.config.num_envs, self.group_size, groups, seed, offset)
         busy_with = worker.marker(self._memory, offset)
         busy_with[0] = busy_with[1] = groups[0] * self.group_size
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -107,7 +105,7 @@ class ProcessPool(SupervisedPool[_Process]):
                 stdin=order,
                 stdout=2,  # What environments print must not mix with a command's result.
                 pass_fds=files,
-                env=_ONE_THREAD | os.environ,
+                env=_ONE_THREAD | os.environ | NO_CARD,
                 start_new_session=True,  # Ctrl-C is for the learner, which then closes its actors.
             )
             actor = _Process(
@@ -134,7 +132,7 @@ class ProcessPool(SupervisedPool[_Process]):
 
     def receive(self, timeout: float) -> tuple[list[int], list[int]]:
         ready, ended = [], []
-        for descriptor, _ in worker.wait(self._poll, self._spin, timeout):
+        for descriptor, _ in self._poll.poll(timeout * 1000):
             actor = self._by_descriptor[descriptor]
             answers = os.read(descriptor, 4096)
             for group, seconds in worker.ANSWER.iter_unpack(answers):

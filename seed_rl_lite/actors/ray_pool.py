@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import logging
+import os
 import signal
 import socket
 import sys
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 import ray
 
-from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.actors.config import NO_CARD, ActorConfig
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
@@ -28,6 +29,7 @@ class EnvActor:
     """Runs on a node. Steps travel as one block of bytes, which Ray serialises fastest."""
 
     def __init__(self, path: list[str], source: bytes, group_size: int, seed: tuple[int, ...]) -> None:
+        os.environ.update(NO_CARD)
         sys.path.extend(entry for entry in path if entry not in sys.path)
         self._source, self._group_size, self._seed = EnvSource.from_bytes(source), group_size, seed
         self._groups: dict[int, EnvGroup] = {}

@@ -6,7 +6,6 @@ import fcntl
 import mmap
 import os
 import pickle
-import select
 import signal
 import struct
 import sys
@@ -33,7 +32,6 @@ class Job(NamedTuple):
     groups: range
     seed: tuple[int, ...]
     marker_offset: int  # Where in the shared memory to say which environment is running.
-    spin: float
 
 
 class Files(NamedTuple):
@@ -51,17 +49,6 @@ def marker(memory: mmap.mmap, offset: int) -> Any:
     return memoryview(memory)[offset : offset + 16].cast("q")
 
 
-def wait(poll: Any, spin: float, timeout: float | None = None) -> list[tuple[int, int]]:
-    """Polls for `spin` seconds before it sleeps.
-
-    Waking a sleeper costs about as much as an inference call, and draws it onto the core of whoever woke it.
-    """
-    deadline = time.perf_counter() + (spin if timeout is None else min(timeout, spin))
-    while not (events := poll.poll(0)) and time.perf_counter() < deadline:
-        os.sched_yield()
-    return events or poll.poll(None if timeout is None else timeout * 1000)
-
-
 def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
     seed_global_generators(job.seed, job.groups[0])
     memory, source, size = mmap.mmap(files.memory, 0), EnvSource.from_bytes(job.source), job.group_size
@@ -72,9 +59,7 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
             groups[index] = make_group(source, rows, index * size, job.seed, busy_with)
             groups[index].start()
             os.write(files.answers, ANSWER.pack(index, 0.0))
-        poll = select.poll()
-        poll.register(files.requests, select.POLLIN)
-        while wait(poll, job.spin) and (requests := os.read(files.requests, 4096)):
+        while requests := os.read(files.requests, 4096):
             for (index,) in REQUEST.iter_unpack(requests):
                 began = time.perf_counter()
                 groups[index].step()
@@ -102,6 +87,8 @@ def main() -> None:
     for descriptor in files:
         os.set_inheritable(descriptor, False)
     _die_with_learner(files.lifeline)
+    with contextlib.suppress(AttributeError, OSError):  # When woken, it lets the learner finish answering first.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable(files.report, all_threads=False)
     faulthandler.register(DUMP_STACK, files.report, all_threads=False, chain=True)
     signal.signal(GIVE_UP, _give_up)

@@ -15,6 +15,11 @@ _TANH_EDGE = 0.999  # As in SEED RL: actions beyond it share the tail's mass eve
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 # Weights and deviations of three normals whose mixture is the density sech(x)^2 / 2, fitted by least squares.
 _SECH_MIXTURE = ((0.3261, 0.57747), (0.564046, 0.922194), (0.109854, 1.459285))
+# Numerator and denominator of `_normal_quantile`, highest power first, from a minimax fit with an error of 3e-8.
+_QUANTILE_RATIO = (
+    (0.445067284, 1.089719667, 1.797710063, 2.185735805, 1.811771986, 1.253314107),
+    (0.299745312, 0.131333275, 1.117662038, -0.035380396, 1.0),
+)
 
 
 def scale_parameter(std: float) -> float:
@@ -53,11 +58,12 @@ class Normal(ParametricDistribution):
         self.log_volume = float(np.log(self._radius).sum())
 
     def standardize(self, noise: tf.Tensor) -> tf.Tensor:
-        return tf.math.ndtri(open_unit(noise))
+        return _normal_quantile(open_unit(noise))
 
     def spread(self, noise: tf.Tensor) -> tf.Tensor:
-        unit = 2 * open_unit(noise) - 1
-        return _select(self._squashed, tf.atanh(unit), _select(self._bounded, unit, self.standardize(noise)))
+        noise = open_unit(noise)
+        before_tanh = tf.math.log(noise / (1 - noise)) / 2
+        return _select(self._squashed, before_tanh, _select(self._bounded, 2 * noise - 1, self.standardize(noise)))
 
     def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
         mean, std = self._moments(parameters)
@@ -125,6 +131,13 @@ class Normal(ParametricDistribution):
 
     def _total(self, per_dimension: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(_select(self._free, per_dimension), -1)
+
+
+def _normal_quantile(p: tf.Tensor) -> tf.Tensor:
+    """`tf.math.ndtri` for p within 2^-24 of neither 0 nor 1, in operations that every runtime has."""
+    depth = tf.sqrt(8 - tf.math.log(4 * p * (1 - p))) - math.sqrt(8)
+    above, below = (tf.math.polyval(list(coefficients), depth) for coefficients in _QUANTILE_RATIO)
+    return (2 * p - 1) * above / below
 
 
 def _log_tanh_slope(x: tf.Tensor) -> tf.Tensor:

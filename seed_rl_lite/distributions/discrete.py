@@ -21,7 +21,8 @@ class Categorical(ParametricDistribution):
         self.draw_size = len(self._sizes)
 
     def standardize(self, noise: tf.Tensor) -> tf.Tensor:
-        return -tf.math.log(-tf.math.log(open_unit(noise)))
+        noise = open_unit(noise)  # The maximum changes nothing, unless a runtime's logarithm is rough near 1.
+        return -tf.math.log(tf.maximum(-tf.math.log(noise), 1 - noise))
 
     def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
         return self.greedy(parameters + standard_noise)  # Gumbel-max

@@ -24,6 +24,11 @@ class FeedConfig(NetworkConfig, ActorConfig):
         """How many observations go through the network at once."""
         return self.batch_size * (self.unroll_length + 1)
 
+    @property
+    def uses_of_a_step(self) -> float:
+        """How many batches a step is in, on average."""
+        return 1.0
+
     def buffer_bytes(self, row: float) -> dict[str, float]:
         """The feed's memory, by the flag that sets it, if a step takes `row` bytes."""
         return {}
@@ -55,6 +60,10 @@ class ReplayBufferConfig(FeedConfig):
     @property
     def rows_per_update(self) -> int:
         return self.batch_size * (self.item_length + 1 if self.has_memory else 2)
+
+    @property
+    def uses_of_a_step(self) -> float:
+        return self.updates_per_step * self.batch_size * (self.item_length if self.has_memory else 1)
 
     @property
     def item_stride(self) -> int:

@@ -19,6 +19,7 @@ class Feed(abc.ABC, Generic[Batch]):
 
     drops_stale_steps = False  # Whether steps beyond --max_policy_lag are marked as not real.
     stacked = False  # Whether `batches` yields several at once, along a first axis, for one compiled call.
+    wants_feedback = True  # Whether to call `learned`, for which the trainer has to wait for the device.
 
     def __init__(self, config: Any, layout: Layout, rng: np.random.Generator) -> None:
         self.config, self.layout, self.rng = config, layout, rng

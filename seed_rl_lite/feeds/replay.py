@@ -42,6 +42,7 @@ class Replay(Feed[Sample]):
         fitting = _MAX_BYTES_PER_CALL / (self.buffer.bytes_per_item * config.batch_size)
         self._per_call = max(1, int(min(per_round, fitting, _MAX_UPDATES_PER_CALL)))
         self._owed = 0.0
+        self.wants_feedback = bool(config.priority_exponent) or type(self).learned is not Replay.learned
 
     def batches(self, collected: Rollout | None, real: np.ndarray | None) -> Iterator[Sample]:
         assert collected is not None and real is not None

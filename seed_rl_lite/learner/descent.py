@@ -17,6 +17,8 @@ from seed_rl_lite.named_state import Part, Slice, storage, trainable
 from seed_rl_lite.networks.statistics import count
 from seed_rl_lite.settings import require
 
+_WORTH_FUSING = 500_000  # Weights. For fewer, entering XLA from a plain graph costs more than it saves.
+
 
 class Descent(Part):
     """Minimises losses, with the config's optimizer, schedule and clipping.
@@ -97,7 +99,8 @@ class Descent(Part):
         data = (unroll, *constants)
         gradients, report = self._shared(gradients_of, data) if self._strategy else gradients_of(*data)
         rate = self._config.learning_rate * pace
-        norm = tf.function(self._apply, autograph=False, jit_compile=self._config.xla != "off")(gradients, rate)
+        fuse = self._config.xla != "off" and sum(self._sizes) >= _WORTH_FUSING
+        norm = tf.function(self._apply, autograph=False, jit_compile=fuse)(gradients, rate)
         skipped = tf.cast(~tf.math.is_finite(norm), tf.float32)
         return report._replace(logs=report.logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: skipped})
 
@@ -105,13 +108,14 @@ class Descent(Part):
         gradient = tf.concat([tf.cast(tf.reshape(part, [-1]), tf.float32) for part in gradients], 0)
         norm = tf.sqrt(tf.reduce_sum(tf.square(gradient)))
         finite, limit = tf.math.is_finite(norm), min(self._config.clip_norm or 0, 1e30)
-        gradient = gradient * (limit / tf.maximum(norm, limit)) if limit else gradient
-        direction, moments = self._rule.direction(gradient, self._moments, tf.cast(self.steps + 1, tf.float32))
+        scale = tf.where(finite, limit / tf.maximum(norm, limit) if limit else 1.0, 0.0)
+        gradient = tf.math.multiply_no_nan(gradient, scale)
+        step, heed = tf.cast(self.steps + 1, tf.float32), tf.cast(finite, tf.float32)
+        direction, moments = self._rule.direction(gradient, self._moments, step, heed)
         for name, flat in self._moments.items():
-            flat.assign(tf.where(finite, moments[name], flat))
+            flat.assign(moments[name])
         self.steps.assign_add(tf.cast(finite, tf.int64))
-        rate = tf.where(finite, rate, 0.0)
-        changes = tf.split(tf.where(finite, direction, 0.0), self._sizes)
+        rate, changes = rate * heed, tf.split(direction, self._sizes)
         for (name, variable), change in zip(self._variables.items(), changes, strict=True):
             value = tf.cast(storage(variable), tf.float32)
             change = tf.reshape(change, variable.shape)

@@ -3,15 +3,21 @@
 import contextlib
 import gc
 import importlib
+import logging
 import os
 import sys
-import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.learner import cards
 from seed_rl_lite.learner.config import LearnerConfig
+from seed_rl_lite.learner.plan import has_large_products
 from seed_rl_lite.settings import require
+
+_log = logging.getLogger(__name__)
 
 
 class Placement(NamedTuple):
@@ -24,8 +30,21 @@ class Placement(NamedTuple):
         return f"{' + '.join(self.devices)}, updates {'with' if self.xla_update else 'without'} XLA"
 
 
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """TensorFlow and LiteRT write their banners straight to descriptor 2, whatever the log level."""
+    console = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(console, 2)
+        os.close(console)
+
+
 def import_tensorflow(onednn: str = "auto") -> None:
-    """Imports it quietly. It writes its banners straight to descriptor 2, whatever the log level."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or the first run takes all of a card's memory.
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     if "tensorflow" in sys.modules:
@@ -33,12 +52,7 @@ def import_tensorflow(onednn: str = "auto") -> None:
     default = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = {"auto": default, "on": "1", "off": "0"}[onednn]
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
-    with contextlib.ExitStack() as stack:
-        if quiet:
-            console = os.dup(2)
-            stack.callback(os.close, console)
-            stack.callback(os.dup2, console, 2)
-            os.dup2(stack.enter_context(tempfile.TemporaryFile()).fileno(), 2)
+    with silenced() if quiet else contextlib.nullcontext(), contextlib.ExitStack() as stack:
         if gc.isenabled():  # Collecting while a million lasting objects are made only costs time.
             gc.disable()
             stack.callback(gc.enable)
@@ -77,12 +91,18 @@ def place(config: LearnerConfig, spaces: Spaces) -> Placement:
 
     present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
     devices = [f"{kind}:{number}" for kind, number in config.devices] or ["GPU:0" if "GPU:0" in present else "CPU:0"]
+    wants_card = not config.devices or any(kind == "GPU" for kind, _ in config.devices)
+    if wants_card and not tf.config.list_physical_devices("GPU") and (config.devices or cards.is_card_offered()):
+        reason = cards.why_unusable()
+        require(not config.devices, f"--device asks for a GPU, but TensorFlow sees only {', '.join(present)}. {reason}")
+        _log.warning("this machine's GPU cannot be used, so the run is on the CPU, as with --device=cpu. %s", reason)
     for device in devices:
         require(device in present, f"--device asks for {device}, but TensorFlow sees only {', '.join(present)}")
     on_gpu = devices[0].startswith("GPU")
     if config.deterministic and any(device.startswith("GPU") for device in devices):
         tf.config.experimental.enable_op_determinism()
         tf.random.set_seed(config.seed)  # Without one, the export's `sample` signature could not be traced.
-    # On a CPU, XLA wins by fusing small operations, but its convolutions lose to oneDNN's.
-    xla = config.xla == "on" or (config.xla == "auto" and (on_gpu or not has_images(spaces)))
-    return Placement(devices, xla, xla and len(devices) == 1)
+    # On a CPU, XLA wins by fusing small operations, but its convolutions and large products lose to oneDNN's.
+    forced = config.xla == "on" or (config.xla == "auto" and on_gpu)
+    xla = forced or (config.xla == "auto" and not has_images(spaces))
+    return Placement(devices, xla, xla and len(devices) == 1 and (forced or not has_large_products(config, spaces)))

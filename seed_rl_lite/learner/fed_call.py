@@ -1,5 +1,6 @@
 """A compiled function that reads its inputs from NumPy arrays, which the caller refills between calls."""
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -15,32 +16,25 @@ from seed_rl_lite.learner.devices import Placement
 _LEAST_ELEMENTS = 1024
 _ALIGNMENT = 64  # Bytes, as TensorFlow's kernels assume.
 
+# The buffers to lend, the inputs as views of them, and a function from the lent tensors to the inputs.
+_Memory = tuple[list[np.ndarray], list[np.ndarray], Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]]
+
 
 class FedCall:
     """Fill `inputs`, then `run`.
 
     DLPack lends the arrays to TensorFlow without a copy. Checking arguments takes half of a small call's time,
     so on the host the function captures the lent memory and has none. Another device would keep its first
-    copy of a captured tensor, so there they are arguments.
+    copy of a captured tensor, so there all inputs make one argument, and cross in one transfer of bytes.
     """
 
     def __init__(
         self, graph: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: bool, placement: Placement
     ) -> None:
-        began = time.perf_counter()
-        sizes = [math.prod(spec.shape) for spec in specs]
-        self._buffers = [
-            _aligned(max(size, _LEAST_ELEMENTS), spec.dtype) for size, spec in zip(sizes, specs, strict=True)
-        ]
-        self.inputs = [x[:size].reshape(spec.shape) for x, size, spec in zip(self._buffers, sizes, specs, strict=True)]
+        began, self._captures = time.perf_counter(), placement.devices[0] == "CPU:0"
+        self._buffers, self.inputs, unpack = (_apart if self._captures else _together)(specs)
         lent = self._lend()
-
-        def unpacked(*arguments: tf.Tensor) -> Any:
-            pairs = zip(arguments or lent, self.inputs, strict=True)
-            return graph(*(tf.reshape(flat[: array.size], array.shape) for flat, array in pairs))
-
-        function = tf.function(unpacked, autograph=False, jit_compile=xla)
-        self._captures = placement.devices[0] == "CPU:0"
+        function = tf.function(lambda *given: graph(*unpack(given or lent)), autograph=False, jit_compile=xla)
         if self._captures:
             self._function = function.get_concrete_function()
             self._captures = set(map(id, lent)) <= set(map(id, self._function.captured_inputs))
@@ -48,7 +42,7 @@ class FedCall:
             self._function = function.get_concrete_function(*lent)
         if xla and placement.audit:
             _require_no_constants(function, lent)
-        self.variables = self._function.variables
+        self.variables, self.graph = self._function.variables, self._function.graph
         self.compile_seconds, self._compiled = time.perf_counter() - began, False
 
     def run(self) -> Any:
@@ -62,6 +56,26 @@ class FedCall:
 
     def _lend(self) -> list[tf.Tensor]:
         return [tf.experimental.dlpack.from_dlpack(buffer.__dlpack__()) for buffer in self._buffers]
+
+
+def _apart(specs: Sequence[tf.TensorSpec]) -> _Memory:
+    buffers = [_aligned(max(math.prod(spec.shape), _LEAST_ELEMENTS), spec.dtype) for spec in specs]
+    arrays = [x[: math.prod(spec.shape)].reshape(spec.shape) for x, spec in zip(buffers, specs, strict=True)]
+    return buffers, arrays, lambda lent: [tf.reshape(x[: y.size], y.shape) for x, y in zip(lent, arrays, strict=True)]
+
+
+def _together(specs: Sequence[tf.TensorSpec]) -> _Memory:
+    sizes = (-(-math.prod(spec.shape) * spec.dtype.size // _ALIGNMENT) * _ALIGNMENT for spec in specs)
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    buffer = _aligned(max(total, 1), tf.uint8)
+    arrays = [np.ndarray(x.shape, x.dtype.as_numpy_dtype, buffer, at) for x, at in zip(specs, starts, strict=True)]
+
+    def typed(lent: tf.Tensor, start: int, array: np.ndarray) -> tf.Tensor:
+        shape = array.shape if array.itemsize == 1 else (*array.shape, array.itemsize)
+        raw = tf.reshape(lent[start : start + array.nbytes], shape)
+        return tf.cast(raw, tf.bool) if array.dtype == bool else tf.bitcast(raw, array.dtype)
+
+    return [buffer], arrays, lambda lent: [typed(lent[0], *place) for place in zip(starts, arrays, strict=True)]
 
 
 def _require_no_constants(function: Any, inputs: list[tf.Tensor]) -> None:

@@ -1,103 +1,130 @@
-"""Batched inference for whichever groups are ready."""
+"""Batched inference for whichever groups are ready, by the cheapest engine that gives the right answer."""
 
-import itertools
+import logging
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.learner.agent import Agent
 from seed_rl_lite.learner.devices import Placement
-from seed_rl_lite.learner.fed_call import FedCall
+from seed_rl_lite.learner.engines import Arrays, Graph, LiteRtEngine, TensorFlowEngine
 from seed_rl_lite.learner.snapshot import Snapshot
 from seed_rl_lite.learner.tracks import Track
-from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.policy import Observation
-from seed_rl_lite.networks.weight_copy import WeightCopy
+
+_log = logging.getLogger(__name__)
+# LiteRT lays the weights out anew in each call. Beyond this many, that costs more than TensorFlow's call does.
+_MOST_LITE_WEIGHTS = 1_000_000
+_LEAST_LITE_FRAMES = 10_000  # Converting is quicker than XLA's compiling, but not than a short run without either.
+_TOLERANCE = 1e-3  # Of an output's largest entry.
 
 
 class Inference:
     """Acts with a copy of the weights, so that an update in progress never shows through.
 
-    A call costs more than its arithmetic, and each argument and result adds to that. So all float32 inputs
-    beside the observation travel as one matrix, and so do all outputs beside the action.
+    LiteRT's answer is compared with TensorFlow's after updates 0, 1, 2, 4, 8 and so on. If they differ, or it
+    fails, TensorFlow takes over.
     """
 
     def __init__(
-        self, agent: Agent, num_groups: int, group_size: int, placement: Placement, rng: np.random.Generator
+        self,
+        agent: Agent,
+        num_groups: int,
+        group_size: int,
+        placement: Placement,
+        rng: np.random.Generator,
+        weights: Snapshot,
+        version: int,
     ) -> None:
-        self._agent, self._rng, self._placement = agent, rng, placement
-        self._num_groups, self._group_size = num_groups, group_size
-        self._rows = _spans(*[group_size] * num_groups)
-        policy, distribution = agent.policy, agent.policy.distribution
+        self._agent, self._rng, self._placement, self._num_groups = agent, rng, placement, num_groups
+        policy = agent.policy
+        self._noise_shape = (group_size, policy.distribution.noise_size)
         self._explores = agent.exploration(np.arange(1), 0) is not None
-        self._inputs = _spans(distribution.noise_size, policy.state_size, policy.reads_reward, self._explores)
-        shapes = {name: policy.column_shapes[key] for name, key in agent.layout.from_policy.items()}
-        self._draws, self._state, *spans = _spans(
-            distribution.draw_size, policy.state_size, *map(math.prod, shapes.values())
-        )
-        self._columns = [(name, span, (-1, *shape)) for (name, shape), span in zip(shapes.items(), spans, strict=True)]
-        self._weights = WeightCopy(named(policy))
-        assign = tf.function(lambda vectors: self._weights.assign(Snapshot(policy.weights, vectors)), autograph=False)
-        self._assign = assign.get_concrete_function(Snapshot.take(policy.weights).vectors)
-        self._compiled: dict[int, FedCall] = {}
-        self.version = 0
-
-    @property
-    def compile_seconds(self) -> float:
-        return sum(call.compile_seconds for call in self._compiled.values())
+        rows = [(leaf.space.shape, leaf.space.dtype) for leaf in policy.spaces.observation_leaves]
+        rows += [(self._noise_shape[1:], np.float32), *[((policy.state_size,), np.float32)] * bool(policy.state_size)]
+        rows += [((), np.float32)] * policy.reads_reward + [((), np.bool_)] * self._explores
+        self.graph = Graph(policy, self._acting, [tf.TensorSpec([group_size, *shape], dtype) for shape, dtype in rows])
+        self.engine = self._cheapest_engine()
+        self._loads = self._next_check = 0
+        self.load(weights, version)
 
     def load(self, weights: Snapshot, version: int) -> None:
-        self._assign(weights.vectors)
-        self.version = version
+        self.engine.load(weights)
+        self._weights, self._loads, self.version = weights, self._loads + 1, version
 
     def act(self, tracks: Sequence[Track], steps: int) -> None:
         """Answers the newest observation of each track: in its unroll, and in the rows that its actor reads."""
-        padded = min(1 << (len(tracks) - 1).bit_length(), self._num_groups)
-        call = self._compiled.get(padded) or self._compile(padded)
-        noise, state, reward, at_random = self._inputs
-        extras = call.inputs[-1]
-        extras[:, noise] = self._rng.random((len(extras), noise.stop), np.float32)
-        for track, rows in zip(tracks, self._rows, strict=False):
-            for batch, observation in zip(call.inputs, track.steps.observation, strict=False):
-                batch[rows] = observation
-            if state.start < reward.stop:
-                extras[rows, state], extras[rows, reward] = track.state, track.steps.reward[:, None]
-            if self._explores and (chance := self._agent.exploration(track.rollout.env[0], steps)) is not None:
-                extras[rows, at_random.start] = self._rng.random(self._group_size) < chance
+        noise = self._rng.random((len(tracks), *self._noise_shape), np.float32)
+        inputs = [self._inputs(track, noise[index], steps) for index, track in enumerate(tracks)]
+        names, remembers = self._agent.layout.from_policy, bool(self._agent.policy.state_size)
+        for track, (_, draws, *rest) in zip(tracks, self._outputs(inputs), strict=True):
+            for target in reversed(track.steps.action):
+                target[:] = rest.pop()
+            track.acted(draws, zip(names, rest, strict=False), rest[-1] if remembers else None, self.version)
 
-        outputs, *actions = [output.numpy() for output in call.run()]
-        if not np.isfinite(outputs).all():
+    def _inputs(self, track: Track, noise: np.ndarray, steps: int) -> Arrays:
+        policy, inputs = self._agent.policy, [*track.steps.observation, noise]
+        if policy.state_size:
+            inputs.append(track.state)
+        if policy.reads_reward:
+            inputs.append(track.steps.reward)
+        if self._explores:
+            chance = self._agent.exploration(track.rollout.env[0], steps)
+            inputs.append(self._rng.random(len(noise)) < (0.0 if chance is None else chance))
+        return inputs
+
+    def _acting(self, weights: Sequence[tf.Tensor], *inputs: tf.Tensor) -> list[tf.Tensor]:
+        """From `_inputs`: a witness, the draws, the columns that are kept, the state if any, and the action."""
+        policy, given = self._agent.policy, iter(inputs)
+        leaves, uniform = [next(given) for _ in policy.spaces.observation_leaves], next(given)
+        size = uniform.shape[0]
+        state = next(given) if policy.state_size else tf.zeros([size, 0])
+        observation = Observation(leaves, next(given) if policy.reads_reward else None)
+        action, columns, state = policy.act(weights, observation, state, policy.noise(uniform, next(given, None)))
+        kept = ["draw", *self._agent.layout.from_policy.values()]
+        results = [*(tf.cast(columns[key], tf.float32) for key in kept), *[state] * bool(policy.state_size)]
+        # The witness is finite if all else is. That includes the parameters: a greedy draw from NaN is a number.
+        seen = results if "parameters" in kept else [*results, tf.cast(columns["parameters"], tf.float32)]
+        witness = tf.reduce_sum(tf.concat([tf.reshape(x, [size, math.prod(x.shape[1:])]) for x in seen], -1), -1)
+        return [witness, *results, *action]
+
+    def _cheapest_engine(self) -> LiteRtEngine | TensorFlowEngine:
+        policy, config = self._agent.policy, self._agent.config
+        repaid = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
+        small = sum(math.prod(weight.shape) for weight in policy.weights) <= _MOST_LITE_WEIGHTS
+        if self._placement.devices[0] == "CPU:0" and small and repaid and not has_images(policy.spaces):
+            try:
+                return LiteRtEngine(self.graph)
+            except Exception as error:  # It lacks many operations and dtypes, and says so in many ways.
+                _log.debug("LiteRT cannot run this policy: %s", error)
+        return TensorFlowEngine(self.graph, self._num_groups, self._placement)
+
+    def _outputs(self, inputs: Sequence[Arrays]) -> list[Arrays]:
+        if isinstance(self.engine, LiteRtEngine):
+            try:
+                outputs = self.engine.run(inputs)
+                if _are_finite(outputs) and (self._loads <= self._next_check or self._is_right(inputs[0], outputs[0])):
+                    return outputs
+            except (RuntimeError, ValueError) as error:
+                _log.debug("LiteRT failed: %s", error)
+            self.engine = TensorFlowEngine(self.graph, self._num_groups, self._placement)
+            self.engine.load(self._weights)
+        if not _are_finite(outputs := self.engine.run(inputs)):
             raise TrainingError("the policy's output is NaN or infinite: try a lower --learning_rate")
-        for track, rows in zip(tracks, self._rows, strict=False):
-            columns = {name: outputs[rows, span].reshape(shape) for name, span, shape in self._columns}
-            track.acted(outputs[rows, self._draws], columns, outputs[rows, self._state], self.version)
-            for target, action in zip(track.steps.action, actions, strict=True):
-                target[:] = action[rows]
+        return outputs
 
-    def _compile(self, groups: int) -> FedCall:
-        size = groups * self._group_size
-        leaves = self._agent.policy.spaces.observation_leaves
-        specs = [tf.TensorSpec([size, *leaf.space.shape], leaf.space.dtype) for leaf in leaves]
-        specs.append(tf.TensorSpec([size, self._inputs[-1].stop]))
-        self._compiled[groups] = FedCall(self._graph, specs, self._placement.xla_inference, self._placement)
-        return self._compiled[groups]
-
-    def _graph(self, *inputs: tf.Tensor) -> list[tf.Tensor]:
-        policy = self._agent.policy
-        *leaves, extras = inputs
-        uniform, state, reward, at_random = (extras[:, span] for span in self._inputs)
-        observation = Observation(leaves, reward[:, 0] if policy.reads_reward else None)
-        noise = policy.noise(uniform, at_random[:, 0] > 0 if self._explores else None)
-        action, columns, state = policy.act(self._weights.variables, observation, state, noise)
-        kept = [columns[key] for key in self._agent.layout.from_policy.values()]
-        kept = [tf.reshape(tf.cast(x, tf.float32), [extras.shape[0], math.prod(x.shape[1:])]) for x in kept]
-        # A greedy draw from NaN is a number like any other, so the sum of the parameters comes along.
-        witness = tf.reduce_sum(columns["parameters"], -1, keepdims=True)
-        return [tf.concat([columns["draw"], state, *kept, witness], -1), *action]
+    def _is_right(self, inputs: Arrays, outputs: Arrays) -> bool:
+        self._next_check = max(1, 2 * (self._loads - 1))
+        expected = [x.numpy() for x in self._acting(list(self._weights), *map(tf.constant, inputs))]
+        return all(
+            x.shape == y.shape and np.allclose(x, y, rtol=0, atol=_TOLERANCE * np.abs(y).max(initial=_TOLERANCE))
+            for x, y in zip(outputs[1:], expected[1:], strict=True)
+        )
 
 
-def _spans(*sizes: int) -> list[slice]:
-    return list(itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0))))
+def _are_finite(groups: Sequence[Arrays]) -> bool:
+    return all(math.isfinite(witness.sum()) for witness, *_ in groups)

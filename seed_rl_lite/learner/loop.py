@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.feeds.feed import Batch, Feed
 from seed_rl_lite.feeds.unroll import Rollout
 from seed_rl_lite.learner.agent import Agent
@@ -52,9 +54,8 @@ class Learner:
     ) -> None:
         config, layout, size = agent.config, agent.layout, pool.group_size
         self._config, self._pool, self._ledger = config, pool, ledger
-        self._inference = Inference(agent, len(pool.groups), size, placement, rng)
-        self._inference.version = ledger.updates
         self._weights = Snapshot.take(agent.policy.weights)
+        self._inference = Inference(agent, len(pool.groups), size, placement, rng, self._weights, ledger.updates)
         self._trainer = Trainer(agent, feed, placement, stopping)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
         self._tracks = [Track(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]
@@ -93,11 +94,16 @@ class Learner:
             return False
         for update in begun:
             if update.future.exception() is None:
-                self._book(update)
+                with contextlib.suppress(TrainingError):  # Skipped updates have moved nothing.
+                    self._book(update)
         return True
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def engine(self) -> str:
+        return self._inference.engine.name
 
     @property
     def has_learned(self) -> bool:
@@ -105,12 +111,12 @@ class Learner:
 
     def busy_seconds(self) -> dict[str, float]:
         """They overlap: actors, trainer and this thread run side by side."""
-        inline = self._config.num_actors == 0
+        inline, compiling = self._config.num_actors == 0, self._inference.engine.compile_seconds
         return {
             "environment": self._pool.busy_seconds,
-            "inference": max(0.0, self._inference_seconds - self._inference.compile_seconds),
+            "inference": max(0.0, self._inference_seconds - compiling),
             "update": max(0.0, self._trainer.busy_seconds - self._trainer.compile_seconds),
-            "compiling": self._inference.compile_seconds + self._trainer.compile_seconds,
+            "compiling": compiling + self._trainer.compile_seconds,
             "waiting": self._waiting_seconds - inline * self._pool.busy_seconds,
         }
 
@@ -139,7 +145,7 @@ class Learner:
         if not update.booked:
             update.booked = True
             ledger.steps, ledger.updates = ledger.steps + update.steps, ledger.updates + 1
-            ledger.log(trained.logs | {"policy_lag": update.lag})
+            ledger.log(self._trainer.read(trained) | {"policy_lag": update.lag})
         return trained
 
     def _act(self) -> None:

@@ -8,23 +8,26 @@ import tensorflow as tf
 Moments = Mapping[str, tf.Tensor]
 
 
-def adam(gradient: tf.Tensor, moments: Moments, step: tf.Tensor) -> tuple[tf.Tensor, Moments]:
+def adam(gradient: tf.Tensor, moments: Moments, step: tf.Tensor, heed: tf.Tensor) -> tuple[tf.Tensor, Moments]:
     """Kingma and Ba, 2015, in the order of computation that ends their section 2. `step` counts from 1."""
-    momentum = moments["momentum"] + (gradient - moments["momentum"]) * (1 - 0.9)
-    velocity = moments["velocity"] + (tf.square(gradient) - moments["velocity"]) * (1 - 0.999)
+    momentum = moments["momentum"] + (gradient - moments["momentum"]) * (heed * (1 - 0.9))
+    velocity = moments["velocity"] + (tf.square(gradient) - moments["velocity"]) * (heed * (1 - 0.999))
     correction = tf.sqrt(1 - 0.999**step) / (1 - 0.9**step)
     return momentum * correction / (tf.sqrt(velocity) + 1e-7), {"momentum": momentum, "velocity": velocity}
 
 
-def rmsprop(gradient: tf.Tensor, moments: Moments, step: tf.Tensor) -> tuple[tf.Tensor, Moments]:
-    velocity = 0.99 * moments["velocity"] + (1 - 0.99) * tf.square(gradient)
+def rmsprop(gradient: tf.Tensor, moments: Moments, step: tf.Tensor, heed: tf.Tensor) -> tuple[tf.Tensor, Moments]:
+    velocity = moments["velocity"] + (tf.square(gradient) - moments["velocity"]) * (heed * (1 - 0.99))
     return gradient / tf.sqrt(velocity + 1e-10), {"velocity": velocity}
 
 
 class Rule(NamedTuple):
-    """`direction` maps a gradient [N] to the step at a learning rate of 1, and to the next moments."""
+    """`direction` maps a gradient [N] to the step at a learning rate of 1, and to the next moments.
 
-    direction: Callable[[tf.Tensor, Moments, tf.Tensor], tuple[tf.Tensor, Moments]]
+    Its last argument is 1, or 0 to leave the moments as they are.
+    """
+
+    direction: Callable[[tf.Tensor, Moments, tf.Tensor, tf.Tensor], tuple[tf.Tensor, Moments]]
     moments: tuple[str, ...]
 
 

@@ -14,29 +14,42 @@ from seed_rl_lite.learner.throttle import rounds_ahead
 from seed_rl_lite.settings import require
 
 _C = TypeVar("_C", bound=LearnerConfig)
-_GROUPS_PER_ACTOR = 2  # One steps while the other awaits its actions.
 _LARGE_LAYER = 200 * 200
+_LARGE_PRODUCT = 3e7  # Multiplications in a layer, over all the rows of an update.
+_FEW_CORES = 3
 _MAX_GROUPS = 2**14  # Requests for more would not fit in a pipe.
+
+
+def _widest_layer(config: LearnerConfig) -> int:
+    widths = [*config.mlp_sizes, *[config.core_size] * 2 * (config.core != "none")]
+    return max((a * b for a, b in itertools.pairwise(widths)), default=0)
 
 
 def is_heavy(config: LearnerConfig, spaces: Spaces) -> bool:
     """Whether arithmetic outweighs the cost of dispatching operations: convolutions or wide layers."""
-    widths = [*config.mlp_sizes, *[config.core_size] * 2 * (config.core != "none")]
-    return has_images(spaces) or any(a * b >= _LARGE_LAYER for a, b in itertools.pairwise(widths))
+    return has_images(spaces) or _widest_layer(config) >= _LARGE_LAYER
+
+
+def has_large_products(config: LearnerConfig, spaces: Spaces) -> bool:
+    """Whether an update is mostly matrix products that are worth a core each, with no recurrence between them."""
+    layer = 0 if has_images(spaces) or config.core != "none" else _widest_layer(config)
+    return layer >= _LARGE_LAYER and layer * config.rows_per_update >= _LARGE_PRODUCT
 
 
 def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     """`config` with the number of actors, the size of a group and the number of threads filled in."""
-    heavy = is_heavy(config, source.spaces)
     if config.ray_address:
         wanted = actor_cores
-    elif source.make_vector or heavy:  # The learner has the larger part of the work.
+    elif source.make_vector or is_heavy(config, source.spaces):  # The learner has the larger part of the work.
         wanted = actor_cores // 2
-    else:  # Even on-policy, inference needs a core of its own.
-        wanted = actor_cores - 1
+    else:  # On a small machine, inference would leave most of a core of its own idle.
+        wanted = actor_cores - (actor_cores > _FEW_CORES)
     actors = max(1, wanted) if config.num_actors is None else config.num_actors
     actors *= config.needs_actors
-    size = config.env_batch_size or _group_size(config, actors)
+    # One group steps while the other awaits its actions. But where the actors fill the cores, the learner runs
+    # on that of whichever actor waits, and a second group would only double the calls.
+    groups_each = 2 if config.ray_address or actors < actor_cores else 1
+    size = config.env_batch_size or _group_size(config, actors * groups_each)
     require(
         _can_fill_batches(config, size),
         f"groups of --env_batch_size={size} cannot fill batches of {config.unrolls_per_batch} unrolls within "
@@ -52,12 +65,23 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
         not (config.ray_address and config.deterministic and actors > actor_cores),
         f"--deterministic waits for every actor, but the Ray cluster has only {actor_cores} CPUs: lower --num_actors",
     )
-    threads = config.num_threads or (usable_cores() if heavy else 1)
+    threads = config.num_threads or _threads(config, source.spaces, actors)
     return dataclasses.replace(config, num_actors=actors, env_batch_size=size, num_threads=threads)
 
 
-def _group_size(config: LearnerConfig, actors: int) -> int:
-    largest = max(1, config.num_envs // max(1, actors * _GROUPS_PER_ACTOR))
+def _threads(config: LearnerConfig, spaces: Spaces, actors: int) -> int:
+    """For one operation. TensorFlow runs two at a time, where they are independent."""
+    if not is_heavy(config, spaces):
+        return 1
+    if has_large_products(config, spaces):
+        return max(1, usable_cores() // 2)
+    if has_images(spaces) and rounds_ahead(config) and config.uses_of_a_step <= 1 and not config.ray_address:
+        return max(1, usable_cores() - actors)  # Acting goes on meanwhile, and is as much work.
+    return usable_cores()
+
+
+def _group_size(config: LearnerConfig, groups: int) -> int:
+    largest = max(1, config.num_envs // max(1, groups))
     divisors = (
         d
         for n in range(1, math.isqrt(config.num_envs) + 1)

@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+Vectors = Sequence[tf.Tensor]
 
 
 class Snapshot:
@@ -14,7 +17,7 @@ class Snapshot:
     Tensors are immutable, so later updates never show through. Iterating gives each weight's value.
     """
 
-    def __init__(self, weights: Sequence[keras.Variable], vectors: Sequence[tf.Tensor]) -> None:
+    def __init__(self, weights: Sequence[keras.Variable], vectors: Vectors) -> None:
         self._weights, self.vectors = weights, vectors
 
     @classmethod
@@ -28,6 +31,14 @@ class Snapshot:
             for (dtype, group), vector in zip(_by_dtype(self._weights).items(), self.vectors, strict=True)
         }
         return (tf.reshape(next(parts[weight.dtype]), weight.shape) for weight in self._weights)
+
+    def arrays(self) -> Iterator[np.ndarray]:
+        """The same values, in NumPy."""
+        rest = {vector.dtype.name: vector.numpy() for vector in self.vectors}
+        for weight in self._weights:
+            vector, size = rest[weight.dtype], math.prod(weight.shape)
+            rest[weight.dtype] = vector[size:]
+            yield vector[:size].reshape(weight.shape)
 
 
 def _by_dtype(weights: Sequence[keras.Variable]) -> dict[str, list[keras.Variable]]:

@@ -1,6 +1,6 @@
 """From the steps of groups to batches of unrolls."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -33,12 +33,14 @@ class Track:
             rows[self._row] = values
         return self._row == self._length
 
-    def acted(self, draws: np.ndarray, columns: Mapping[str, np.ndarray], state: np.ndarray, version: int) -> None:
+    def acted(
+        self, draws: np.ndarray, columns: Iterable[tuple[str, np.ndarray]], state: np.ndarray | None, version: int
+    ) -> None:
         rollout, row = self.rollout, self._row
         rollout.action[row], rollout.version[row] = draws, version
-        for name, values in columns.items():
+        for name, values in columns:
             rollout.columns[name][row] = values
-        if state.size:
+        if state is not None:
             self.state = np.where(self.steps.done[:, None], np.float32(0), state)
 
     def roll_over(self, episodes: Episodes) -> None:

@@ -1,5 +1,6 @@
 """The compiled update, and its feed."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
@@ -14,16 +15,17 @@ from seed_rl_lite.learner.agent import Agent
 from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Report, packed, repeat
-from seed_rl_lite.learner.snapshot import Snapshot
+from seed_rl_lite.learner.snapshot import Snapshot, Vectors
 from seed_rl_lite.named_state import storage
 from seed_rl_lite.settings import require
 
 _MAX_SKIPPED_IN_A_ROW = 10
+_FEW_WEIGHTS = 30_000
 
 
 class Trained(NamedTuple):
     weights: Snapshot  # The policy's.
-    logs: dict[str, float]  # Means over the round's updates; empty if it earned none.
+    scalars: list[tf.Tensor]  # The logs of each call, still on the device.
 
 
 class Trainer(Generic[Batch]):
@@ -35,7 +37,8 @@ class Trainer(Generic[Batch]):
         self._agent, self._feed, self._placement, self._stopping = agent, feed, placement, stopping
         self._weights = agent.policy.weights
         self._checkpointed = {id(variable): variable for variable in map(storage, agent.weights)}
-        # A call of its own: compiled into the update, the packing halves the speed of one with wide layers.
+        # Packed by the update, a few weights save a call. But with wide layers, that halves the update's speed.
+        self._packs_in_update = sum(math.prod(weight.shape) for weight in self._weights) <= _FEW_WEIGHTS
         pack = tf.function(
             lambda: Snapshot.take(self._weights).vectors, autograph=False, jit_compile=placement.xla_update
         )
@@ -51,46 +54,51 @@ class Trainer(Generic[Batch]):
         with tf.device(self._placement.devices[0]):
             if collected is not None and real is not None:
                 self._call(self._observe, collected.unroll(real))
-            scalars = []
+            scalars, vectors = [], None
             for batch in self._feed.batches(collected, real):
-                scalars.append(self._learn(batch, progress))
+                logs, vectors = self._learn(batch, progress)
+                scalars.append(logs)
                 if self._stopping():  # A round of replay can earn minutes of updates.
                     break
-            with np.errstate(all="ignore"):
-                logs = dict(zip(self._log_names, np.mean(scalars, 0).tolist(), strict=True)) if scalars else {}
-            trained = Trained(Snapshot(self._weights, self._pack()), logs)
+            trained = Trained(Snapshot(self._weights, vectors or self._pack()), scalars)
         self.busy_seconds += time.perf_counter() - began
         self.compile_seconds = sum(call.compile_seconds for call in self._calls.values())
         return trained
 
-    def _learn(self, batch: Batch, progress: float) -> np.ndarray:
+    def read(self, trained: Trained) -> dict[str, float]:
+        """A round's mean logs. It is for the thread that takes over the weights, which waits for the device anyway."""
+        rows = [dict(zip(self._log_names, row.numpy().tolist(), strict=True)) for row in trained.scalars]
+        for logs in rows:
+            self._skipped_in_a_row = self._skipped_in_a_row + 1 if logs.get(SKIPPED) else 0
+            if self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
+                raise TrainingError(
+                    f"gradients were NaN or infinite in {_MAX_SKIPPED_IN_A_ROW} updates in a row, and were not "
+                    "applied: lower --learning_rate, or bound the rewards with --max_abs_reward"
+                )
+        return {name: sum(row[name] for row in rows) / len(rows) for name in self._log_names} if rows else {}
+
+    def _learn(self, batch: Batch, progress: float) -> tuple[tf.Tensor, Vectors | None]:
         seed = self._feed.rng.integers(2**31, size=2, dtype=np.int32)
-        scalars, feedback = self._call(self._update, batch, np.float32(progress), seed)
-        self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
-        scalars = scalars.numpy()
+        scalars, feedback, vectors = self._call(self._update, batch, np.float32(progress), seed)
+        if self._feed.wants_feedback:
+            self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
         require(
             self.has_learned or not self._agent.policy.is_blind(),
             "the policy's normalisers have seen no data, so it sees nothing: call policy.observe in the agent's "
             "`observe` or `update`, or pass --nonormalize_observations",
         )
         self.has_learned = True
-        skipped = SKIPPED in self._log_names and scalars[self._log_names.index(SKIPPED)]
-        self._skipped_in_a_row = self._skipped_in_a_row + 1 if skipped else 0
-        if self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
-            raise TrainingError(
-                f"gradients were NaN or infinite in {_MAX_SKIPPED_IN_A_ROW} updates in a row, and were not applied: "
-                "lower --learning_rate, or bound the rewards with --max_abs_reward"
-            )
-        return scalars
+        return scalars, vectors
 
     def _observe(self, unroll: Unroll) -> None:
         self._agent.observe(unroll)
         self._agent.add_ons.observe(unroll)
 
-    def _update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    def _update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any, Vectors | None]:
         report = updated(self._agent, self._feed, batch, progress, seed)
         self._log_names = sorted(report.logs)
-        return packed(report.logs), report.feedback
+        vectors = Snapshot.take(self._weights).vectors if self._packs_in_update else None
+        return packed(report.logs), report.feedback, vectors
 
     def _call(self, graph: Callable[..., Any], *arguments: Any) -> Any:
         call = self._calls.get(graph.__name__) or self._trace(graph, arguments)

@@ -50,13 +50,14 @@ class PlainCnn(Part):
 class ImpalaCnn(Part):
     """The residual network of Espeholt et al., 2018, figure 3."""
 
-    def __init__(self) -> None:
+    def __init__(self, under_xla: bool) -> None:
+        self._under_xla = under_xla
         self.stacks = [[_conv(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)]
         self.projection = dense(256, "relu")
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         for entry, *blocks in self.stacks:
-            x = tf.nn.max_pool2d(entry(x), 3, 2, "SAME")
+            x = pooled_by_slices(entry(x)) if self._under_xla else tf.nn.max_pool2d(entry(x), 3, 2, "SAME")
             for first, second in (blocks[:2], blocks[2:]):
                 x += second(tf.nn.relu(first(tf.nn.relu(x))))
         return self.projection(_flat(tf.nn.relu(x)))
@@ -74,7 +75,7 @@ class Encoder(Part):
             fits = custom is None or isinstance(self.custom, keras.Layer)
             require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
             layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
-            self.cnns = [_cnn(config.cnn, layout) if layout else None for layout in layouts]
+            self.cnns = [_cnn(config, layout) if layout else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
             keras.config.set_dtype_policy(outer_policy)
@@ -94,8 +95,21 @@ class Encoder(Part):
         return tf.cast(x, tf.float32)
 
 
-def _cnn(kind: str, layout: ImageLayout) -> PlainCnn | ImpalaCnn:
-    return ImpalaCnn() if kind == "impala" else PlainCnn(kind, min(layout.height, layout.width))
+def pooled_by_slices(x: tf.Tensor) -> tf.Tensor:
+    """`max_pool2d(x, 3, 2, "SAME")`, for which XLA has no deterministic gradient, and no second one in bfloat16."""
+    for axis in (2, 1):
+        size, before = x.shape[axis], (slice(None),) * axis
+        edges = [[size % 2, 1] if other == axis else [0, 0] for other in range(4)]
+        padded = tf.pad(x, edges, constant_values=x.dtype.min)
+        left, middle, right = (padded[(*before, slice(start, start + size, 2))] for start in range(3))
+        x = tf.maximum(tf.maximum(left, middle), right)
+    return x
+
+
+def _cnn(config: NetworkConfig, layout: ImageLayout) -> PlainCnn | ImpalaCnn:
+    if config.cnn == "impala":
+        return ImpalaCnn(under_xla=config.xla == "on" or bool(tf.config.get_visible_devices("GPU")))
+    return PlainCnn(config.cnn, min(layout.height, layout.width))
 
 
 def _flat(x: tf.Tensor) -> tf.Tensor:

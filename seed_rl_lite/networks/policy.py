@@ -90,7 +90,7 @@ class Policy(Part, abc.ABC):
         return Acted([leaf.pick(action) for leaf in self.spaces.action_leaves], columns, state)
 
     def noise(self, uniform: tf.Tensor, at_random: tf.Tensor | None = None) -> Noise:
-        """From `uniform` [B, noise_size]. It is apart from `act`, since not every runtime can shape noise."""
+        """From `uniform` [B, noise_size]. It is apart from `act`, which exports compile without it."""
         values = self.distribution.standardize(uniform)
         if at_random is not None:
             values = tf.where(at_random[:, None], self.distribution.spread(uniform), values)
@@ -102,7 +102,7 @@ class Policy(Part, abc.ABC):
             return parameters
         leaves = self.spaces.observation_leaves
         masks = [
-            tf.reshape(tf.cast(observation[i], tf.bool), [-1, int(np.prod(leaves[i].space.shape))])
+            tf.reshape(tf.cast(observation[i], tf.float32), [-1, int(np.prod(leaves[i].space.shape))])
             for i in self.spaces.mask_leaves
         ]
         entries = iter(tf.split(tf.concat(masks, -1), [part.size for part in self.spaces.mask_parts], -1))
@@ -110,12 +110,12 @@ class Policy(Part, abc.ABC):
         pieces = tf.split(flat, [_param_size(leaf) for leaf in self.spaces.action_leaves], -1)
         for index, leaf in enumerate(self.spaces.action_leaves):
             if leaf.choices is not None:
-                choices = tf.split(next(entries), leaf.choices.tolist(), -1)
+                choices = [tf.not_equal(x, 0) for x in tf.split(next(entries), leaf.choices.tolist(), -1)]
                 # A final observation may allow nothing. Its action is ignored, but its distribution must exist.
                 allowed = tf.concat([mask | ~tf.reduce_any(mask, -1, keepdims=True) for mask in choices], -1)
                 pieces[index] = tf.where(allowed, pieces[index], MASKED)
             elif isinstance(leaf.space, gym.spaces.MultiBinary) and self.spaces.entries_per_bit:
-                mask = next(entries)
+                mask = tf.not_equal(next(entries), 0)
                 may_be_off, may_be_on = (
                     (mask[:, ::2], mask[:, 1::2]) if self.spaces.entries_per_bit == 2 else (True, mask)
                 )

@@ -1,6 +1,8 @@
 """From observations as the environment gives them to float32 inputs of order 1."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -39,7 +41,7 @@ class Preprocessor(Part):
             if moments is None:
                 continue
             if layout := image_layout(leaf.space):  # Successive frames are much alike, so one row is enough.
-                moments.observe(_image(leaf.space, layout, x[-1])[None], real[-1:])
+                self._fused(functools.partial(_observe_images, moments, leaf.space, layout), x[-1], real[-1:])
             else:
                 moments.observe(tf.cast(x, tf.float32), real)
 
@@ -58,13 +60,22 @@ class Preprocessor(Part):
                 mean = tf.convert_to_tensor(moments.mean)
                 scale = tf.math.rsqrt(tf.maximum(tf.reduce_mean(moments.variance), _MIN_IMAGE_STD**2))
                 scale *= tf.sign(moments.count)
-            # XLA makes one pass over the pixels instead of four. An export, whose batch size is open, stays plain.
-            fuse = self._config.xla != "off" and tf.inside_function() and x.shape.is_fully_defined()
-            return (tf.function(image, autograph=False, jit_compile=True) if fuse else image)(x, mean, scale)
+            return self._fused(image, x, mean, scale)
         x = tf.cast(x, tf.float32)
         if moments is None:
             return x
         return tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP) * tf.sign(moments.count)
+
+    def _fused(self, function: Callable[..., Any], pixels: tf.Tensor, *others: Any) -> Any:
+        """XLA makes one pass over the pixels instead of four. An export, whose batch size is open, stays plain."""
+        fuse = self._config.xla != "off" and tf.inside_function() and pixels.shape.is_fully_defined()
+        return (tf.function(function, autograph=False, jit_compile=True) if fuse else function)(pixels, *others)
+
+
+def _observe_images(
+    moments: RunningMoments, space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor, real: tf.Tensor
+) -> None:
+    moments.observe(_image(space, layout, x)[None], real)
 
 
 def _moments(space: gym.Space, config: NetworkConfig) -> RunningMoments | None:

@@ -41,12 +41,7 @@ class Training:
         self._source, self._ledger = source, self._state.ledger
         self._saved_steps, self._failed = self._ledger.steps, False
         self._first_step = self._ledger.steps
-        actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
-        opening = f"Resuming from step {self._ledger.steps:,}:" if resumed else "Training"
-        progress.say(
-            f"{opening} {config.agent} on {source.name}; "
-            f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; device {placement}"
-        )
+        self._resumed = resumed
 
     def run(self, pool: Pool, signals: list[int]) -> dict[str, Any]:
         config, ledger = self._config, self._ledger
@@ -59,6 +54,7 @@ class Training:
                 agent, feed, pool, self._placement, ledger, acting_rng, lambda: bool(signals) or self._failed
             )
             stack.callback(learner.close)
+            self._announce(learner)
             metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, ledger, config.num_action_repeats)))
             total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
             bar = stack.enter_context(contextlib.closing(progress.Progress(ledger.steps, total_steps)))
@@ -100,6 +96,15 @@ class Training:
         ending = "Finished." if learner.finished else "Stopped; the same command resumes."
         progress.say(f"{ending} The policy at step {ledger.steps:,} is in {self._folder.model()}")
         return row
+
+    def _announce(self, learner: Learner) -> None:
+        config = self._config
+        actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
+        opening = f"Resuming from step {self._ledger.steps:,}:" if self._resumed else "Training"
+        progress.say(
+            f"{opening} {config.agent} on {self._source.name}; {config.num_envs} environments in groups of "
+            f"{config.env_batch_size}, {actors}; device {self._placement}, acting in {learner.engine}"
+        )
 
     def _loop(self, learner: Learner, metrics: Metrics, report: Callable[[], object], signals: list[int]) -> None:
         config, ledger = self._config, self._ledger

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from seed_rl_lite.agents import TrainingError, evaluate
 from seed_rl_lite.agents.vtrace.agent import VTrace
+from seed_rl_lite.learner.engines import TensorFlowEngine
 from seed_rl_lite.learner.episodes import Episodes
-from seed_rl_lite.learner.inference import Inference
 from seed_rl_lite.named_state import storage
 from seed_rl_lite.networks.heads import PolicyHead
 from tests.harness import flat, metrics, saved, train
@@ -73,13 +73,13 @@ def test_no_step_is_staler_than_the_limit(tmp_path, batches, limit, num_envs):
 
 
 def test_inference_and_the_update_are_traced_once_for_each_shape(tmp_path, monkeypatch, updated_agents):
-    sizes, graph = [], Inference._graph
+    sizes, graph = [], TensorFlowEngine._packed
     monkeypatch.setattr(
-        Inference, "_graph", lambda self, *inputs: sizes.append(inputs[0].shape[0]) or graph(self, *inputs)
+        TensorFlowEngine, "_packed", lambda self, *inputs: sizes.append(inputs[0].shape[0]) or graph(self, *inputs)
     )
-    train(tmp_path, num_envs=6, env_batch_size=1, num_actors=2, total_environment_frames=2000)
+    train(tmp_path, num_envs=6, env_batch_size=1, num_actors=2, total_environment_frames=2000, device="cpu:1")
     assert len(updated_agents) == 1
-    assert len(sizes) == len(set(sizes))
+    assert len(sizes) == len(set(sizes)) > 0
     assert set(sizes) <= {1, 2, 4, 6}
 
 

@@ -1,8 +1,10 @@
 import shutil
 import subprocess
 
+import loky
 import pytest
 
+from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.agents import UserError
 from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.learner.plan import plan
@@ -26,6 +28,15 @@ from tests.harness import COMMAND, tiny_config, tiny_flags, train
 def test_actors_and_groups_are_chosen_for_eight_cores(settings, actors, group):
     config = tiny_config(env_name="CartPole-v1", **{"num_actors": None} | settings)
     planned = plan(config, resolve(config), 8)
+    assert (planned.num_actors, planned.env_batch_size) == (actors, group)
+
+
+@pytest.mark.parametrize(("vectorization", "actors", "group"), [("python", 2, 32), ("auto", 1, 32)])
+def test_a_cpu_quota_counts_as_the_cores(monkeypatch, vectorization, actors, group):
+    monkeypatch.setattr(loky, "cpu_count", lambda: 2)
+    settings = {"num_envs": 64, "batch_size": 64, "num_actors": None, "mlp_sizes": (64,)}
+    config = tiny_config(env_name="CartPole-v1", vectorization=vectorization, **settings)
+    planned = plan(config, resolve(config), usable_cores())
     assert (planned.num_actors, planned.env_batch_size) == (actors, group)
 
 

@@ -7,6 +7,8 @@ import tensorflow as tf
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.networks.towers import History
 
+from ..gathering import gather
+
 
 class Transitions(NamedTuple):
     """The target is `reward` + `discount` * the value of `later`. All fields are one row: [1, B, ...]."""
@@ -18,7 +20,7 @@ class Transitions(NamedTuple):
 
 def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
     """From each unroll's first row over its n steps, or to its episode's final observation if that is sooner."""
-    n = unroll.real.shape[0]
+    n, width = unroll.real.shape
     counted = tf.math.cumprod(tf.cast(unroll.real, tf.float32), axis=0)  # [n, B]: 1 until the first filler.
     powers = tf.constant([[discounting**k] for k in range(n)], tf.float32)
     reward = tf.reduce_sum(counted * powers * unroll.rewards, 0, keepdims=True)
@@ -26,7 +28,9 @@ def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
     length = tf.cast(tf.reduce_sum(counted, 0), tf.int32)
 
     def last_row(rows: tf.Tensor) -> tf.Tensor:
-        return rows[1:] if n == 1 else tf.gather_nd(rows, tf.stack([length, tf.range(rows.shape[1])], -1))[None]
+        if n == 1:
+            return rows[1:]
+        return gather(tf.reshape(rows, [(n + 1) * width, *rows.shape[2:]]), length * width + tf.range(width))[None]
 
     later = tf.nest.map_structure(last_row, unroll.history._replace(state=()))._replace(state=unroll.history.state)
     return Transitions(reward, tf.reduce_prod(kept, 0, keepdims=True), later)

@@ -9,6 +9,7 @@ from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Logs, Loss, Report, repeat
 
+from ..gathering import gather
 from .baseline import Baseline, Targets
 from .config import EpochsConfig
 from .network import ActorCritic, Outputs
@@ -58,9 +59,9 @@ def epochs(
 
     def gathered(x: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
         if config.has_memory:
-            return tf.gather(x, items, axis=1)
+            return gather(x, items, axis=1)
         rows = tf.stack([items, items + width]) if x.shape[0] > length else items[None]  # With the row that follows.
-        return tf.gather(tf.reshape(x, [x.shape[0] * width, *x.shape[2:]]), rows)
+        return gather(tf.reshape(x, [x.shape[0] * width, *x.shape[2:]]), rows)
 
     def epoch(number: tf.Tensor) -> Report:
         stateless = unroll._replace(history=unroll.history._replace(state=tf.zeros([length, width, 0])))
