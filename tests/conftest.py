@@ -11,6 +11,7 @@ import_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 from seed_rl_lite.learner.trainer import Trainer  # noqa: E402
+from seed_rl_lite.runs.training import Training  # noqa: E402
 
 # A second logical device stands in for a GPU. One thread each, since tests run side by side.
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -28,6 +29,13 @@ def no_command_outlasts_its_test():
     logger.handlers, logger.propagate = [], True
     for number, handler in handlers.items():
         signal.signal(number, handler)
+
+
+@pytest.fixture(autouse=True)
+def exports_only_where_they_matter(request, monkeypatch):
+    """Exporting is a third of a tiny run's time."""
+    if request.node.get_closest_marker("no_export"):
+        monkeypatch.setattr(Training, "_export", lambda self: None)
 
 
 @pytest.fixture

@@ -52,8 +52,29 @@ def main(scratch):
     assert refused.returncode == 2 and "no Ray cluster answers" in refused.stderr, refused.stderr
 
     with local_cluster() as cluster, (scratch / "log").open("w") as log:
-        kept, lost = cluster.add_node(num_cpus=1), cluster.add_node(num_cpus=1)
+        kept = cluster.add_node(num_cpus=1)
         on_ray = [*COMMAND, f"--ray_address={cluster.address}"]
+        run = subprocess.Popen(
+            [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
+        )
+        try:
+            wait_for("the first node", lambda: stepping_on(kept))
+            lost = cluster.add_node(num_cpus=1)  # Only now, or an older Ray might attach the learner to it.
+            wait_for("the second node", lambda: stepping_on(lost))
+            trains_on()
+            cluster.remove_node(lost, allow_graceful=False)
+            trains_on()
+            wait_for("the loss to be named", lambda: "replacing it" in (scratch / "log").read_text())
+            returned = cluster.add_node(num_cpus=1)
+            wait_for("the new node to be used", lambda: stepping_on(returned))
+            trains_on()
+            run.send_signal(signal.SIGTERM)
+            assert run.wait(60) == 0
+        finally:
+            run.kill()
+            print((scratch / "log").read_text())
+        assert (folder.model() / "saved_model.pb").exists()
+
         faulty = [
             "--env_name=tests.toy_envs:Faulty-v0",
             '--env_kwargs={"fault": "raise"}',
@@ -70,25 +91,6 @@ def main(scratch):
         leased = ["--env_name=tests.toy_envs:Leased-v0", f'--env_kwargs={{"folder": "{scratch}", "seconds": 0.2}}']
         subprocess.run([*on_ray, *leased, "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"], check=True)
         assert not list(scratch.glob("lease-*"))
-
-        run = subprocess.Popen(
-            [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
-        )
-        try:
-            wait_for("both nodes", lambda: stepping_on(kept) and stepping_on(lost))
-            trains_on()
-            cluster.remove_node(lost, allow_graceful=False)
-            trains_on()
-            wait_for("the loss to be named", lambda: "replacing it" in (scratch / "log").read_text())
-            returned = cluster.add_node(num_cpus=1)
-            wait_for("the new node to be used", lambda: stepping_on(returned))
-            trains_on()
-            run.send_signal(signal.SIGTERM)
-            assert run.wait(60) == 0
-        finally:
-            run.kill()
-            print((scratch / "log").read_text())
-        assert (folder.model() / "saved_model.pb").exists()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from seed_rl_lite.agents import TrainingError
 from tests.harness import checkpoint, flat, metrics, saved, train
 from tests.toy_envs import Counter, Faulty
 
+pytestmark = pytest.mark.no_export
+
 
 @pytest.fixture(autouse=True)
 def no_process_outlives_a_run():

@@ -13,6 +13,8 @@ from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.settings import About, settings
 from tests.harness import TINY, tiny_flags, train
 
+pytestmark = pytest.mark.no_export
+
 
 @pytest.fixture(scope="module")
 def originals(tmp_path_factory):

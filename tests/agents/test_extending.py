@@ -88,6 +88,7 @@ class Paying(AddOn):
         return 0.0, {"learned_reward": masked_mean(unroll.rewards, unroll.real)}
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize("agent", ["ppo", "dqn"])
 def test_a_bonus_from_a_column_is_learned_from_and_stays_out_of_the_returns(tmp_path, agent):
     steps = train(tmp_path, Reporting, agent, add_ons=[Paying(), Probe()], max_abs_reward=0.5).steps
@@ -224,6 +225,7 @@ class Patient(PPOConfig):
     note: str = "plain"
 
 
+@pytest.mark.no_export
 def test_a_variant_of_an_agent_has_its_own_name_and_its_parents_presets_and_runs(tmp_path):
     assert Patient.agent == f"{__name__}:Patient" and find(Patient.agent) is Patient
     assert preset("mujoco", Patient).values() == preset("mujoco", PPOConfig).values() | {

@@ -17,6 +17,8 @@ from seed_rl_lite.envs.spaces import Spaces, read_alike
 from tests.harness import as_batch, flat, make_agent, make_state, metrics, random_unroll, saved, train, update
 from tests.toy_envs import AnySpaces
 
+pytestmark = pytest.mark.no_export
+
 BOX, ACTIONS = spaces.Box(-3, 3, (3,)), spaces.Box(-1, 1, (2,))
 LAGGING = {"max_policy_lag": 1}
 

@@ -162,6 +162,7 @@ def test_a_mask_covers_multibinary_actions_with_one_entry_a_switch_or_two(tmp_pa
     assert taken == expected and metrics(tmp_path)[-1]["skipped_updates"] == 0
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize("hangs", [False, True])
 def test_every_environment_closes_and_only_a_hung_one_is_given_up(tmp_path, caplog, hangs):
     env = functools.partial(Leased, tmp_path, 0.4, tmp_path / "hung" if hangs else None)

@@ -40,6 +40,7 @@ def test_the_window_of_info_outlives_a_resume_and_evaluate_takes_more_keys(tmp_p
     assert evaluate(tmp_path, Reporting, num_episodes=40, info_keys=["level"])["info/level"] == 3
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize(
     ("column", "error", "message"),
     [

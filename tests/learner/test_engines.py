@@ -14,6 +14,8 @@ from seed_rl_lite.learner.inference import Inference
 from seed_rl_lite.learner.snapshot import Snapshot
 from tests.harness import flat, make_agent, saved, train
 
+pytestmark = pytest.mark.no_export
+
 HOST = Placement(["CPU:0"], xla_inference=False, xla_update=False)
 VECTOR, LEVER, BUTTONS = spaces.Box(-3, 3, (3,), np.float64), spaces.Box(-2, 1, (2,)), spaces.Discrete(3, start=-1)
 MASKED = spaces.Dict(action_mask=spaces.MultiBinary(3), place=spaces.MultiDiscrete([4, 2]), x=VECTOR)

@@ -18,6 +18,8 @@ from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.networks.encoders import pooled_by_slices
 from tests.harness import metrics, train
 
+pytestmark = pytest.mark.no_export
+
 CONTINUOUS = ("ppo", "vpg", "sac", "ddpg")
 CASES = {
     "vtrace": {"cnn": "impala", "core": "lstm", "normalize_images": True, "deterministic": True},

@@ -25,6 +25,7 @@ def updated_agents(monkeypatch):
     return seen
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize("num_actors", [0, 2])
 def test_three_step_episodes_arrive_whole_and_filler_is_not_counted(tmp_path, batches, num_actors):
     result = train(tmp_path, Counter, num_actors=num_actors, num_envs=3, unroll_length=5)
@@ -48,6 +49,7 @@ def test_a_reward_on_the_last_step_of_an_unroll_is_learned(tmp_path):
     assert evaluate(tmp_path, env, sample=True, num_episodes=100)["mean_return"] > 0.9
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize(("core", "towers"), [("lstm", "shared"), ("gru", "separate"), ("none", "auto")])
 def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated_agents, core, towers):
     inputs = dict.fromkeys(("use_last_action", "use_last_reward", "use_time_step"), True)
@@ -61,6 +63,7 @@ def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated
         )
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize(("limit", "num_envs"), [(0, 4), (0, 6), (2, 16)])
 def test_no_step_is_staler_than_the_limit(tmp_path, batches, limit, num_envs):
     train(tmp_path, max_policy_lag=limit, num_envs=num_envs, num_actors=2, total_environment_frames=1000)
@@ -97,6 +100,7 @@ def test_a_slow_environment_holds_up_no_other_and_does_not_time_out(tmp_path, ba
     assert max(unrolls.values()) > 10 * min(unrolls[env] for env in range(4))
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize(
     ("agent", "settings"),
     [("vtrace", {"core": "gru", "num_envs": 8}), ("ppo", {"xla": "on", "minibatch_size": 8}), ("dqn", {})],

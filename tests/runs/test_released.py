@@ -59,6 +59,7 @@ def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, t
     assert np.isin(flat(old.variables), flat([flat(opened.variables), *rates])).all()
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize("name", first_release.CASES)
 def test_a_run_of_the_first_release_goes_on_for_20_updates_as_it_did_there(name, tmp_path, restored):
     folder = first_release.FOLDER / name
@@ -86,6 +87,7 @@ def test_format_1_critics_come_to_see_the_last_reward_with_a_weight_of_zero(tmp_
     assert saved(run)[kernel][-1].any()
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize("twin", [False, True])
 def test_init_checkpoint_takes_the_critics_of_a_format_1_run_by_name(tmp_path, twin, restored):
     source = Path(shutil.copytree(FOLDER / "format-1/ddpg", tmp_path / "source"))

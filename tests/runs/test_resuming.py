@@ -75,6 +75,7 @@ def test_settings_that_no_longer_fit_are_named_and_nothing_changes(run):
     assert (run / "flags.cfg").read_text() == flags
 
 
+@pytest.mark.no_export
 def test_a_finished_run_keeps_its_record_and_its_seed(run):
     flags = (run / "flags.cfg").read_text()
     train(run, learning_rate=0.5)
@@ -94,6 +95,7 @@ def test_a_folder_in_use_is_refused(run):
         train(run)
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize(
     ("suffix", "damage"), [("index", "cut"), ("data-00000-of-00001", "cut"), ("data-00000-of-00001", "flip")]
 )
@@ -108,6 +110,7 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(run, caplog, suff
     assert max(row["steps"] for row in metrics(run)) == fallback
 
 
+@pytest.mark.no_export
 def test_init_checkpoint_starts_a_new_run_from_old_weights(run, tmp_path):
     networks = ("policy/encoders", "policy/head", "policy/value_head")
     frozen = {"learning_rate": 0, "normalize_values": False, "total_environment_frames": 1, "seed": 5}
