@@ -30,9 +30,9 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "on-policy": Task("--agent=ppo --env_name=CartPole-v1", 5e5, 475, 67),
-    "recurrent": Task("--agent=vtrace --core=lstm --env_name=benchmarks.tasks:Recall-v0", 5e5, 0.95, 67),
-    "replay": Task("--agent=c51 --env_name=CartPole-v1", 2e5, 475, 66),
+    "on-policy": Task("--agent=ppo --env_name=CartPole-v1", 2e5, 475, 67),
+    "recurrent": Task("--agent=vtrace --core=lstm --env_name=benchmarks.tasks:Recall-v0", 4e5, 0.95, 67),
+    "replay": Task("--agent=c51 --env_name=CartPole-v1", 1.5e5, 475, 66),
 }
 
 
@@ -101,6 +101,8 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--runs", nargs="+", default=list(TASKS), choices=list(TASKS))
     given = parser.parse_args()
+    for number in SIGNALS[1:]:  # Under nohup or in the background, the runs would inherit that some are ignored.
+        signal.signal(number, signal.default_int_handler)
     for name in given.runs:
         with tempfile.TemporaryDirectory() as scratch:
             soak(name, RunFolder(Path(scratch)), random.Random(f"{name} {given.seed}"))

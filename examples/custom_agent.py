@@ -100,7 +100,7 @@ class PQNConfig(RunConfig):
     head_size: Annotated[int, About("Units of the normalised layer.", least=1, fixed=True)] = 128
     num_minibatches: Annotated[int, About("Gradient steps on each batch.", least=1)] = 16
     minibatch_unrolls: Annotated[int, About("Unrolls in a gradient step.", least=1)] = 8
-    final_epsilon: Annotated[float, About("Where epsilon ends, falling from 1.", least=0, most=1)] = 0.02
+    final_epsilon: Annotated[float, About("Where epsilon ends, falling from 1.", least=0, most=1)] = 0.1
     exploration_fraction: Annotated[float, About("The part of the run over which it falls.", above=0, most=1)] = 0.2
 
     @classmethod

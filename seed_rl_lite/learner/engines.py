@@ -85,6 +85,7 @@ class LiteRtEngine:
         inputs = [places[tensor.op.name] for tensor in traced.inputs]
         self._weights, self._inputs = inputs[: len(specs)], inputs[len(specs) :]
         self._outputs = [details["index"] for details in self._interpreter.get_output_details()]
+        self.load(Snapshot.take(graph.policy.weights))  # Some weights fail only here.
 
     def load(self, weights: Snapshot) -> None:
         for place, values in zip(self._weights, weights.arrays(), strict=True):

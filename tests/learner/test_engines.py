@@ -97,7 +97,7 @@ def test_tensorflow_takes_over_from_a_litert_that_goes_wrong(tmp_path, monkeypat
 
     def faulty(self, groups):
         outputs = run(self, groups)
-        if len(loads) > 4:
+        if len(loads) > 5:
             if fault == "raises":
                 raise RuntimeError("gather index out of bounds")
             witness, _, parameters, _ = outputs[0]
@@ -107,5 +107,5 @@ def test_tensorflow_takes_over_from_a_litert_that_goes_wrong(tmp_path, monkeypat
     monkeypatch.setattr(LiteRtEngine, "load", lambda self, weights: loads.append(load(self, weights)))
     monkeypatch.setattr(LiteRtEngine, "run", faulty)
     train(tmp_path / "faulty", **settings)
-    assert len(loads) == 5
+    assert len(loads) == 6
     np.testing.assert_allclose(*(flat(saved(tmp_path / x, "policy/")) for x in ("sound", "faulty")), atol=1e-4)

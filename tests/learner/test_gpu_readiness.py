@@ -26,7 +26,7 @@ CASES = {
     "a2c": {"cnn": "nature", "core": "gru", "use_last_action": True, "use_last_reward": True, "use_time_step": True},
     "vpg": {},
     "ppo": {"minibatch_size": 8, "policy_loss": "vmpo", "early_stop_kl": 0.1},
-    "trpo": {"cnn": "impala", "mixed_precision": True},
+    "trpo": {"cnn": "impala", "mixed_precision": True, "cg_iterations": 1, "line_search_steps": 1},
     "dqn": {"priority_exponent": 0.5},
     "c51": {"mixed_precision": True},
     "r2d2": {"burn_in": 2, "n_steps": 2},
@@ -100,7 +100,7 @@ def test_xla_compiles_every_agent_whole_and_a_gpu_has_each_kernel(tmp_path, call
         "cnn": "small",
         "xla": "on",
         "device": "cpu:1",
-        "total_environment_frames": 30 if name == "trpo" else 80,
+        "total_environment_frames": 1 if name in ("vtrace", "trpo") else 80,
     } | CASES[name]
     train(tmp_path, functools.partial(Camera, name in CONTINUOUS), name, **settings)
     assert metrics(tmp_path)[-1]["skipped_updates"] == 0

@@ -34,6 +34,7 @@ def test_there_is_a_released_run_of_every_agent():
     assert {path.name for path in (FOLDER / f"format-{FORMAT_VERSION}").iterdir()} >= set(AGENTS)
 
 
+@pytest.mark.no_export
 @pytest.mark.parametrize("released", RELEASED, ids=lambda path: f"{path.parent.name}-{path.name}")
 def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, tmp_path, restored):
     run = Path(shutil.copytree(released, tmp_path / "run"))
