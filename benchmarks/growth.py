@@ -1,15 +1,17 @@
 """How time and memory grow with the environments, the unroll, the length of a run and the replay buffer,
-and what --deterministic costs.
+with the runs in one process, and what --deterministic costs.
 """
 
 import argparse
+import gc
+import tempfile
 import time
 
 import numpy as np
 import psutil
 
 from benchmarks.harness import ENDLESS, TRAIN, measure, print_table, running
-from seed_rl_lite.agents import DQNConfig
+from seed_rl_lite.agents import DQNConfig, VTraceConfig, train
 from seed_rl_lite.envs.source import resolve
 from seed_rl_lite.learner.devices import import_tensorflow
 
@@ -79,8 +81,21 @@ def replay() -> None:
     print_table(["Items", "µs to sample 256", "µs to update their priorities"], rows)
 
 
+def repeated_training() -> None:
+    rows = []
+    for xla in ("auto", "off"):
+        sizes = []
+        for _ in range(6):
+            with tempfile.TemporaryDirectory() as logdir:
+                train(VTraceConfig(logdir=logdir, total_environment_frames=10_000, xla=xla), "CartPole-v1")
+            gc.collect()
+            sizes.append(megabytes(psutil.Process()))
+        rows.append([xla, f"{(sizes[-1] - sizes[1]) / 4:.0f}"])
+    print_table(["--xla", "MB that each call of `train` keeps"], rows)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sizes, long_run, replay, determinism)}
+    parts = {part.__name__: part for part in (sizes, long_run, determinism, replay, repeated_training)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
     for name in parser.parse_args().parts:

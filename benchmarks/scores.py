@@ -25,6 +25,7 @@ class Row(NamedTuple):
     frames: float
     published: str = ""  # RL Baselines3 Zoo's benchmark.md.
     flags: str = ""
+    unit: float = 1.0  # Of the rewards. Scores are given in it.
 
     @property
     def name(self) -> str:
@@ -55,9 +56,9 @@ ROWS = [
     Row("ppo", "HalfCheetah-v5", 1e6, "5,819", "--preset=mujoco"),
     Row("ppo", "Hopper-v5", 1e6, "2,410", "--preset=mujoco"),
     *(
-        Row(agent, f"benchmarks.tasks:CartPole{unit}-v0", frames)
+        Row(agent, f"benchmarks.tasks:CartPole{prefix}-v0", frames, unit=unit)
         for agent, frames in (("vtrace", 5e5), ("ppo", 1e5), ("a2c", 3e5))
-        for unit in ("Milli", "Mega")
+        for prefix, unit in (("Milli", 1e-3), ("Mega", 1e6))
     ),
     Row("dqn", "CartPole-v1", 2e5, "500"),
     Row("c51", "CartPole-v1", 1e5),
@@ -88,7 +89,7 @@ def main() -> None:
     table = []
     for row in (row for row in ROWS if re.search(given.only, row.name)):
         results = [run(row, seed, given.logdir) for seed in SEEDS]
-        scores = [result["mean_return"] for result in results]
+        scores = [result["mean_return"] / row.unit for result in results]
         digits = 2 if max(map(abs, scores)) < 20 else 0
         table.append(
             [
