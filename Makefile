@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOGDIR ?= runs/cartpole
 
-.PHONY: train test parity lint lowest
+.PHONY: train test test-all parity lint lowest
 
 train: $(VENV)/.installed
 	$(BIN)/seed-rl-lite train --env_name=CartPole-v1 --logdir="$(LOGDIR)"
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest -q --numprocesses=2 --dist=worksteal
+
+test-all: $(VENV)/.installed-dev
+	$(BIN)/pytest -q --numprocesses=2 --dist=worksteal --all-cases
 
 parity: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests/parity
@@ -26,7 +29,7 @@ lowest:
 	sed -n 's/^.* \([a-z][a-z-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/python -m pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[dev]"
 	$(VENV)-lowest/bin/tensorboard --version
-	$(VENV)-lowest/bin/pytest -q --numprocesses=2 --dist=worksteal
+	$(VENV)-lowest/bin/pytest -q --numprocesses=2 --dist=worksteal --all-cases
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,3 +1,4 @@
+import collections
 import logging
 import signal
 
@@ -19,6 +20,21 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.config.list_logical_devices()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="Also run the cases that `first_cases` leaves out.")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, left_out = collections.Counter(), []
+    for item in items:
+        seen[item.function] += 1
+        marker = item.get_closest_marker("first_cases")
+        if marker and seen[item.function] > marker.args[0] and not config.getoption("--all-cases"):
+            left_out.append(item)
+    items[:] = [item for item in items if item not in left_out]
+    config.hook.pytest_deselected(items=left_out)
 
 
 @pytest.fixture(autouse=True)

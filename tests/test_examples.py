@@ -15,6 +15,7 @@ from tests.harness import ROOT, command, metrics
 @pytest.mark.parametrize(
     ("example", "least"), [("custom_environment.py", 0.9), ("custom_network.py", 150), ("auxiliary_loss.py", 100)]
 )
+@pytest.mark.first_cases(1)
 def test_an_example_learns(tmp_path, example, least):
     result = subprocess.run([sys.executable, ROOT / "examples" / example], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -55,7 +55,8 @@ def main(scratch):
         kept = cluster.add_node(num_cpus=1)
         on_ray = [*COMMAND, f"--ray_address={cluster.address}"]
         run = subprocess.Popen(
-            [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", f"--logdir={folder.path}"], stderr=log
+            [*on_ray, "--env_name=benchmarks.tasks:SlowCartPole-v0", "--num_actors=2", f"--logdir={folder.path}"],
+            stderr=log,
         )
         try:
             wait_for("the first node", lambda: stepping_on(kept))

@@ -142,6 +142,7 @@ def test_no_advantage_leaks_from_the_next_episode(name, settings):
         ("trpo", {"num_epochs": 1}),
     ],
 )
+@pytest.mark.first_cases(2)
 def test_what_filler_rows_hold_changes_nothing(name, settings):
     results = []
     for nonsense in (0.0, 7.0):

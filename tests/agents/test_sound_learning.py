@@ -60,6 +60,7 @@ def test_a_step_with_a_rho_of_zero_has_no_policy_gradient_and_no_say_in_normalis
 @pytest.mark.parametrize(
     ("name", "settings"), [("vtrace", {}), ("a2c", {"scale_rewards": True}), ("ppo", {"num_epochs": 1})]
 )
+@pytest.mark.first_cases(1)
 def test_the_units_of_rewards_and_observations_change_nothing(name, settings):
     results = []
     for reward_unit, observation_unit in ((1.0, 1.0), (1e-3, 1e3), (1e6, 0.05)):

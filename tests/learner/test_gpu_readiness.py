@@ -23,15 +23,15 @@ pytestmark = pytest.mark.no_export
 CONTINUOUS = ("ppo", "vpg", "sac", "ddpg")
 CASES = {
     "vtrace": {"cnn": "impala", "core": "lstm", "normalize_images": True, "deterministic": True},
+    "ddpg": {"n_steps": 2},
+    "ppo": {"minibatch_size": 8, "policy_loss": "vmpo", "early_stop_kl": 0.1},
     "a2c": {"cnn": "nature", "core": "gru", "use_last_action": True, "use_last_reward": True, "use_time_step": True},
     "vpg": {},
-    "ppo": {"minibatch_size": 8, "policy_loss": "vmpo", "early_stop_kl": 0.1},
     "trpo": {"cnn": "impala", "mixed_precision": True, "cg_iterations": 1, "line_search_steps": 1},
     "dqn": {"priority_exponent": 0.5},
     "c51": {"mixed_precision": True},
     "r2d2": {"burn_in": 2, "n_steps": 2},
     "sac": {},
-    "ddpg": {"n_steps": 2},
 }
 
 
@@ -95,6 +95,7 @@ def test_a_missing_kernel_would_be_found():
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.first_cases(3)
 def test_xla_compiles_every_agent_whole_and_a_gpu_has_each_kernel(tmp_path, calls, name):
     settings = {
         "cnn": "small",

@@ -105,6 +105,7 @@ def test_a_slow_environment_holds_up_no_other_and_does_not_time_out(tmp_path, ba
     ("agent", "settings"),
     [("vtrace", {"core": "gru", "num_envs": 8}), ("ppo", {"xla": "on", "minibatch_size": 8}), ("dqn", {})],
 )
+@pytest.mark.first_cases(1)
 def test_deterministic_runs_repeat_exactly_however_actors_are_timed(tmp_path, agent, settings):
     def weights(name, seed):
         env = functools.partial(Sluggish, jitter=0.004)

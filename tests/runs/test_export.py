@@ -77,6 +77,7 @@ def assert_export_equals_live_policy(logdir, observation_space, action_space, ag
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.first_cases(1)
 def test_random_nested_spaces_train_and_export(tmp_path, seed):
     rng = np.random.default_rng(seed)
     memory = {

@@ -51,6 +51,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.first_cases(1)
 def test_signals_save_and_exit_cleanly_even_after_an_actor_was_killed(tmp_path, number):
     with running(tmp_path) as (learner, actors):
         actors[0].kill()

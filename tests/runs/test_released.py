@@ -36,6 +36,7 @@ def test_there_is_a_released_run_of_every_agent():
 
 @pytest.mark.no_export
 @pytest.mark.parametrize("released", RELEASED, ids=lambda path: f"{path.parent.name}-{path.name}")
+@pytest.mark.first_cases(11)
 def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, tmp_path, restored):
     run = Path(shutil.copytree(released, tmp_path / "run"))
     expected = json.loads((run / "expected.json").read_text())
