@@ -191,6 +191,7 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
     ("settings", "steps"),
     [({}, 3 * 3), ({"core": "gru", "minibatch_size": 17}, 3 * 2), ({"early_stop_kl": 1e-7}, 2)],
 )
+@pytest.mark.first_cases(1)
 def test_ppo_takes_a_step_for_each_minibatch_until_it_stops_early(settings, steps):
     agent = make_agent(
         BOX,

@@ -90,6 +90,7 @@ def test_what_litert_cannot_convert_runs_in_tensorflow_without_a_word(tmp_path, 
 
 
 @pytest.mark.parametrize("fault", ["drifts", "overflows", "raises"])
+@pytest.mark.first_cases(1)
 def test_tensorflow_takes_over_from_a_litert_that_goes_wrong(tmp_path, monkeypatch, fault):
     settings, run = {"deterministic": True, "total_environment_frames": 300}, LiteRtEngine.run
     train(tmp_path / "sound", **settings)

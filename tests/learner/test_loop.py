@@ -51,6 +51,7 @@ def test_a_reward_on_the_last_step_of_an_unroll_is_learned(tmp_path):
 
 @pytest.mark.no_export
 @pytest.mark.parametrize(("core", "towers"), [("lstm", "shared"), ("gru", "separate"), ("none", "auto")])
+@pytest.mark.first_cases(1)
 def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated_agents, core, towers):
     inputs = dict.fromkeys(("use_last_action", "use_last_reward", "use_time_step"), True)
     frozen = {"learning_rate": 0, "normalize_observations": False}

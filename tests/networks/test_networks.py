@@ -65,6 +65,7 @@ def test_a_discrete_observation_counts_from_its_start():
 
 @pytest.mark.parametrize(("towers", "count"), [("shared", 1), ("separate", 2)])
 @pytest.mark.parametrize("cnn", ["small", "nature", "impala"])
+@pytest.mark.first_cases(3)
 def test_every_weight_of_an_image_network_learns(cnn, towers, count):
     agent = make_agent(spaces.Box(-3, 3, (2, 20, 20)), TWO, cnn=cnn, towers=towers)
     before = [weight.numpy() for weight in trainable(agent.policy).values()]

@@ -93,6 +93,7 @@ def test_every_kind_of_leaf_trains_and_exports(tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["vtrace", "sac", "ddpg"])
+@pytest.mark.first_cases(1)
 def test_normalisation_and_action_bounds_are_inside_the_export(tmp_path, agent):
     action_space = spaces.Box(np.float32([0, -5]), np.float32([1, 20]))
     assert_export_equals_live_policy(tmp_path, spaces.Box(999, 1001, (3,)), action_space, agent)
@@ -111,6 +112,7 @@ def test_image_normalisation_is_inside_the_export(tmp_path, agent):
 
 
 @pytest.mark.parametrize("agent", ["vtrace", "c51", "r2d2"])
+@pytest.mark.first_cases(1)
 def test_a_masked_action_is_never_taken(tmp_path, agent):
     observation_space = spaces.Dict(board=spaces.Box(0, 1, (2,)), action_mask=spaces.MultiBinary(5))
     assert_export_equals_live_policy(tmp_path, observation_space, spaces.Discrete(5, start=-1), agent)

@@ -144,6 +144,7 @@ def test_after_sigkill_nothing_remains_even_of_a_hung_actor_and_the_run_resumes(
 
 
 @pytest.mark.parametrize("room", [4096, 40_000], ids=["for_no_checkpoint", "for_no_export"])
+@pytest.mark.first_cases(1)
 def test_a_full_disk_loses_no_earlier_checkpoint_or_export(tmp_path, room):
     """A limit on file size makes writes fail part-way, as a full disk does, and needs no privileges."""
     steps = train(tmp_path, mlp_sizes=(32,), core="gru").steps

@@ -94,6 +94,7 @@ def test_the_seed_reaches_the_samples_of_a_format_1_run(tmp_path):
 @pytest.mark.parametrize(
     "file", ["saved_model.pb", "variables/variables.data-00000-of-00001", "assets.extra/seed_rl_lite.json"]
 )
+@pytest.mark.first_cases(1)
 def test_a_truncated_export_is_rebuilt_from_the_checkpoint(tmp_path, file, caplog):
     run = tmp_path / "run"
     model, scores = train(run).saved_model, evaluate(run)
