@@ -81,8 +81,9 @@ def measure(
         if busy:
             with busy_machine():
                 since = run.folder.read_metrics()[-1]["seconds"]
-                time.sleep(seconds + 0.5)
-                busy_rate = _rate(run.wait_for(lambda row: row["seconds"] > since), run.folder.read_metrics()[-1])
+                time.sleep(seconds)
+                start = run.wait_for(lambda row: row["seconds"] > since)
+                busy_rate = _rate(start, run.wait_for(lambda row: row["seconds"] >= start["seconds"] + seconds))
     shares = {part: end[f"time/{part}"] for part in PARTS if f"time/{part}" in end}
     return Timing(start_up, _rate(begin, end), shares, stolen, busy_rate)
 
