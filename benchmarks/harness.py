@@ -61,7 +61,9 @@ def running(command: Sequence[str]) -> Iterator[Run]:
 def busy_machine() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for _ in range(usable_cores()):
-            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+            # Linux shares the cores between sessions first, so each gets its own, as the timed run has.
+            busy = subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True)
+            stack.callback(stack.enter_context(busy).kill)
         yield
 
 
