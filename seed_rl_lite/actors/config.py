@@ -1,5 +1,7 @@
 """How environments are spread over actors."""
 
+import os
+import sys
 from typing import Annotated
 
 from seed_rl_lite.settings import About, Settings, require, settings
@@ -13,6 +15,11 @@ def usable_cores() -> int:
     import loky  # Actors have no need of it.
 
     return int(loky.cpu_count())
+
+
+def allowed_cores() -> set[int]:
+    """The numbers of those that this thread may run on; none where that cannot be known."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set()
 
 
 @settings

@@ -17,7 +17,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from seed_rl_lite.actors import worker
-from seed_rl_lite.actors.config import NO_CARD, ActorConfig
+from seed_rl_lite.actors.config import NO_CARD, ActorConfig, allowed_cores, usable_cores
+from seed_rl_lite.actors.huddle import Huddle
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import size_in_bytes
@@ -82,13 +83,18 @@ class ProcessPool(SupervisedPool[_Process]):
         self._file.truncate(size)
         self._memory = mmap.mmap(self._file.fileno(), size)
         super().__init__(source, config, seed, self._memory)
-        self._poll = select.poll()
+        self._poll, self._huddle = select.poll(), Huddle()
+        # Only if each has a core, and no CPU quota would be spent on waiting.
+        self._actors_spin = (config.num_actors or 1) <= len(allowed_cores()) <= usable_cores()
         self._by_descriptor: dict[int, _Process] = {}
         self._next_inspection = 0.0
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Process:
         offset = self._markers_at + index * _MARKER_BYTES
-        job = worker.Job(self._source_bytes, self.config.num_envs, self.group_size, groups, seed, offset)
+        job = worker.Job(
+            self._source_bytes, self.config.num_envs, self.group_size, groups, seed, offset, self._actors_spin
+        )
+        self._huddle.spread()  # An environment may size its threads by the cores that it starts with.
         busy_with = worker.marker(self._memory, offset)
         busy_with[0] = busy_with[1] = groups[0] * self.group_size
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -145,10 +151,12 @@ class ProcessPool(SupervisedPool[_Process]):
         if not ended and time.monotonic() < self._next_inspection:
             return ready, []
         self._next_inspection = time.monotonic() + _INSPECTION_SECONDS
+        self._huddle.follow([actor.process.pid for actor in self.actors])
         lost = [group for actor in list(self.actors) for group in self._inspect(actor, actor in ended)]
         return [group for group in ready if group not in lost], lost
 
     def close(self) -> None:
+        self._huddle.spread()
         actors = list(self._by_descriptor.values())
         for actor in actors:
             actor.requests.close()  # Asks it to close its environments and leave.
@@ -176,10 +184,8 @@ class ProcessPool(SupervisedPool[_Process]):
                     if answers := os.read(actor.answers_fd, 65536):
                         actor.answered(len(answers) // worker.ANSWER.size)
                 silence = time.monotonic() - actor.heard
-                if (
-                    actor.owed > 0 and not actor.has_failed() and silence > self.close_seconds / 10
-                ):  # Nobody needs the step that it is in.
-                    actor.answered(actor.owed)
+                if actor.owed > 0 and not actor.has_failed() and silence > self.close_seconds / 10:
+                    actor.answered(actor.owed)  # Nobody needs the step that it is in.
                     actor.process.send_signal(worker.GIVE_UP)
                 elif silence > self.close_seconds / (10 if hangs[i] else 1):
                     hangs[i], actor.heard = hangs[i] + 1, time.monotonic()

@@ -13,6 +13,7 @@ import time
 import traceback
 from typing import Any, NamedTuple
 
+from seed_rl_lite.actors.listener import Listener
 from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
@@ -32,6 +33,7 @@ class Job(NamedTuple):
     groups: range
     seed: tuple[int, ...]
     marker_offset: int  # Where in the shared memory to say which environment is running.
+    spins: bool
 
 
 class Files(NamedTuple):
@@ -59,7 +61,8 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
             groups[index] = make_group(source, rows, index * size, job.seed, busy_with)
             groups[index].start()
             os.write(files.answers, ANSWER.pack(index, 0.0))
-        while requests := os.read(files.requests, 4096):
+        listener = Listener(files.requests, job.spins)
+        while requests := listener.read():
             for (index,) in REQUEST.iter_unpack(requests):
                 began = time.perf_counter()
                 groups[index].step()
@@ -87,8 +90,6 @@ def main() -> None:
     for descriptor in files:
         os.set_inheritable(descriptor, False)
     _die_with_learner(files.lifeline)
-    with contextlib.suppress(AttributeError, OSError):  # When woken, it lets the learner finish answering first.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable(files.report, all_threads=False)
     faulthandler.register(DUMP_STACK, files.report, all_threads=False, chain=True)
     signal.signal(GIVE_UP, _give_up)
