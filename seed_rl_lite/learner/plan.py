@@ -17,6 +17,7 @@ _C = TypeVar("_C", bound=LearnerConfig)
 _LARGE_LAYER = 200 * 200
 _LARGE_PRODUCT = 3e7  # Multiplications in a layer, over all the rows of an update.
 _FEW_CORES = 3
+_FULL_VECTOR = 32  # A vector environment of fewer members steps no faster.
 _MAX_GROUPS = 2**14  # Requests for more would not fit in a pipe.
 
 
@@ -46,10 +47,7 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
         wanted = actor_cores - (actor_cores > _FEW_CORES)
     actors = max(1, wanted) if config.num_actors is None else config.num_actors
     actors *= config.needs_actors
-    # One group steps while the other awaits its actions. But where the actors fill the cores, the learner runs
-    # on that of whichever actor waits, and a second group would only double the calls.
-    groups_each = 2 if config.ray_address or actors < actor_cores else 1
-    size = config.env_batch_size or _group_size(config, actors * groups_each)
+    size = config.env_batch_size or _group_size(config, actors * _groups_each(config, source, actors, actor_cores))
     require(
         _can_fill_batches(config, size),
         f"groups of --env_batch_size={size} cannot fill batches of {config.unrolls_per_batch} unrolls within "
@@ -67,6 +65,16 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     )
     threads = config.num_threads or _threads(config, source.spaces, actors)
     return dataclasses.replace(config, num_actors=actors, env_batch_size=size, num_threads=threads)
+
+
+def _groups_each(config: LearnerConfig, source: EnvSource, actors: int, cores: int) -> int:
+    """With two, one steps while the other awaits its actions. But that doubles the calls."""
+    if config.ray_address:
+        return 2
+    if actors >= cores:  # The learner runs on the core of whichever actor waits.
+        return 1
+    cheap = source.make_vector is not None and not is_heavy(config, source.spaces)
+    return 1 if cheap and config.num_envs < 2 * _FULL_VECTOR * actors else 2
 
 
 def _threads(config: LearnerConfig, spaces: Spaces, actors: int) -> int:

@@ -16,11 +16,8 @@ from tests.harness import COMMAND, tiny_config, tiny_flags, train
     [
         ({"num_envs": 64, "batch_size": 64, "vectorization": "python"}, 7, 4),
         ({"num_envs": 64, "batch_size": 64, "vectorization": "python", "max_policy_lag": 0}, 7, 4),
-        (
-            {"num_envs": 64, "batch_size": 64},
-            4,
-            8,
-        ),  # A vector environment leaves half the cores to the learner.
+        ({"num_envs": 512, "batch_size": 64}, 4, 64),  # A vector environment leaves half the cores to the learner,
+        ({"num_envs": 64, "batch_size": 64}, 4, 16),  # and a small one is not split further.
         ({"num_envs": 3, "vectorization": "python"}, 3, 1),
         ({"num_envs": 48, "batch_size": 20, "max_policy_lag": 0, "num_actors": 1}, 1, 4),
     ],
