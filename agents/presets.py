@@ -43,11 +43,12 @@ _ATARI_REPLAY = _ATARI | {
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "mujoco": {
-        # Few environments keep the lag short. Raw advantages keep HalfCheetah off its back more often.
+        # Few environments keep the lag short.
         "vtrace": _MUJOCO_ACTOR_CRITIC
         | {
             "num_envs": 16,
             "learning_rate": 1e-3,
+            "value_speed": 2.0,
             "entropy_cost": 3e-4,
             "normalize_advantages": False,
             "clip_norm": None,

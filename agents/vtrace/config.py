@@ -16,7 +16,7 @@ class VTraceConfig(ActorCriticConfig):
     discounting: float = 0.995
     lambda_: float = 1.0
     learning_rate: float = 1.5e-3
-    value_speed: float = 2.0
+    value_speed: float = 4.0
     entropy_cost: float = 0.001
     normalize_advantages: bool = False
     clip_norm: float | None = None
