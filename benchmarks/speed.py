@@ -4,6 +4,7 @@ The first round tries each of a peer's settings, and later rounds repeat the bes
 """
 
 import argparse
+import compileall
 import contextlib
 import functools
 import shlex
@@ -15,6 +16,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import seed_rl_lite.agents
 from benchmarks.harness import ENDLESS, PARTS, TRAIN, Timing, measure, note, print_table
 from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.envs.config import EnvConfig
@@ -174,6 +176,8 @@ def main() -> None:
             trial = ["--env_name=CartPole-v1", "--device=gpu", "--total_environment_frames=1", f"--logdir={logdir}"]
             if status := subprocess.run([*TRAIN, *trial]).returncode:
                 sys.exit(status)
+    for package in (seed_rl_lite, seed_rl_lite.agents):  # As pip does for the peers, and for us outside a checkout.
+        compileall.compile_dir(package.__path__[0], quiet=1)
     rows, profiles, fastest_peer = [], [], {}
     for name in (name for name in WORKS if name in given.works):
         timings = time_work(name, given)
