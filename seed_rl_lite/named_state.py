@@ -73,6 +73,11 @@ def trainable(node: object, excluding: object = ()) -> dict[str, Any]:
     }
 
 
+def size_of(node: object) -> int:
+    """How many numbers its variables hold."""
+    return sum(math.prod(variable.shape) for variable in named(node).values())
+
+
 def storage(variable: Stored) -> tf.Variable:
     """The TensorFlow variable that holds the value."""
     if isinstance(variable, Slice):

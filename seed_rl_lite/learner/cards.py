@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from seed_rl_lite.errors import missing_extra
+
 _DEVICE_FILES = Path("/dev")
 _PROBE = "import tensorflow as tf; tf.config.list_physical_devices('GPU')"
 
@@ -24,4 +26,4 @@ def why_unusable() -> str:
     lines = (line.partition("] ")[2].partition("; ")[0] for line in log.splitlines())
     reasons = dict.fromkeys(x for x in lines if re.search(r"(?i)(fail|cannot|could not|ignoring).*(cu|gpu)", x))
     said = " ".join(reason.rstrip(".") + "." for reason in reasons) or "Nothing."
-    return f'TensorFlow says: {said} The extra "gpu" installs its CUDA libraries: pip install ".[gpu]"'
+    return f"TensorFlow says: {said} {missing_extra('Loading CUDA', 'gpu')}"

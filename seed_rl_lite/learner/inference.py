@@ -14,6 +14,7 @@ from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.engines import Arrays, Graph, LiteRtEngine, TensorFlowEngine
 from seed_rl_lite.learner.snapshot import Snapshot
 from seed_rl_lite.learner.tracks import Track
+from seed_rl_lite.named_state import size_of
 from seed_rl_lite.networks.policy import Observation
 
 _log = logging.getLogger(__name__)
@@ -95,7 +96,7 @@ class Inference:
     def _cheapest_engine(self) -> LiteRtEngine | TensorFlowEngine:
         policy, config = self._agent.policy, self._agent.config
         repaid = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
-        small = sum(math.prod(weight.shape) for weight in policy.weights) <= _MOST_LITE_WEIGHTS
+        small = size_of(policy) <= _MOST_LITE_WEIGHTS
         if self._placement.devices[0] == "CPU:0" and small and repaid and not has_images(policy.spaces):
             try:
                 return LiteRtEngine(self.graph)

@@ -1,6 +1,5 @@
 """The compiled update, and its feed."""
 
-import math
 import time
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
@@ -16,7 +15,7 @@ from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Report, packed, repeat
 from seed_rl_lite.learner.snapshot import Snapshot, Vectors
-from seed_rl_lite.named_state import storage
+from seed_rl_lite.named_state import size_of, storage
 from seed_rl_lite.settings import require
 
 _MAX_SKIPPED_IN_A_ROW = 10
@@ -38,7 +37,7 @@ class Trainer(Generic[Batch]):
         self._weights = agent.policy.weights
         self._checkpointed = {id(variable): variable for variable in map(storage, agent.weights)}
         # Packed by the update, a few weights save a call. But with wide layers, that halves the update's speed.
-        self._packs_in_update = sum(math.prod(weight.shape) for weight in self._weights) <= _FEW_WEIGHTS
+        self._packs_in_update = size_of(agent.policy) <= _FEW_WEIGHTS
         pack = tf.function(
             lambda: Snapshot.take(self._weights).vectors, autograph=False, jit_compile=placement.xla_update
         )

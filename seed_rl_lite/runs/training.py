@@ -41,7 +41,6 @@ class Training:
         self._source, self._ledger = source, self._state.ledger
         self._saved_steps, self._failed = self._ledger.steps, False
         self._first_step = self._ledger.steps
-        self._resumed = resumed
 
     def run(self, pool: Pool, signals: list[int]) -> dict[str, Any]:
         config, ledger = self._config, self._ledger
@@ -100,7 +99,7 @@ class Training:
     def _announce(self, learner: Learner) -> None:
         config = self._config
         actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
-        opening = f"Resuming from step {self._ledger.steps:,}:" if self._resumed else "Training"
+        opening = f"Resuming from step {self._ledger.steps:,}:" if self._first_step else "Training"
         progress.say(
             f"{opening} {config.agent} on {self._source.name}; {config.num_envs} environments in groups of "
             f"{config.env_batch_size}, {actors}; device {self._placement}, acting in {learner.engine}"
