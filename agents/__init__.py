@@ -12,10 +12,13 @@ if TYPE_CHECKING:
     from .c51.config import C51Config
     from .ddpg.config import DDPGConfig
     from .dqn.config import DQNConfig
+    from .feudal.config import FeudalConfig
+    from .naf.config import NAFConfig
     from .ppo.config import PPOConfig
     from .presets import preset
     from .r2d2.config import R2D2Config
     from .sac.config import SACConfig
+    from .tdm.config import TDMConfig
     from .trpo.config import TRPOConfig
     from .vpg.config import VPGConfig
     from .vtrace.config import VTraceConfig
@@ -25,10 +28,13 @@ __all__ = [
     "C51Config",
     "DDPGConfig",
     "DQNConfig",
+    "FeudalConfig",
+    "NAFConfig",
     "PPOConfig",
     "R2D2Config",
     "Result",
     "SACConfig",
+    "TDMConfig",
     "TRPOConfig",
     "TrainingError",
     "UserError",

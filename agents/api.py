@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
 from seed_rl_lite.runs import evaluation, video
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.folder import RunFolder, replacing, tensorflow_path, user_path
 from seed_rl_lite.runs.launch import launch
 from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.served import read_manifest
 from seed_rl_lite.settings import given, require
 
-from . import catalog, earlier_defaults, trained
+from . import catalog, earlier_defaults, presets, trained
+from .parts.config import RunConfig
 
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
@@ -57,7 +57,8 @@ def train(
         isinstance(config, RunConfig),
         f"config must be an agent's config, such as PPOConfig(), not {config!r}",
     )
-    config = dataclasses.replace(config, **earlier_defaults.kept(type(config), config.values(), given(config)))
+    kept = earlier_defaults.kept(type(config), config.values(), given(config))
+    config = dataclasses.replace(config, **presets.implied(config) | kept)
     if env is not None:
         require(config.env_name in ("", env), "give the environment once: as env, or as config.env_name")
     if isinstance(env, str):
@@ -70,6 +71,7 @@ def train(
         config.handles(source.spaces),
         f"{config.agent} cannot act in {' '.join(str(source.spaces.action).split())}: use --agent={', '.join(able)}",
     )
+    config.check_environment(source.spaces, source.make)
     row = launch(
         Recipe(config, source, encoder, _all_add_ons(config, add_ons)), earlier_defaults.of_today(type(config))
     )
@@ -119,7 +121,7 @@ def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Pat
 
 def _all_add_ons(config: RunConfig, own: "Sequence[AddOn]") -> "list[AddOn]":
     require(isinstance(own, Sequence), f"add_ons must be a list, not {own!r}")
-    add_ons = [*config.make_add_ons(), *own]
+    add_ons = [*catalog.add_ons(config), *own]
     for add_on in add_ons:
         from seed_rl_lite.learner.add_ons import AddOn
 

@@ -1,21 +1,29 @@
-"""From what `--agent` takes to a config class: a name of ours, or `module:Class`."""
+"""From flags to code: the config class that `--agent` names, and the add-ons that other flags ask for."""
+
+from typing import TYPE_CHECKING
 
 from seed_rl_lite import user_code
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.learner.devices import import_tensorflow
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.settings import require
 
 from .a2c.config import A2CConfig
 from .c51.config import C51Config
 from .ddpg.config import DDPGConfig
 from .dqn.config import DQNConfig
+from .feudal.config import FeudalConfig
+from .naf.config import NAFConfig
+from .parts.config import RunConfig
 from .ppo.config import PPOConfig
 from .r2d2.config import R2D2Config
 from .sac.config import SACConfig
+from .tdm.config import TDMConfig
 from .trpo.config import TRPOConfig
 from .vpg.config import VPGConfig
 from .vtrace.config import VTraceConfig
+
+if TYPE_CHECKING:
+    from seed_rl_lite.learner.add_ons import AddOn
 
 _CONFIGS: list[type[RunConfig]] = [
     VTraceConfig,
@@ -28,6 +36,9 @@ _CONFIGS: list[type[RunConfig]] = [
     C51Config,
     SACConfig,
     DDPGConfig,
+    NAFConfig,
+    TDMConfig,
+    FeudalConfig,
 ]
 AGENTS = {config.agent: config for config in _CONFIGS}
 
@@ -46,3 +57,12 @@ def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
     if not (isinstance(found, type) and issubclass(found, RunConfig)):
         raise UserError(f"--agent={agent} must name the agent's config: a class that derives from RunConfig")
     return found
+
+
+def add_ons(config: RunConfig) -> "list[AddOn]":
+    if config.curiosity == "none":
+        return list(config.make_add_ons())
+    import_tensorflow(config.onednn)
+    from .rnd.add_on import RND
+
+    return [RND(), *config.make_add_ons()]

@@ -6,12 +6,12 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.folder import RunFolder, flag_text
 from seed_rl_lite.runs.progress import say
 from seed_rl_lite.settings import defaults, describe
 
 from .flags import parse_settings
+from .parts.config import RunConfig
 from .presets import presets_of
 
 # Flag texts: the class's defaults under "", and under its name what each preset sets.

@@ -6,9 +6,10 @@ import_tensorflow()
 
 from seed_rl_lite.envs.columns import FromInfo, FromPolicy
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.feeds.buffer import Sample
 from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.feeds.feed import Feed, Fresh
-from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.replay import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.add_ons import AddOn
 from seed_rl_lite.learner.agent import Agent, Setup
@@ -19,9 +20,10 @@ from seed_rl_lite.networks.policy import Decision, Observation, Policy
 from seed_rl_lite.networks.statistics import masked_mean
 from seed_rl_lite.networks.towers import History, TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, settings
+
+from .parts.config import RunConfig
 
 __all__ = [
     "About",

@@ -2,8 +2,9 @@
 
 from typing import Any, TypeVar
 
-from seed_rl_lite.runs.config import RunConfig
-from seed_rl_lite.settings import mark_given, require
+from seed_rl_lite.settings import defaults, given, mark_given, require
+
+from .parts.config import RunConfig
 
 _C = TypeVar("_C", bound=RunConfig)
 
@@ -92,6 +93,13 @@ def preset_values(name: str, config_class: type[RunConfig]) -> dict[str, Any]:
     name, offered = name.lower(), presets_of(config_class)
     require(name in offered, f"--preset={name} is not for {config_class.agent}: use it with {', '.join(PRESETS[name])}")
     return offered[name]
+
+
+def implied(config: RunConfig) -> dict[str, Any]:
+    """Its `implied_defaults`, for the settings that neither the user nor a preset has set."""
+    usual, values = defaults(type(config)), config.values()
+    wanted = config.implied_defaults().items()
+    return {name: value for name, value in wanted if name not in given(config) and values[name] == usual[name]}
 
 
 def presets_of(config_class: type[RunConfig]) -> dict[str, dict[str, Any]]:

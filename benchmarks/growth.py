@@ -55,7 +55,7 @@ def long_run() -> None:
 
 def replay() -> None:
     import_tensorflow()
-    from seed_rl_lite.feeds.replay import Buffer
+    from seed_rl_lite.feeds.buffer import Buffer
     from seed_rl_lite.runs.recipe import Recipe
     from seed_rl_lite.runs.state import RunState
 

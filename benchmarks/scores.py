@@ -5,17 +5,28 @@ Finished runs are kept under --logdir and not repeated, so the command can be st
 
 import argparse
 import json
+import os
 import re
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import note, print_table
-from seed_rl_lite.agents import cli, evaluate
+from benchmarks.harness import TRAIN, note, print_table
 from seed_rl_lite.runs.folder import RunFolder
 
 RECALL, BANDIT = "benchmarks.tasks:Recall-v0", "benchmarks.tasks:Bandit-v0"
 META_RL = "--core=lstm --use_last_action --use_last_reward --use_time_step"
+LONG_RECALL, LURE = "benchmarks.tasks:LongRecall-v0", "benchmarks.tasks:Lure-v0"
+BIT_FLIP, DOOR_KEY = "benchmarks.tasks:BitFlip-v0", "benchmarks.tasks:DoorKey-v0"
+FETCH_REACH = "gymnasium_robotics:FetchReach-v4"
+CURIOUS, HINDSIGHT = "--curiosity=rnd", "--hindsight_ratio=0.8"
+# Packages that go in a folder of their own, ahead of the installed ones. Fetch fails on MuJoCo 4.
+PACKAGES = {
+    FETCH_REACH: "gymnasium-robotics==1.4.2 mujoco==3.3.7 pettingzoo==1.25.0",
+    DOOR_KEY: "minigrid==3.0.0",
+}
 SEEDS = (1, 2, 3)
 
 
@@ -26,6 +37,7 @@ class Row(NamedTuple):
     published: str = ""  # RL Baselines3 Zoo's benchmark.md.
     flags: str = ""
     unit: float = 1.0  # Of the rewards. Scores are given in it.
+    score: str = "mean_return"
 
     @property
     def name(self) -> str:
@@ -66,7 +78,33 @@ ROWS = [
     Row("r2d2", RECALL, 5e4),
     Row("sac", "Pendulum-v1", 1e4, "-157"),
     Row("ddpg", "Pendulum-v1", 1e4),
+    Row("naf", "Pendulum-v1", 2e4),
+    *(
+        Row(agent, LURE, frames, flags=flags)
+        for agent, frames in (("ppo", 3e5), ("vtrace", 5e5))
+        for flags in (CURIOUS, "")
+    ),
+    *(Row("ppo", "MountainCarContinuous-v0", 3e5, "88", flags) for flags in (CURIOUS, "")),
+    *(Row("ppo", DOOR_KEY, 3e5, flags=flags) for flags in (CURIOUS, "")),
+    *(Row("dqn", BIT_FLIP, 3e5, flags=flags, score="success_rate") for flags in (HINDSIGHT, "")),
+    Row("sac", FETCH_REACH, 1e4, flags=HINDSIGHT, score="success_rate"),
+    Row("tdm", FETCH_REACH, 8e3, score="success_rate"),
+    Row("feudal", "CartPole-v1", 2e5),
+    Row("feudal", RECALL, 1e5),
+    Row("feudal", LONG_RECALL, 2e5),
+    Row("vtrace", LONG_RECALL, 2e5, flags="--core=lstm"),
 ]
+
+
+def _variables(row: Row) -> dict[str, str]:
+    """The environment variables under which the row's task can be imported."""
+    if row.env not in PACKAGES:
+        return dict(os.environ)
+    home = Path(__file__).with_name(".peers") / row.env.rpartition(":")[2]
+    if not home.exists():
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", f"--target={home}"]
+        subprocess.run([*install, *PACKAGES[row.env].split()], check=True)
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(home), os.getenv("PYTHONPATH")]))}
 
 
 def run(row: Row, seed: int, root: Path) -> dict[str, float]:
@@ -74,9 +112,11 @@ def run(row: Row, seed: int, root: Path) -> dict[str, float]:
     result = logdir / "score.json"
     if not result.exists():
         flags = [f"--agent={row.agent}", f"--env_name={row.env}", f"--total_environment_frames={row.frames}"]
-        cli.main(["train", *flags, *row.flags.split(), f"--seed={seed}", f"--logdir={logdir}"])
+        variables, run_flag = _variables(row), f"--logdir={logdir}"
+        subprocess.run([*TRAIN, *flags, *row.flags.split(), f"--seed={seed}", run_flag], env=variables, check=True)
+        score = subprocess.check_output([TRAIN[0], "evaluate", "--num_episodes=100", run_flag], env=variables)
         minutes = RunFolder(logdir).read_metrics()[-1]["seconds"] / 60
-        result.write_text(json.dumps(evaluate(logdir, num_episodes=100) | {"minutes": minutes}))
+        result.write_text(json.dumps(json.loads(score) | {"minutes": minutes}))
         note(f"{row.name} seed {seed}: {result.read_text()}")
     return json.loads(result.read_text())
 
@@ -89,7 +129,7 @@ def main() -> None:
     table = []
     for row in (row for row in ROWS if re.search(given.only, row.name)):
         results = [run(row, seed, given.logdir) for seed in SEEDS]
-        scores = [result["mean_return"] / row.unit for result in results]
+        scores = [result[row.score] / row.unit for result in results]
         digits = 2 if max(map(abs, scores)) < 20 else 0
         table.append(
             [

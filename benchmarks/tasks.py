@@ -1,5 +1,6 @@
 """Small tasks that isolate one ability. Use them as `--env_name=benchmarks.tasks:Recall-v0`."""
 
+import importlib
 import time
 from typing import Any
 
@@ -10,10 +11,13 @@ Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
 
 class Recall(gym.Env):
-    """A cue, ten blank steps, then a prompt. Repeating the cue pays 1, so guessing scores 0.5."""
+    """A cue, `delay` blank steps, then a prompt. Repeating the cue pays 1, so guessing scores 0.5."""
 
     observation_space = gym.spaces.Discrete(4)  # The two cues, blank, prompt.
     action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, delay: int = 10) -> None:
+        self._delay = delay
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         super().reset(seed=seed)
@@ -22,9 +26,9 @@ class Recall(gym.Env):
 
     def step(self, action: Any) -> Step:
         self._time += 1
-        if self._time == 12:
+        if self._time == self._delay + 2:
             return 2, float(action == self._cue), True, False, {}
-        return 3 if self._time == 11 else 2, 0.0, False, False, {}
+        return 3 if self._time == self._delay + 1 else 2, 0.0, False, False, {}
 
 
 class Bandit(gym.Env):
@@ -47,6 +51,61 @@ class Bandit(gym.Env):
         return 0, float(paid), self._pulls == 20, False, {}
 
 
+class Lure(gym.Env):
+    """A square field, halved by a wall that leaves a gap at the far side.
+
+    A coin two steps from the start pays 0.1, a prize in the corner behind the wall pays 1, and either ends the episode.
+    """
+
+    action_space = gym.spaces.Discrete(4)
+    _MOVES = ((1, 1), (1, -1), (-1, -1), (-1, 1))  # Along a wall, they slide.
+
+    def __init__(self, side: int = 16, coin: float = 0.1, prize: float = 1.0) -> None:
+        self.observation_space = gym.spaces.Box(0, side - 1, (2,))
+        self._side, self._pays = side, {(0, 0): coin, (0, side - 1): prize}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._place = (2, 2)
+        return np.float32(self._place), {}
+
+    def step(self, action: Any) -> Step:
+        x, y = (min(max(at + by, 0), self._side - 1) for at, by in zip(self._place, self._MOVES[action], strict=True))
+        self._place = (x, y if y != self._side // 2 or x >= self._side - 3 else self._place[1])
+        info = {"is_success": self._place == (0, self._side - 1)}
+        return np.float32(self._place), self._pays.get(self._place, 0.0), self._place in self._pays, False, info
+
+
+class BitFlip(gym.Env):
+    """Andrychowicz et al., 2017, section 3.1. Each step flips one bit and costs 1, until they all match the goal."""
+
+    def __init__(self, bits: int = 20) -> None:
+        keys = ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = gym.spaces.Dict({key: gym.spaces.MultiBinary(bits) for key in keys})
+        self.action_space, self._size = gym.spaces.Discrete(bits), bits
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._bits, self._goal = self.np_random.integers(2, size=(2, self._size), dtype=np.int8)
+        self._time = 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Step:
+        self._bits[action] ^= 1
+        self._time += 1
+        met = bool(self.compute_terminated(self._bits, self._goal, {}))
+        return self._observe(), met - 1.0, met, self._time == self._size, {"is_success": met}
+
+    def compute_reward(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+        return self.compute_terminated(achieved_goal, desired_goal, info) - 1.0
+
+    def compute_terminated(self, achieved_goal: np.ndarray, desired_goal: np.ndarray, info: Any) -> Any:
+        return (achieved_goal == desired_goal).all(-1)
+
+    def _observe(self) -> dict[str, np.ndarray]:
+        return {"observation": self._bits.copy(), "achieved_goal": self._bits.copy(), "desired_goal": self._goal}
+
+
 class SlowCartPole(gym.Wrapper):
     """Sleeps through each step, as a simulator that runs elsewhere would."""
 
@@ -64,8 +123,18 @@ def cartpole_paying(reward: float) -> gym.Env:
     return gym.wrappers.TransformReward(gym.make("CartPole-v1", disable_env_checker=True), lambda x: float(x) * reward)
 
 
+def door_key() -> gym.Env:
+    """MiniGrid's DoorKey-8x8, with the 7 x 7 view alone."""
+    wrappers = importlib.import_module("minigrid.wrappers")
+    return wrappers.ImgObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0", disable_env_checker=True))
+
+
 gym.register("CartPoleMilli-v0", lambda: cartpole_paying(1e-3))
 gym.register("CartPoleMega-v0", lambda: cartpole_paying(1e6))
 gym.register("Recall-v0", "benchmarks.tasks:Recall")
+gym.register("LongRecall-v0", "benchmarks.tasks:Recall", kwargs={"delay": 40})
+gym.register("Lure-v0", "benchmarks.tasks:Lure", max_episode_steps=100)
+gym.register("BitFlip-v0", "benchmarks.tasks:BitFlip")
+gym.register("DoorKey-v0", lambda: door_key())
 gym.register("Bandit-v0", "benchmarks.tasks:Bandit")
 gym.register("SlowCartPole-v0", lambda **kwargs: SlowCartPole(**kwargs))

@@ -8,21 +8,25 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from gymnasium import spaces
 
 from seed_rl_lite import agents
 from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.feeds.buffer import Sample
 from seed_rl_lite.feeds.config import ReplayBufferConfig
-from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.replay import Replay
 from seed_rl_lite.named_state import named
 from seed_rl_lite.runs import checkpoints
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.state import RunState
+from tests.toy_envs import goal_space
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [str(Path(sys.executable).with_name("seed-rl-lite"))]
+BOX = spaces.Box(-3, 3, (3,))
 # XLA takes seconds to compile, which only the tests that train at length earn back.
 TINY = {
     "num_envs": 4,
@@ -39,7 +43,20 @@ TINY = {
 def tiny_config(agent="vtrace", **settings):
     replay = {"replay_buffer_min_size": 40, "replay_buffer_size": 400, "updates_per_step": 0.1}
     config_class = AGENTS.get(agent, agent)
-    return config_class(**TINY | (replay if issubclass(config_class, ReplayBufferConfig) else {}) | settings)
+    own = replay if issubclass(config_class, ReplayBufferConfig) else {}
+    return config_class(**TINY | own | ({"horizon": 3, "manager_size": 4} if agent == "feudal" else {}) | settings)
+
+
+def task_for(agent):
+    """The id of an environment that it can train on."""
+    discrete = "CartPole-v1" if agent in ("dqn", "c51", "r2d2") else "Pendulum-v1"
+    return "tests.toy_envs:Reach-v0" if agent == "tdm" else discrete
+
+
+def spaces_for(agent, observation=BOX):
+    """An observation space and an action space that it can train on."""
+    action = spaces.Discrete(3) if agent in ("dqn", "c51", "r2d2") else spaces.Box(-1, 1, (2,))
+    return goal_space(observation) if agent == "tdm" else observation, action
 
 
 def train(logdir, env="CartPole-v1", agent="vtrace", encoder=None, add_ons=(), **settings):
@@ -76,6 +93,8 @@ def random_unroll(agent, length=6, width=4, seed=0, done=None):
 
 def as_batch(agent, unroll):
     """What the agent's feed would make of it."""
+    if agent.config.agent == "tdm":
+        unroll = unroll.first_step()
     return Sample(unroll, tf.linspace(0.5, 1.0, unroll.real.shape[1])[None]) if agent.feed is Replay else unroll
 
 

@@ -130,6 +130,35 @@ class Leased(Counter):
         self.lease.unlink()
 
 
+def goal_space(goal):
+    return spaces.Dict(achieved_goal=goal, desired_goal=goal, observation=spaces.Box(-3, 3, (3,)))
+
+
+class Reach(gym.Env):
+    """A point has 12 steps to get to a goal and stay there. Like Fetch's, its `compute_terminated` gives one False."""
+
+    observation_space, action_space = goal_space(spaces.Box(-3, 3, (2,))), spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.place, self.goal), self.time = self.np_random.uniform(-1, 1, (2, 2)).astype(np.float32), 0
+        return self._observe(), {}
+
+    def step(self, action):
+        self.place, self.time = np.clip(self.place + 0.3 * action, -3, 3), self.time + 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        return self._observe(), reward, False, self.time == 12, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -np.float32(np.linalg.norm(achieved_goal - desired_goal, axis=-1) > 0.25)
+
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return False
+
+    def _observe(self):
+        return {"observation": np.float32([*self.place, 0]), "achieved_goal": self.place, "desired_goal": self.goal}
+
+
 def reporting_vector(num_envs):
     return gym.vector.SyncVectorEnv([Reporting] * num_envs)
 
@@ -141,6 +170,6 @@ def is_first(marker):
         return False
 
 
-for env in (Counter, Faulty, Sluggish, Reporting, Leased):
+for env in (Counter, Faulty, Sluggish, Reporting, Leased, Reach):
     gym.register(f"{env.__name__}-v0", env)
 gym.register("ReportingVector-v0", Reporting, vector_entry_point=reporting_vector)

@@ -24,10 +24,10 @@ class A2C(Agent[Unroll]):
 
     def __init__(self, config: A2CConfig, setup: Setup) -> None:
         super().__init__(config, setup, ActorCritic(config, setup))
-        self.baseline = Baseline(config, self.policy, chosen_estimator(config))
+        self.baseline = Baseline(config, self.policy, self.add_ons, chosen_estimator(config))
         self.entropy = EntropyBonus(config, self.policy.distribution)
         self.kl = KlPenalty(config, self.policy.distribution)
-        parts = {"policy": self.policy, "entropy": self.entropy, "kl": self.kl}
+        parts = {"policy": self.policy, "bonuses": self.baseline.bonuses, "entropy": self.entropy, "kl": self.kl}
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
 
     def observe(self, unroll: Unroll) -> None:
@@ -44,7 +44,7 @@ class A2C(Agent[Unroll]):
         log_probs = self.policy.log_probs(outputs.parameters, unroll)
         return total_loss(
             policy_gradient_loss(log_probs, targets.weights * targets.advantages, unroll.real),
-            self.baseline.loss(outputs.values, unroll, targets),
+            self.baseline.loss(outputs, unroll, targets),
             self.entropy.loss(outputs.parameters, unroll),
             self.kl.loss(outputs.parameters, unroll),
             features=outputs.features,

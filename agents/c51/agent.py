@@ -1,7 +1,8 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.buffer import Sample
+from seed_rl_lite.feeds.replay import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.descent import Descent

@@ -1,33 +1,21 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.distributions.base import ParametricDistribution
-from seed_rl_lite.feeds.replay import Replay, Sample
+from seed_rl_lite.feeds.buffer import Sample
+from seed_rl_lite.feeds.replay import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Loss, Report, merged
-from seed_rl_lite.named_state import Part, trainable
-from seed_rl_lite.networks.encoders import dense
-from seed_rl_lite.networks.heads import neutral_parameters
+from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 from ..parts.off_policy.critics import Critics
+from ..parts.off_policy.mean_head import MeanHead
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import DDPGConfig
 from .loss import deterministic_policy_loss, smoothed
-
-
-class MeanHead(Part):
-    """A clipped normal whose mean is the actor's action and whose deviation is the exploration noise."""
-
-    def __init__(self, distribution: ParametricDistribution, std: float) -> None:
-        self._is_mean, self._scales = distribution.roles() == "mean", neutral_parameters(distribution, std)
-        self.projection = dense(distribution.param_size, "tanh", gain=0.01)
-
-    def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        return tf.where(self._is_mean, self.projection(features), self._scales)
 
 
 class DDPG(Agent[Sample]):

@@ -31,7 +31,7 @@ class PPO(Agent[Unroll]):
 
     def __init__(self, config: PPOConfig, setup: Setup) -> None:
         super().__init__(config, setup, ActorCritic(config, setup))
-        self.baseline = Baseline(config, self.policy, chosen_estimator(config), least_advantage_std=0.0)
+        self.baseline = Baseline(config, self.policy, self.add_ons, chosen_estimator(config), least_advantage_std=0.0)
         self.entropy = EntropyBonus(config, self.policy.distribution)
         self.kl = KlPenalty(config, self.policy.distribution)
         self.vmpo_temperature = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
@@ -67,7 +67,7 @@ class PPO(Agent[Unroll]):
     def loss(self, unroll: Unroll, targets: Targets, whole: Scored) -> Loss:
         """`unroll` may be one device's share of the `whole` minibatch."""
         config, advantages, real = self.config, targets.advantages, unroll.real
-        parameters, values, features, _ = self.policy.evaluate(unroll.now)
+        parameters, _, features, _ = outputs = self.policy.evaluate(unroll.now)
         log_probs = self.policy.log_probs(parameters, unroll)
         ratios = importance_weights(log_probs, targets.behaviour_log_probs, real)
         own = Scored(advantages, targets.weights, real)
@@ -85,5 +85,5 @@ class PPO(Agent[Unroll]):
                 temperature = self.vmpo_temperature.cost
                 policy_loss = vmpo_loss(log_probs, own, whole, temperature, config.vmpo_epsilon)
                 kl = self.kl.loss_at(parameters, unroll, self.vmpo_kl.cost, config.desired_kl)
-        value = self.baseline.loss(values, unroll, targets, config.value_clip)
+        value = self.baseline.loss(outputs, unroll, targets, config.value_clip)
         return total_loss(policy_loss, value, self.entropy.loss(parameters, unroll), kl, features=features)

@@ -31,10 +31,15 @@ class TRPO(Agent[Unroll]):
 
     def __init__(self, config: TRPOConfig, setup: Setup) -> None:
         super().__init__(config, setup, ActorCritic(config, setup, may_share=False))
-        self.baseline = Baseline(config, self.policy, chosen_estimator(config), least_advantage_std=0.0)
+        self.baseline = Baseline(config, self.policy, self.add_ons, chosen_estimator(config), least_advantage_std=0.0)
         self.entropy = EntropyBonus(config, self.policy.distribution)
         self.kl = KlPenalty(config, self.policy.distribution)
-        parts = {"policy": self.policy.value_weights, "entropy": self.entropy, "kl": self.kl}
+        parts = {
+            "policy": self.policy.value_weights,
+            "bonuses": self.baseline.bonuses,
+            "entropy": self.entropy,
+            "kl": self.kl,
+        }
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
 
     def observe(self, unroll: Unroll) -> None:
@@ -54,11 +59,11 @@ class TRPO(Agent[Unroll]):
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, unroll: Unroll, targets: Targets) -> Loss:
-        parameters, values, _, value_features = self.policy.evaluate(unroll.now)
+        parameters, _, _, value_features = outputs = self.policy.evaluate(unroll.now)
         ratios = importance_weights(self.policy.log_probs(parameters, unroll), targets.behaviour_log_probs, unroll.real)
         return total_loss(
             surrogate_loss(ratios, targets.advantages, unroll.real),
-            self.baseline.loss(values, unroll, targets),
+            self.baseline.loss(outputs, unroll, targets),
             self.entropy.loss(parameters, unroll),
             self.kl.loss(parameters, unroll),
             features=value_features,  # An add-on may not move the policy past its bound.

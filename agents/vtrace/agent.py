@@ -26,9 +26,9 @@ class VTrace(Agent[Unroll]):
 
     def __init__(self, config: VTraceConfig, setup: Setup) -> None:
         super().__init__(config, setup, ActorCritic(config, setup))
-        self.baseline = Baseline(config, self.policy, self._estimate)
+        self.baseline = Baseline(config, self.policy, self.add_ons, self._estimate)
         self.entropy = EntropyBonus(config, self.policy.distribution)
-        parts = {"policy": self.policy, "entropy": self.entropy}
+        parts = {"policy": self.policy, "bonuses": self.baseline.bonuses, "entropy": self.entropy}
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
 
     def observe(self, unroll: Unroll) -> None:
@@ -46,13 +46,13 @@ class VTrace(Agent[Unroll]):
         log_probs = self.policy.log_probs(outputs.parameters, unroll)
         return total_loss(
             policy_gradient_loss(log_probs, targets.weights * targets.advantages, unroll.real),
-            self.baseline.loss(outputs.values, unroll, targets),
+            self.baseline.loss(outputs, unroll, targets),
             self.entropy.loss(outputs.parameters, unroll),
             kl_term(masked_mean(targets.behaviour_log_probs - log_probs, unroll.real), self.config.kl_cost),
             features=outputs.features,
         )
 
-    def _estimate(self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor) -> Estimate:
+    def _estimate(self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: float) -> Estimate:
         config, steps = self.config, (log_rhos, unroll.rewards, values, unroll.terminated, unroll.real)
         limits = config.clip_rho_threshold, config.clip_pg_rho_threshold
-        return Estimate(*vtrace_targets(*steps, config.discounting, config.lambda_, *limits))
+        return Estimate(*vtrace_targets(*steps, discounting, config.lambda_, *limits))

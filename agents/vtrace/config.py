@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from seed_rl_lite.settings import About, settings
 
@@ -22,3 +22,7 @@ class VTraceConfig(ActorCriticConfig):
     clip_norm: float | None = None
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
+
+    def implied_defaults(self) -> dict[str, Any]:
+        """With less entropy, its many small steps commit to the first reward before curiosity has found another."""
+        return super().implied_defaults() | ({"entropy_cost": 0.02} if self.curiosity != "none" else {})

@@ -1,8 +1,13 @@
 """What must be known of a feed before anything starts: the size of its batches and buffers."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Callable
+from typing import Annotated, ClassVar, Literal
+
+import gymnasium as gym
 
 from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.envs.goals import GoalRules
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.settings import About, require, settings
 
@@ -33,13 +38,18 @@ class FeedConfig(NetworkConfig, ActorConfig):
         """The feed's memory, by the flag that sets it, if a step takes `row` bytes."""
         return {}
 
+    def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
+        """Raises a `UserError` for an environment that these settings cannot work with."""
+
 
 @settings
 class ReplayBufferConfig(FeedConfig):
     title = "Replay"
 
     batch_size: Annotated[int, About("Transitions in an update, or sequences for a recurrent agent.", least=1)] = 64
-    n_steps: Annotated[int, About("Rewards summed before bootstrapping.", least=1, most=10_000)] = 3
+    n_steps: Annotated[
+        int, About("Rewards summed before bootstrapping. With hindsight, the default is 1.", least=1, most=10_000)
+    ] = 3
     replay_buffer_size: Annotated[int, About("Steps that the buffer holds.", least=1)] = 200_000
     replay_buffer_min_size: Annotated[int, About("Steps in the buffer before learning starts.", least=1)] = 1_000
     updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, most=10_000)] = 0.25
@@ -47,6 +57,12 @@ class ReplayBufferConfig(FeedConfig):
         0.0
     )
     importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = 0.6
+    hindsight_ratio: Annotated[
+        float, About("The share of samples whose goal is replaced by one that was achieved.", least=0, most=1)
+    ] = 0.0
+    hindsight_strategy: Annotated[
+        Literal["future", "final", "episode"], About("Where in the sample's episode that goal comes from.")
+    ] = "future"
 
     @property
     def unrolls_per_batch(self) -> int:
@@ -78,7 +94,7 @@ class ReplayBufferConfig(FeedConfig):
 
     def buffer_bytes(self, row: float) -> dict[str, float]:
         return {
-            "--replay_buffer_size": (row + 16) * self.rows_per_env * self.num_envs,
+            "--replay_buffer_size": (row + 16 + 24 * bool(self.hindsight_ratio)) * self.rows_per_env * self.num_envs,
             "--batch_size or --n_steps": row * self.batch_size * (self.item_length + 1),
         }
 
@@ -88,3 +104,12 @@ class ReplayBufferConfig(FeedConfig):
             self.replay_buffer_min_size <= self.replay_buffer_size,
             "--replay_buffer_min_size must not exceed --replay_buffer_size",
         )
+        require(
+            not (self.hindsight_ratio and self.has_memory),
+            "--hindsight_ratio cannot relabel a stored recurrent state: use dqn, c51, sac, ddpg, naf or tdm",
+        )
+
+    def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
+        super().check_environment(spaces, make_env)
+        if self.hindsight_ratio:
+            GoalRules(spaces, make_env).close()

@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Generic, TypeVar
 
+import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.feeds.unroll import Layout, Rollout, Unroll
@@ -31,6 +32,16 @@ class Feed(abc.ABC, Generic[Batch]):
     @abc.abstractmethod
     def with_unroll(self, batch: Batch, change: Callable[[Unroll], Unroll]) -> Batch:
         """`batch`, as tensors, with `change` applied to its steps. That is how rewards are clipped and added to."""
+
+    def open(self, make_env: Callable[[], gym.Env]) -> None:
+        """Comes before the first round. It may make an environment, to ask it questions."""
+
+    def close(self) -> None:
+        """Comes after the last."""
+
+    def typical(self, collected: Unroll) -> Unroll:
+        """What running statistics should see of a round. That differs if the feed's batches alter observations."""
+        return collected
 
     def learned(self, feedback: Any) -> None:
         """Gets the update's `Report.feedback` on what was last yielded, as arrays."""

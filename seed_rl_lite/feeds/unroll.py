@@ -1,7 +1,7 @@
 """Steps as an update sees them, and as they are collected."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,6 +55,14 @@ class Rollout:
 
     def arrays(self) -> list[np.ndarray]:
         return [*self.by_row(), self.version, self.state, self.env]
+
+    def waves(self) -> Iterator[np.ndarray]:
+        """Its unrolls' indices, in sets that have no environment twice. A fast one may have several, in order."""
+        remaining = np.arange(self.env.size)
+        while remaining.size:
+            _, first = np.unique(self.env[0, remaining], return_index=True)
+            yield remaining[first]
+            remaining = np.delete(remaining, first)
 
     def unroll(self, real: np.ndarray) -> Unroll:
         history = History(self.observation, self.reward, self.done, self.action, self.state, self.columns)

@@ -21,6 +21,7 @@ class AddOn(Part):
     """Override what you need. Variables and layers in its attributes are trained and checkpointed, not exported."""
 
     columns: Mapping[str, Column] = MappingProxyType({})  # What the steps should carry for it.
+    discounting: float | None = None  # With one, an actor-critic values the bonus apart, and across episodes.
 
     @property
     def name(self) -> str:
@@ -37,6 +38,10 @@ class AddOn(Part):
         """A bonus [T, B] on the rewards that are learned from. Logged returns stay the environment's."""
         return None
 
+    def weight(self) -> tf.Tensor | float:
+        """A factor on the bonus. It may change from step to step without upsetting a value head of the bonus's own."""
+        return 1.0
+
     def loss(self, unroll: Unroll, features: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Logs] | None:
         """A scalar to add to the agent's loss, and logs. Both must be means over `unroll.real`.
 
@@ -48,6 +53,10 @@ class AddOn(Part):
         return None
 
 
+def bonus_column(name: str) -> str:
+    return f"rewards/{name}"
+
+
 class AddOns(Part):
     """A run's add-ons as one."""
 
@@ -56,6 +65,8 @@ class AddOns(Part):
         require(len(self._by_name) == len(add_ons), "two add-ons have one name: give one of them another `name`")
         self.policy = layout.policy
         self._awaiting_features: set[str] = set()
+        self._kept_apart: dict[str, AddOn] = {}
+        self.paying: list[str] = []  # Those that have a bonus.
         blank = layout.empty(1, 1).unroll(np.ones((1, 1), bool))
         outer_state = random.getstate()  # The agent's initial weights do not depend on its add-ons.
         for name, add_on in self._by_name.items():
@@ -72,17 +83,25 @@ class AddOns(Part):
         for add_on in self._by_name.values():
             add_on.observe(unroll)
 
+    def keep_apart(self) -> dict[str, AddOn]:
+        """Those whose bonus has its own discount. From now on each comes in its `bonus_column`, without its weight."""
+        self._kept_apart = {name: x for name in self.paying if (x := self._by_name[name]).discounting is not None}
+        return self._kept_apart
+
     def rewarded(self, unroll: Unroll, logs: Logs) -> Unroll:
         """Adds the bonuses, and enters their means in `logs`."""
-        rewards = unroll.rewards
+        rewards, columns = unroll.rewards, dict(unroll.history.columns)
         for name, add_on in self._by_name.items():
             if (bonus := add_on.reward(unroll)) is not None:
                 shape = np.shape(bonus)
                 require(shape == rewards.shape, f"the reward of {name} has shape {shape}, not [T, B], {rewards.shape}")
                 bonus = tf.where(unroll.real, tf.stop_gradient(tf.cast(bonus, tf.float32)), 0.0)
-                logs[f"rewards/{name}"] = masked_mean(bonus, unroll.real)
-                rewards += bonus
-        return unroll._replace(rewards=rewards)
+                logs[f"rewards/{name}"] = add_on.weight() * masked_mean(bonus, unroll.real)
+                if name in self._kept_apart:  # Like a reward, in the row that it led to.
+                    columns[bonus_column(name)] = tf.pad(bonus, [[1, 0], [0, 0]])
+                else:
+                    rewards += add_on.weight() * bonus
+        return unroll._replace(history=unroll.history._replace(columns=columns), rewards=rewards)
 
     def added_to(self, loss: Loss, unroll: Unroll, seed: tf.Tensor) -> Loss:
         if loss.features is None:
@@ -105,7 +124,8 @@ class AddOns(Part):
     def _rehearse(self, name: str, unroll: Unroll) -> None:
         add_on = self._by_name[name]
         add_on.observe(unroll)
-        add_on.reward(unroll)
+        if add_on.reward(unroll) is not None:
+            self.paying.append(name)
         features = tf.zeros([*unroll.real.shape, *self.policy.column_shapes["features"]])
         if (own := add_on.loss(unroll, features, tf.zeros([2], tf.int32))) is not None:
             fits = isinstance(own, tuple) and len(own) == 2 and np.shape(own[0]) == () and isinstance(own[1], dict)

@@ -52,7 +52,7 @@ class Trainer(Generic[Batch]):
         began = time.perf_counter()
         with tf.device(self._placement.devices[0]):
             if collected is not None and real is not None:
-                self._call(self._observe, collected.unroll(real))
+                self._call(self._observe, self._feed.typical(collected.unroll(real)))
             scalars, vectors = [], None
             for batch in self._feed.batches(collected, real):
                 logs, vectors = self._learn(batch, progress)

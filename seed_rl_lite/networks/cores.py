@@ -10,7 +10,7 @@ from seed_rl_lite.networks.config import NetworkConfig
 _LONGEST_MEMORY = 50  # Steps, at the start of training.
 
 
-def _cell(kind: str, units: int) -> keras.Layer:
+def make_cell(kind: str, units: int) -> keras.Layer:
     """Gates start out keeping things for 1 to 50 steps (Tallec and Ollivier, 2018).
 
     With Keras's own biases, a cue fades so fast that almost no gradient finds it ten steps later.
@@ -27,8 +27,8 @@ class Core(Part):
     """An LSTM, a GRU, or nothing at all, with a state of size 0."""
 
     def __init__(self, config: NetworkConfig) -> None:
-        self._units, self._parts = config.core_size, {"none": 0, "gru": 1, "lstm": 2}[config.core]
-        self.cell = _cell(config.core, config.core_size) if self._parts else None
+        self.output_size, self._parts = config.core_size, {"none": 0, "gru": 1, "lstm": 2}[config.core]
+        self.cell = make_cell(config.core, config.core_size) if self._parts else None
         self.state_size = self._parts * config.core_size
 
     def step(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -47,5 +47,5 @@ class Core(Part):
             output, state = self.step(row[0], carry[1])
             return output, tf.where(row[1][:, None], 0.0, state)
 
-        outputs, states = tf.scan(advance, (features, done), (state[:, : self._units], state))
+        outputs, states = tf.scan(advance, (features, done), (tf.zeros([state.shape[0], self.output_size]), state))
         return outputs, states[-1]

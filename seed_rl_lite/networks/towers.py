@@ -1,7 +1,7 @@
 """The usual architecture: preprocessing, an encoder, a recurrent core, and a head."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -45,14 +45,15 @@ class TowerPolicy(Policy):
         encoder: CustomEncoder | None,
         distribution: ParametricDistribution | None = None,
         towers: int = 1,
+        core: Callable[[Any], Core] = Core,
     ) -> None:
         super().__init__(spaces, distribution or get_parametric_distribution_for_action_space(spaces.action))
         self.config, self.reads_reward = config, config.use_last_reward
         self.preprocessor = Preprocessor(spaces, config)
         self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
-        self.cores = [Core(config) for _ in range(towers)]
-        self._note_size = config.use_last_action * self.distribution.feature_size + config.use_time_step
-        self.state_size = sum(core.state_size for core in self.cores) + self._note_size
+        self.cores = [core(config) for _ in range(towers)]
+        self.note_size = config.use_last_action * self.distribution.feature_size + config.use_time_step
+        self.state_size = sum(each.state_size for each in self.cores) + self.note_size
 
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
         *states, note = self._split(state)
@@ -65,10 +66,10 @@ class TowerPolicy(Policy):
         return Decision(self.head(outputs[0]), outputs[0], tf.concat([*states, note], -1))
 
     def remember(self, state: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        if not self._note_size:
+        if not self.note_size:
             return state
         *states, note = self._split(state)
-        return tf.concat([*states, self._next_note(note, draws)], -1)
+        return tf.concat([*states, self.next_note(note, draws)], -1)
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         self.preprocessor.observe(observation, real)
@@ -103,6 +104,11 @@ class TowerPolicy(Policy):
             context.append((tf.sign(reward) * tf.math.log1p(tf.abs(reward)))[:, None])
         return context
 
+    def next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        """The part of the state that no core holds, [B, note_size], after an action."""
+        parts = [self.distribution.features(draws)] if self.config.use_last_action else []
+        return tf.concat([*parts, note[:, -1:] + 1] if self.config.use_time_step else parts, -1)
+
     def blank_history(self) -> History:
         """One row of zeros, with which to create weights."""
         observation, state = self.blank_inputs()
@@ -113,26 +119,21 @@ class TowerPolicy(Policy):
         """The features, then the core's state and the note after the last row."""
         *states, note = self._split(history.state[0])
         steps, batch = history.done.shape
-        notes = self._notes(history, note) if self._note_size else tf.zeros([steps + 1, batch, 0])
+        notes = self._notes(history, note) if self.note_size else tf.zeros([steps + 1, batch, 0])
         context = self.context(
-            tf.reshape(history.reward, [-1]), tf.reshape(notes[:-1], [steps * batch, self._note_size])
+            tf.reshape(history.reward, [-1]), tf.reshape(notes[:-1], [steps * batch, self.note_size])
         )
         encoded = self.encoders[tower].encode(self.preprocessor.transform(history.observation), context)
-        return *self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower]), notes[
-            -1
-        ]
+        features, state = self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower])
+        return features, state, notes[-1]
 
     def _split(self, state: tf.Tensor) -> list[tf.Tensor]:
-        return tf.split(state, [*(core.state_size for core in self.cores), self._note_size], -1)
-
-    def _next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        parts = [self.distribution.features(draws)] if self.config.use_last_action else []
-        return tf.concat([*parts, note[:, -1:] + 1] if self.config.use_time_step else parts, -1)
+        return tf.split(state, [*(core.state_size for core in self.cores), self.note_size], -1)
 
     def _notes(self, history: History, first: tf.Tensor) -> tf.Tensor:
         """[T + 1, B, note_size]."""
         later = tf.scan(
-            lambda note, row: tf.where(row[1][:, None], 0.0, self._next_note(note, row[0])),
+            lambda note, row: tf.where(row[1][:, None], 0.0, self.next_note(note, row[0])),
             (history.action, history.done),
             first,
         )

@@ -24,7 +24,8 @@ class Recipe:
     @property
     def has_user_code(self) -> bool:
         """In the graphs."""
-        return self.encoder is not None or bool(self.add_ons) or ":" in self.config.agent
+        foreign = any(not type(add_on).__module__.startswith("seed_rl_lite.") for add_on in self.add_ons)
+        return self.encoder is not None or foreign or ":" in self.config.agent
 
     def columns(self) -> dict[str, Column]:
         """Those of the config and of the add-ons. They may share one, if they mean the same by it."""

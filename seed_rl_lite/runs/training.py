@@ -49,6 +49,8 @@ class Training:
             stack.enter_context(tf.device(self._placement.devices[0]))
             acting_rng, feed_rng = np.random.default_rng([config.seed, ledger.steps]).spawn(2)
             feed, agent = self._state.make_feed(feed_rng), self._state.agent
+            feed.open(self._source.make)
+            stack.callback(feed.close)
             learner = Learner(
                 agent, feed, pool, self._placement, ledger, acting_rng, lambda: bool(signals) or self._failed
             )

@@ -89,6 +89,11 @@ def main(scratch):
         last = RunFolder(scratch / "info").read_metrics()[-1]
         assert last["info/level"] == last["episode_length"] > 2 and 0 < last["success_rate"] < 1, last
 
+        for agent in ("--agent=tdm --curiosity=rnd", "--agent=naf --hindsight_ratio=0.8", "--agent=feudal"):
+            goals = [*agent.split(), "--env_name=tests.toy_envs:Reach-v0", "--total_environment_frames=1200"]
+            subprocess.run([*on_ray, *goals, "--mlp_sizes=8", f"--logdir={scratch / agent}"], check=True)
+            assert RunFolder(scratch / agent).read_metrics()[-1]["gradient_norm"] > 0
+
         leased = ["--env_name=tests.toy_envs:Leased-v0", f'--env_kwargs={{"folder": "{scratch}", "seconds": 0.2}}']
         subprocess.run([*on_ray, *leased, "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"], check=True)
         assert not list(scratch.glob("lease-*"))

@@ -36,6 +36,7 @@ from tests.harness import (
     metrics,
     random_unroll,
     saved,
+    spaces_for,
     tiny_config,
     train,
     update,
@@ -43,10 +44,6 @@ from tests.harness import (
 from tests.toy_envs import Counter, Reporting
 
 BOX = spaces.Box(-3, 3, (3,))
-
-
-def action_space(name):
-    return spaces.Discrete(3) if name in ("dqn", "c51", "r2d2") else spaces.Box(-1, 1, (2,))
 
 
 class Probe(AddOn):
@@ -70,7 +67,7 @@ def test_an_add_ons_loss_trains_its_own_variables_and_the_agents_encoder(name, s
     results = []
     for add_ons in ([], [Probe()]):
         encoder = keras.layers.Dense(4, kernel_initializer="identity") if shared else None
-        agent = make_agent(BOX, action_space(name), name, encoder, add_ons, **options)
+        agent = make_agent(*spaces_for(name), name, encoder, add_ons, **options)
         start = flat(agent.policy.weights)
         logs, _ = update(agent, as_batch(agent, random_unroll(agent, done=False)))
         results.append((start, flat([w for encoder in agent.policy.encoders for w in encoder.weights])))
@@ -112,10 +109,15 @@ def test_an_add_on_can_join_a_run_but_its_state_is_never_dropped(tmp_path, caplo
 
 @pytest.mark.parametrize("name", AGENTS)
 def test_acting_is_a_pure_function_of_plain_operations(name):
-    policy = make_agent(BOX, action_space(name), name).policy
+    policy = make_agent(*spaces_for(name), name).policy
     weights = [tf.constant(np.abs(np.random.default_rng(0).normal(size=w.shape)), w.dtype) for w in policy.weights]
     noise = policy.noise(policy.distribution.noise([5], [0, 0]), tf.range(5) < 2)
-    inputs = (weights, Observation([tf.ones([5, 3])], None), tf.zeros([5, policy.state_size]), noise)
+    inputs = (
+        weights,
+        Observation([tf.ones([5, 3])] * len(policy.spaces.observation_leaves), None),
+        tf.zeros([5, policy.state_size]),
+        noise,
+    )
     traced = tf.function(policy.act, autograph=False).get_concrete_function(*inputs)
     assert not traced.variables and not traced.captured_inputs
     operations = traced.graph.get_operations()

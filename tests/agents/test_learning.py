@@ -8,6 +8,7 @@ import pytest
 from seed_rl_lite import agents
 from seed_rl_lite.agents import VTraceConfig, evaluate
 from tests.harness import metrics, saved, train
+from tests.toy_envs import Reach
 
 ON_POLICY = {
     "num_envs": 32,
@@ -63,6 +64,8 @@ class Copy(gym.Env):
         ("r2d2", False, REPLAY | {"updates_per_step": 0.04, "burn_in": 2}),
         ("sac", True, REPLAY | {"entropy_cost": 0.1}),
         ("ddpg", True, REPLAY),
+        ("naf", True, REPLAY | {"diagonal": True}),
+        ("feudal", False, ON_POLICY),
     ],
 )
 def test_each_agent_learns_a_delayed_reward(tmp_path, agent, continuous, settings):
@@ -79,6 +82,22 @@ def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
     )
     agents.train(config, "benchmarks.tasks:Recall-v0")
     assert low <= evaluate(tmp_path, num_episodes=200)["mean_return"] <= high
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings"),
+    [
+        ("tdm", {"max_horizon": 3}),
+        ("ddpg", {"hindsight_ratio": 0.8, "n_steps": 1, "discounting": 0.9, "polyak": 0.95}),
+        ("tdm", {"max_horizon": 3, "horizon_encoding": "one_hot", "hindsight_strategy": "episode"}),
+        ("tdm", {"max_horizon": 3, "horizon_encoding": "binary", "hindsight_strategy": "final"}),
+    ],
+)
+@pytest.mark.first_cases(1)
+def test_goals_are_reached_with_hindsight(tmp_path, agent, settings):
+    sizes = {"mlp_sizes": (32, 32), "learning_rate": 0.003, "updates_per_step": 0.5, "replay_buffer_size": 3000}
+    train(tmp_path, Reach, agent, **COMMON | REPLAY | sizes | settings)
+    assert evaluate(tmp_path, Reach, num_episodes=40)["success_rate"] >= 0.9
 
 
 def test_target_return_ends_a_run_once_a_hundred_episodes_reach_it(tmp_path):

@@ -107,7 +107,7 @@ def test_a_time_limit_bootstraps_from_the_final_observation_unless_it_also_termi
         [False, terminates, False],
         [False, True, False],
     )
-    assert float(targets.values[0, 0]) == pytest.approx(target)
+    assert float(targets.task.values[0, 0]) == pytest.approx(target)
 
 
 @pytest.mark.parametrize(("name", "settings"), ESTIMATORS)
@@ -180,7 +180,7 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
     update(agent, unroll)
     rewards = unroll.history.reward[1:][unroll.real].numpy()
     targets = agent.baseline.targets(agent.baseline.prepared(unroll))
-    np.testing.assert_allclose(targets.values[unroll.real], rewards / rewards.std(), atol=1e-5)
+    np.testing.assert_allclose(targets.task.values[unroll.real], rewards / rewards.std(), atol=1e-5)
     assert (
         np.mean(targets.advantages[unroll.real]),
         np.std(targets.advantages[unroll.real]),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from seed_rl_lite.feeds.replay import Buffer
+from seed_rl_lite.feeds.buffer import Buffer
 from seed_rl_lite.feeds.sum_tree import SumTree
 from tests.harness import make_agent, metrics, saved, train
 

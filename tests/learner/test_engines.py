@@ -12,7 +12,7 @@ from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.engines import Graph, LiteRtEngine, TensorFlowEngine
 from seed_rl_lite.learner.inference import Inference
 from seed_rl_lite.learner.snapshot import Snapshot
-from tests.harness import flat, make_agent, saved, train
+from tests.harness import flat, make_agent, saved, spaces_for, train
 
 pytestmark = pytest.mark.no_export
 
@@ -21,8 +21,9 @@ VECTOR, LEVER, BUTTONS = spaces.Box(-3, 3, (3,), np.float64), spaces.Box(-2, 1, 
 MASKED = spaces.Dict(action_mask=spaces.MultiBinary(3), place=spaces.MultiDiscrete([4, 2]), x=VECTOR)
 MIXED = spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2), spaces.Box(0, np.inf, (1,))])
 CONTEXT = {"use_last_action": True, "use_last_reward": True, "use_time_step": True}
+CONTINUOUS = ("sac", "ddpg", "naf", "tdm", "ppo", "trpo")
 CASES = [
-    *((name, VECTOR, LEVER if name in ("sac", "ddpg", "ppo", "trpo") else BUTTONS, {}) for name in AGENTS),
+    *((name, spaces_for(name, VECTOR)[0], LEVER if name in CONTINUOUS else BUTTONS, {}) for name in AGENTS),
     ("vtrace", MASKED, BUTTONS, {"core": "lstm", **CONTEXT}),
     ("dqn", MASKED, BUTTONS, {}),
     ("ppo", spaces.Discrete(5), MIXED, {"core": "gru", "action_bounding": "clip"}),

@@ -17,10 +17,11 @@ from seed_rl_lite.learner import cards
 from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.networks.encoders import pooled_by_slices
 from tests.harness import metrics, train
+from tests.toy_envs import Reach
 
 pytestmark = pytest.mark.no_export
 
-CONTINUOUS = ("ppo", "vpg", "sac", "ddpg")
+CONTINUOUS = ("ppo", "vpg", "sac", "ddpg", "naf")
 CASES = {
     "vtrace": {"cnn": "impala", "core": "lstm", "normalize_images": True, "deterministic": True},
     "ddpg": {"n_steps": 2},
@@ -32,6 +33,9 @@ CASES = {
     "c51": {"mixed_precision": True},
     "r2d2": {"burn_in": 2, "n_steps": 2},
     "sac": {},
+    "naf": {"curiosity": "rnd"},
+    "tdm": {"horizon_encoding": "binary"},
+    "feudal": {"curiosity": "rnd"},
 }
 
 
@@ -103,7 +107,7 @@ def test_xla_compiles_every_agent_whole_and_a_gpu_has_each_kernel(tmp_path, call
         "device": "cpu:1",
         "total_environment_frames": 1 if name in ("vtrace", "trpo") else 80,
     } | CASES[name]
-    train(tmp_path, functools.partial(Camera, name in CONTINUOUS), name, **settings)
+    train(tmp_path, Reach if name == "tdm" else functools.partial(Camera, name in CONTINUOUS), name, **settings)
     assert metrics(tmp_path)[-1]["skipped_updates"] == 0
     assert len(calls) >= 2
     for device in (("XLA_GPU_JIT",), ("GPU", "DEFAULT")):

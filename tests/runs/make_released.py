@@ -10,26 +10,36 @@ import numpy as np
 from seed_rl_lite.agents import load_policy
 from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.runs.folder import FORMAT_VERSION
-from tests.harness import train
+from tests.harness import task_for, train
+
+RUNS = {agent: (agent, task_for(agent), {}) for agent in AGENTS} | {
+    "vtrace": ("vtrace", task_for("vtrace"), {"core": "gru", "use_last_action": True}),
+    "ppo-rnd": ("ppo", task_for("ppo"), {"curiosity": "rnd"}),
+    "sac-hindsight": ("sac", task_for("tdm"), {"hindsight_ratio": 0.8}),
+}
+
+
+def observations_of(env):
+    def rows(size):
+        return rng.normal(0, 0.3, (12, size)).round(3).tolist()
+
+    rng = np.random.default_rng(0)
+    if env != task_for("tdm"):
+        return rows(4 if env == "CartPole-v1" else 3)
+    keys = ("observation", "achieved_goal", "desired_goal")
+    return [dict(zip(keys, row, strict=True)) for row in zip(rows(3), rows(2), rows(2), strict=True)]
+
 
 if __name__ == "__main__":
     root = Path(__file__).with_name("released") / f"format-{FORMAT_VERSION}"
     root.mkdir(exist_ok=True)
     with contextlib.chdir(root):
-        for agent in (agent for agent in AGENTS if not Path(agent).exists()):
-            env, size = ("CartPole-v1", 4) if agent in ("dqn", "c51", "r2d2") else ("Pendulum-v1", 3)
-            memory = {"core": "gru", "use_last_action": True} if agent == "vtrace" else {}
-            train(agent, env, agent, learning_rate=0.02, **memory)
-            policy, observations = (
-                load_policy(agent),
-                np.random.default_rng(0).normal(0, 0.3, (12, size)).round(3),
-            )
-            expected = {
-                "observations": observations.tolist(),
-                "actions": [policy.act(x).tolist() for x in observations],
-            }
-            Path(agent, "expected.json").write_text(json.dumps(expected))
-            for file in [*Path(agent).glob("events.*"), Path(agent, ".lock")]:
+        for name, (agent, env, settings) in ((name, run) for name, run in RUNS.items() if not Path(name).exists()):
+            train(name, env, agent, learning_rate=0.02, **settings)
+            policy, observations = load_policy(name), observations_of(env)
+            expected = {"observations": observations, "actions": [policy.act(x).tolist() for x in observations]}
+            Path(name, "expected.json").write_text(json.dumps(expected))
+            for file in [*Path(name).glob("events.*"), Path(name, ".lock")]:
                 file.unlink()  # An event file's name holds the host's.
-            for model in ["best_model"] + ["saved_model"] * (agent != "vtrace"):
-                shutil.rmtree(Path(agent, model))
+            for model in ["best_model"] + ["saved_model"] * (name != "vtrace"):
+                shutil.rmtree(Path(name, model))

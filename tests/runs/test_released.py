@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 from seed_rl_lite.agents import api, evaluate, load_policy
-from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.runs import checkpoints, format_1
 from seed_rl_lite.runs.folder import FORMAT_VERSION, checkpoint_steps
 from seed_rl_lite.runs.state import RunState
 from tests.harness import checkpoint, flat, saved, train
 from tests.runs import first_release
+from tests.runs.make_released import RUNS
 
 FOLDER = Path(__file__).with_name("released")
 RELEASED = sorted(path.parent for path in FOLDER.glob("*/*/flags.cfg"))
@@ -30,8 +30,8 @@ def restored(monkeypatch):
     return seen
 
 
-def test_there_is_a_released_run_of_every_agent():
-    assert {path.name for path in (FOLDER / f"format-{FORMAT_VERSION}").iterdir()} >= set(AGENTS)
+def test_there_is_a_released_run_of_every_agent_and_add_on():
+    assert {path.name for path in (FOLDER / f"format-{FORMAT_VERSION}").iterdir()} >= set(RUNS)
 
 
 @pytest.mark.no_export

@@ -1,19 +1,21 @@
 """Settings that the replay agents share."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import gymnasium as gym
+import numpy as np
 
+from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.learner.config import Schedule
 from seed_rl_lite.networks.config import Activation
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, require, settings
 
 from ..concerns import unsuited_scale
+from ..config import RunConfig
 
 
 @settings
@@ -25,6 +27,10 @@ class OffPolicyConfig(ReplayBufferConfig, RunConfig):
 
     def concerns(self, review: Review) -> Mapping[str, str]:
         return {**super().concerns(review), **unsuited_scale(review, 0.1, 1e4)}
+
+    def implied_defaults(self) -> dict[str, Any]:
+        """The later steps of a relabelled sample were taken for another goal, so longer targets are too low."""
+        return super().implied_defaults() | ({"n_steps": 1} if self.hindsight_ratio else {})
 
     def check_feed_forward(self) -> None:
         require(
@@ -86,3 +92,20 @@ class CriticConfig(OffPolicyConfig):
     def check(self) -> None:
         super().check()
         self.check_feed_forward()
+
+
+@settings
+class DeterministicConfig(CriticConfig):
+    """Noise is measured with each dimension's bounds at -1 and 1."""
+
+    exploration_noise: Annotated[float, About("Deviation of the noise on actions.", least=0.002)] = 0.1
+
+    @classmethod
+    def handles(cls, spaces: Spaces) -> bool:
+        return super().handles(spaces) and has_bounded_actions(spaces)
+
+
+def has_bounded_actions(spaces: Spaces) -> bool:
+    """An actor that ends in a tanh needs both bounds in every dimension."""
+    boxes = [leaf.space for leaf in spaces.action_leaves]
+    return all(isinstance(x, gym.spaces.Box) and np.abs([x.low, x.high], dtype=float).max() < NO_BOUND for x in boxes)

@@ -1,4 +1,4 @@
-"""Critics of continuous actions, with their targets and their own descent, as SAC and DDPG have them."""
+"""Critics of continuous actions, with their targets and their own descent, as SAC, DDPG and TDM have them."""
 
 import keras
 import tensorflow as tf
@@ -30,12 +30,14 @@ class Critics(Part):
     The add-ons go with whoever trains the actor's encoder.
     """
 
-    def __init__(self, config: CriticConfig, setup: Setup, policy: TowerPolicy, add_ons: AddOns, count: int) -> None:
+    def __init__(
+        self, config: CriticConfig, setup: Setup, policy: TowerPolicy, add_ons: AddOns, count: int, size: int = 1
+    ) -> None:
         self._policy, self._shares = policy, isinstance(setup.encoder, keras.Layer)
         self.encoders = [Encoder(setup.spaces, config, setup.encoder) for _ in range(count)]
         mixes = setup.encoder is not None or not config.mlp_sizes
         self.heads = [
-            [*[dense(_CUSTOM_HIDDEN, config.activation) for _ in range(mixes)], dense(1, gain=1.0)]
+            [*[dense(_CUSTOM_HIDDEN, config.activation) for _ in range(mixes)], dense(size, gain=1.0)]
             for _ in range(count)
         ]
         self.values(policy.blank_history(), policy.blank_history().action)
@@ -49,6 +51,10 @@ class Critics(Part):
 
     def values(self, history: History, draws: tf.Tensor) -> tf.Tensor:
         """One row of history and draws [1, B, ...] give [critics, B]."""
+        return self.outputs(history, draws)[..., 0]
+
+    def outputs(self, history: History, draws: tf.Tensor) -> tf.Tensor:
+        """[critics, B, size], for critics that give more than a number."""
         inputs = self._policy.preprocessor.transform(history.observation)
         context = [
             self._policy.distribution.features(draws[0]),
@@ -59,7 +65,7 @@ class Critics(Part):
             x = encoder.encode(inputs, context)
             for layer in head:
                 x = layer(x)
-            values.append(x[:, 0])
+            values.append(x)
         return tf.stack(values)
 
     def target_value(self, history: History, draws: tf.Tensor) -> tf.Tensor:
@@ -71,8 +77,11 @@ class Critics(Part):
         """One gradient step on one row of transitions. Its feedback is each one's error."""
         return self.descent.step(self._loss, step, targets, weights, pace=pace)
 
+    def features(self, step: Unroll) -> tf.Tensor | None:
+        """For the `Loss` of a step of its descent."""
+        return self._policy.features(step.now) if self._shares else None
+
     def _loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         values = self.values(step.now, step.actions)
         loss, errors = critic_loss(values, targets, weights), tf.reduce_mean(tf.abs(values - targets), 0)
-        features = self._policy.features(step.now) if self._shares else None
-        return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, features, feedback=errors)
+        return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, self.features(step), feedback=errors)

@@ -7,11 +7,11 @@ import gymnasium as gym
 
 from seed_rl_lite.envs.columns import Column, FromPolicy
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.runs.config import RunConfig
 from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, require, settings
 
 from ..concerns import collapse, unsuited_scale
+from ..config import RunConfig
 
 BEHAVIOUR = "behaviour"  # The column with the parameters of the distribution that each action was drawn from.
 

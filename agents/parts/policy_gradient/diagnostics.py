@@ -14,10 +14,10 @@ from .network import behaviour
 
 
 def diagnostics(distribution: ParametricDistribution, unroll: Unroll, targets: Targets) -> Logs:
-    real, errors = unroll.real, targets.values - targets.old_values
-    target_variance = masked_moments(targets.values, real)[1]
+    real, errors = unroll.real, targets.task.values - targets.task.old_values
+    target_variance = masked_moments(targets.task.values, real)[1]
     logs = {
-        "V/value function": masked_mean(targets.old_values, real),
+        "V/value function": masked_mean(targets.task.old_values, real),
         "V/L2 error": tf.sqrt(masked_mean(tf.square(errors), real)),
         "V/explained variance": tf.math.divide_no_nan(
             target_variance - masked_moments(errors, real)[1], target_variance

@@ -17,15 +17,15 @@ class Estimate(NamedTuple):
     weights: tf.Tensor  # [T, B], V-trace's clipped pi / mu of each step's own action; 1 for the other estimators
 
 
-# Takes the steps, their values [T + 1, B], and log(pi / mu) [T, B].
-Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor], Estimate]
+# Takes the steps, their values [T + 1, B], log(pi / mu) [T, B], and the discount.
+Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor, float], Estimate]
 
 
 def chosen_estimator(config: OnPolicyConfig) -> Estimator:
     """The one that `--advantage_estimator` names."""
 
-    def estimate(unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor) -> Estimate:
-        steps = (values, unroll.rewards, unroll.terminated, ~unroll.real, config.discounting)
+    def estimate(unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: float) -> Estimate:
+        steps = (values, unroll.rewards, unroll.terminated, ~unroll.real, discounting)
         ones = tf.ones_like(log_rhos)
         match config.estimator:
             case "vtrace":

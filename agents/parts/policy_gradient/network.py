@@ -1,6 +1,7 @@
 """A policy with a value function."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
@@ -9,6 +10,7 @@ from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.named_state import named, trainable
+from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.heads import PolicyHead, ValueHead
 from seed_rl_lite.networks.statistics import masked_mean
 from seed_rl_lite.networks.towers import History, TowerPolicy
@@ -30,12 +32,14 @@ class Outputs(NamedTuple):
 class ActorCritic(TowerPolicy):
     config: ActorCriticConfig
 
-    def __init__(self, config: ActorCriticConfig, setup: Setup, may_share: bool = True) -> None:
+    def __init__(
+        self, config: ActorCriticConfig, setup: Setup, may_share: bool = True, core: Callable[[Any], Core] = Core
+    ) -> None:
         spaces, encoder = setup.spaces, setup.encoder
         costly = has_images(spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
         shared = may_share and (costly if config.towers == "auto" else config.towers == "shared")
         distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
-        super().__init__(config, spaces, encoder, distribution, towers=1 if shared else 2)
+        super().__init__(config, spaces, encoder, distribution, 1 if shared else 2, core)
         self.head = PolicyHead(distribution, config.initial_std, state_dependent_std=False)
         self.value_head = ValueHead()
 

@@ -1,0 +1,1 @@
+"""FeUdal networks (Vezhnevets et al., 2017)."""

@@ -1,0 +1,1 @@
+"""Normalised advantage functions (Gu et al., 2016)."""

@@ -1,0 +1,78 @@
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.feeds.buffer import Sample
+from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
+from seed_rl_lite.named_state import trainable
+from seed_rl_lite.networks.encoders import dense
+from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.weight_copy import WeightCopy
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
+
+from ..parts.off_policy.critics import critic_loss
+from ..parts.off_policy.mean_head import MeanHead
+from ..parts.off_policy.transitions import n_step_transitions
+from .config import NAFConfig
+from .loss import action_values, cholesky_factor
+
+
+class QuadraticQ(TowerPolicy):
+    """One tower gives the best action and how fast Q falls away from it.
+
+    V has another, since features as large as values are would saturate the action's tanh.
+    """
+
+    def __init__(self, config: NAFConfig, setup: Setup) -> None:
+        distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
+        super().__init__(config, setup.spaces, setup.encoder, distribution, towers=2)
+        self.head = MeanHead(distribution, config.exploration_noise)
+        self.value, self.diagonal = dense(1, gain=1.0), dense(distribution.draw_size, gain=0.1)
+        self.below = None if config.diagonal else dense(distribution.draw_size**2, gain=0.01)
+
+    def build(self) -> None:
+        history = self.blank_history()
+        self.of_actions(history)
+        super().build()
+
+    def values(self, history: History) -> tf.Tensor:
+        """V [T, B]."""
+        return self.value(self.features(history, tower=1))[..., 0]
+
+    def of_actions(self, history: History) -> tuple[tf.Tensor, tf.Tensor]:
+        """Q [T, B] of the actions that were taken, and the first tower's features."""
+        parameters, features = self.parameters(history)
+        offsets = self.distribution.features(history.action) - self.distribution.greedy(parameters)
+        factor = cholesky_factor(self.diagonal(features), None if self.below is None else self.below(features))
+        return action_values(self.values(history), factor, offsets), features
+
+
+class NAF(Agent[Sample]):
+    feed = Replay
+    config: NAFConfig
+    policy: QuadraticQ
+
+    def __init__(self, config: NAFConfig, setup: Setup) -> None:
+        super().__init__(config, setup, QuadraticQ(config, setup))
+        self.target = WeightCopy(trainable(self.policy))
+        self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
+
+    def exploration(self, envs: np.ndarray, steps: int) -> float:
+        return float(steps < self.config.replay_buffer_min_size)
+
+    def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
+        with self.target.in_use():
+            targets = reward + discount * self.policy.values(later)
+        pace = self.descent.schedule(progress)
+        report = self.descent.step(self.loss, batch.unroll.first_step(), targets, batch.weights, pace=pace)
+        self.target.follow((1 - self.config.polyak) * (1 - report.logs[SKIPPED]))
+        return report
+
+    def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
+        values, features = self.policy.of_actions(step.now)
+        loss, errors = critic_loss(values, targets, weights), tf.abs(values - targets)[0]
+        return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, features, feedback=errors)

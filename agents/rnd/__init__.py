@@ -1,0 +1,1 @@
+"""Curiosity by random network distillation (Burda et al., 2018)."""

@@ -1,0 +1,1 @@
+"""Temporal difference models (Pong et al., 2018)."""

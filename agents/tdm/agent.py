@@ -1,0 +1,100 @@
+import math
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.envs.goals import goal_leaves
+from seed_rl_lite.feeds.buffer import Sample
+from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
+from seed_rl_lite.learner.trainer import clipped
+from seed_rl_lite.networks.statistics import RunningMoments
+from seed_rl_lite.networks.towers import History
+
+from ..parts.off_policy.critics import Critics
+from ..parts.regression import huber
+from .config import TDMConfig
+from .loss import horizon_targets, minus_distance
+from .network import HorizonPolicy
+
+_ACTION_COST = 0.01  # Keeps the actor's tanh from saturating in dimensions that distances don't yet bear on.
+
+
+class TDM(Agent[Sample]):
+    """Q is measured in the usual distance to a goal. A last entry holds the add-ons' bonuses over the horizon."""
+
+    feed = Replay
+    transferable = ("critics/encoders", "critics/heads", "gaps")
+    config: TDMConfig
+    policy: HorizonPolicy
+
+    def __init__(self, config: TDMConfig, setup: Setup) -> None:
+        super().__init__(config, setup, HorizonPolicy(config, setup))
+        self._goal_leaves = goal_leaves(setup.spaces)
+        self._goal_size = math.prod(setup.spaces.observation_leaves[self._goal_leaves[0]].space.shape)
+        self.gaps = RunningMoments()
+        self.critics = Critics(config, setup, self.policy, self.add_ons, count=1, size=self._goal_size + 1)
+        self.descent = self.critics.actor_descent(config, self.add_ons)
+
+    def exploration(self, envs: np.ndarray, steps: int) -> float:
+        return float(steps < self.config.replay_buffer_min_size)
+
+    def observe(self, unroll: Unroll) -> None:
+        super().observe(unroll)
+        self.gaps.observe(-tf.reduce_mean(minus_distance(*self._goals(unroll.now)), -1), unroll.real)
+
+    def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        config, policy, pace = self.config, self.policy, self.descent.schedule(progress)
+        uniform = tf.random.stateless_uniform([*batch.weights.shape, 1], seed)
+        tau = tf.minimum(tf.floor(uniform * (config.max_horizon + 1)), config.max_horizon)
+        step = batch.unroll._replace(history=policy.with_horizon(batch.unroll.history, tau))
+        critic_logs, errors = self.critics.descent.step(
+            self._critic_loss, step, self.targets(step, tau), batch.weights, pace=pace
+        )
+        actor_logs, _ = self.descent.step(self._actor_loss, step, pace=pace)
+        self.critics.target.follow((1 - config.polyak) * (1 - critic_logs[SKIPPED]))
+        return Report(merged(critic_logs, actor_logs), errors)
+
+    def values(self, row: History, draws: tf.Tensor) -> tf.Tensor:
+        """Q [1, B, G + 1]. The critic predicts how the achieved goal will have moved."""
+        moves, bonuses = tf.split(self.critics.outputs(row, draws), [self._goal_size, 1], -1)
+        achieved, desired = self._goals(row)
+        return tf.concat([minus_distance(moves, (desired - achieved) / self._unit), bonuses], -1)
+
+    def targets(self, step: Unroll, tau: tf.Tensor) -> tf.Tensor:
+        """[1, B, G + 1]. The goal is the step's own, even if the environment has since set another."""
+        observation = [leaf[1:] for leaf in step.history.observation]
+        observation[self._goal_leaves[1]] = step.now.observation[self._goal_leaves[1]]
+        later = self.policy.with_horizon(step.history.rows(1, 2)._replace(observation=observation), tf.nn.relu(tau - 1))
+        actions = self.policy.distribution.greedy(self.policy.parameters(later)[0])
+        with self.critics.target.in_use():
+            later_values = self.values(later, actions) * [*[1.0] * self._goal_size, self.config.discounting]
+        before = [[0, 0], [0, 0], [self._goal_size, 0]]
+        reached = tf.pad(minus_distance(*self._goals(later)) / self._unit, [[0, 0], [0, 0], [0, 1]])
+        bonus = step.rewards - clipped(later.reward, self.config.max_abs_reward)
+        return horizon_targets(reached, later_values, tau, step.terminated) + tf.pad(bonus[..., None], before)
+
+    def _critic_loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
+        values = self.values(step.now, step.actions)
+        loss = tf.reduce_mean(weights * tf.reduce_sum(huber(values - targets, 1.0), -1))
+        logs = {"losses/Q": loss, "Q/value": tf.reduce_mean(tf.reduce_sum(values[..., :-1], -1)) * self._unit}
+        return Loss(loss, logs, self.critics.features(step), feedback=tf.reduce_sum(tf.abs(values - targets), -1)[0])
+
+    def _actor_loss(self, step: Unroll) -> Loss:
+        parameters, features = self.policy.parameters(step.now)
+        actions = self.policy.distribution.greedy(parameters)
+        values = self.values(step.now, actions)[..., : self._goal_size + bool(self.add_ons.paying)]
+        loss = _ACTION_COST * tf.reduce_mean(tf.square(actions)) - tf.reduce_mean(tf.reduce_sum(values, -1))
+        return Loss(loss, {"losses/policy": loss}, features)
+
+    @property
+    def _unit(self) -> tf.Tensor:
+        """The root mean square of the gaps."""
+        return tf.maximum(tf.sqrt(self.gaps.variance + tf.square(self.gaps.mean)), 1e-8)
+
+    def _goals(self, history: History) -> list[tf.Tensor]:
+        """Achieved and desired, [T, B, G] each."""
+        leaves = (history.observation[index] for index in self._goal_leaves)
+        return [tf.reshape(tf.cast(leaf, tf.float32), [*history.done.shape, self._goal_size]) for leaf in leaves]

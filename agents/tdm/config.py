@@ -1,0 +1,48 @@
+from collections.abc import Callable, Mapping
+from typing import Annotated, Literal
+
+import gymnasium as gym
+
+from seed_rl_lite.envs.goals import goal_leaves
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.runs.review import Review
+from seed_rl_lite.settings import About, require, settings
+
+from ..parts.off_policy.config import DeterministicConfig
+
+
+@settings
+class TDMConfig(DeterministicConfig):
+    agent = "tdm"
+    entry_point = ".agent:TDM"
+    title = "TDM"
+
+    n_steps: int = 1
+    hindsight_ratio: float = 0.8
+    mlp_sizes: tuple[int, ...] = (128, 128)
+    batch_size: int = 128
+    polyak: float = 0.98
+    exploration_noise: float = 0.3
+    max_horizon: Annotated[
+        int, About("The largest tau, with which an episode starts.", least=0, most=1000, fixed=True)
+    ] = 10
+    horizon_encoding: Annotated[
+        Literal["scalar", "one_hot", "binary"], About("How tau enters the networks.", fixed=True)
+    ] = "scalar"
+
+    def check(self) -> None:
+        super().check()
+        require(self.n_steps == 1, "tdm's targets look one step ahead: leave out --n_steps, and use --max_horizon")
+
+    def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
+        goal = spaces.observation_leaves[goal_leaves(spaces)[1]].space
+        require(
+            isinstance(goal, gym.spaces.Box),
+            f"tdm measures distances between goals, so they must be Boxes, not {type(goal).__name__}: use sac or ddpg "
+            "with --hindsight_ratio",
+        )
+        super().check_environment(spaces, make_env)
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        """It learns from distances, so the units of the rewards are nothing to it."""
+        return {key: warning for key, warning in super().concerns(review).items() if key != "scale"}

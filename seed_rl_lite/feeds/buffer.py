@@ -1,0 +1,137 @@
+"""Each environment's stream of rows in a ring, from which items of a few steps are cut."""
+
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.feeds.config import ReplayBufferConfig
+from seed_rl_lite.feeds.sum_tree import SumTree
+from seed_rl_lite.feeds.unroll import Rollout, Unroll
+from seed_rl_lite.networks.towers import History
+
+_MIN_PRIORITY = 1e-6
+
+
+class Sample(NamedTuple):
+    """A minibatch. The update's feedback on it is each item's error, [B], from which its priority follows."""
+
+    unroll: Unroll
+    weights: tf.Tensor  # [1, B], importance weights
+
+
+class Places(NamedTuple):
+    """Where items lie in their environments' streams, counted in rows. The episode is that of an item's first row."""
+
+    env: np.ndarray
+    start: np.ndarray
+    episode_start: np.ndarray  # It may have been overwritten.
+    oldest: np.ndarray  # The episode's first row that is still held.
+    newest: np.ndarray  # Its final row, or the latest while it goes on.
+
+
+class Buffer:
+    """An item is `item_length` steps from one environment: an n-step transition, or a sequence.
+
+    Items overlap, and a row is stored once. So is an image: the next observation is simply the next row.
+    """
+
+    def __init__(self, config: ReplayBufferConfig, example: Rollout, rng: np.random.Generator) -> None:
+        self._config, self._rng, self._column_names = config, rng, list(example.columns)
+        self._rows, self._stride = config.rows_per_env, config.item_stride
+        size = config.num_envs * self._rows
+        self._arrays = [np.zeros((size, *x.shape[2:]), x.dtype) for x in example.by_row()]
+        self._states = np.zeros((size // self._stride, example.state.shape[-1]), np.float32)
+        self._tree = SumTree(len(self._states))
+        self._cursors = np.zeros(config.num_envs, np.int64)  # Steps that each environment has added.
+        self._episodes = _EpisodeIndex(config.num_envs, self._rows) if config.hindsight_ratio else None
+        self._highest_priority = 1.0
+        self.steps_added = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.steps_added >= self._config.replay_buffer_min_size and self._tree.total > 0
+
+    @property
+    def bytes_per_item(self) -> int:
+        return (self._config.item_length + 1) * sum(array[0].nbytes for array in self._arrays)
+
+    def add(self, batch: Rollout) -> None:
+        for unrolls in batch.waves():
+            self._append(batch, unrolls)
+        self.steps_added += int((~batch.done[:-1]).sum())
+
+    def sample(self, batches: int) -> tuple[np.ndarray, Sample]:
+        """The items, [K, B], and their contents, stacked. The greatest weight in each minibatch is 1."""
+        items = self._tree.sample(batches * self._config.batch_size, self._rng).reshape(batches, -1)
+        envs, starts = np.divmod(items[:, None] * self._stride, self._rows)
+        rows = self._index(envs, starts + np.arange(self._config.item_length + 1)[:, None])  # [K, L + 1, B]
+        *arrays, reward, action, terminated, done = (array.take(rows, axis=0) for array in self._arrays)
+        leaves = len(arrays) - len(self._column_names)
+        columns = dict(zip(self._column_names, arrays[leaves:], strict=True))
+        history = History(arrays[:leaves], reward, done, action, self._states[items[:, None]], columns)
+        priorities = self._tree.get(items)
+        weights = (priorities.min(-1, keepdims=True) / priorities) ** self._config.importance_sampling_exponent
+        unroll = Unroll(history, reward[:, 1:], terminated[:, 1:], ~done[:, :-1])
+        return items, Sample(unroll, weights.astype(np.float32)[:, None])
+
+    def places(self, items: np.ndarray) -> Places:
+        assert self._episodes is not None, "only a run with hindsight follows episodes"
+        envs, positions = np.divmod(items * self._stride, self._rows)
+        cursors = self._cursors[envs]
+        starts = cursors - (cursors - positions) % self._rows
+        first, last = self._episodes.span(envs, starts)
+        return Places(envs, starts, first, np.maximum(first, cursors - self._rows + 1), last)
+
+    def observed(self, leaf: int, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """One leaf of the observations in those rows."""
+        return self._arrays[leaf][self._index(envs, steps)]
+
+    def reprioritize(self, items: np.ndarray, errors: np.ndarray) -> None:
+        finite = np.isfinite(errors)
+        priorities = (errors[finite].astype(np.float64) + _MIN_PRIORITY) ** self._config.priority_exponent
+        self._tree.set(items[finite], priorities)
+        self._highest_priority = priorities.max(initial=self._highest_priority)
+
+    def _append(self, batch: Rollout, unrolls: np.ndarray) -> None:
+        """Adds one unroll each for different environments. Its last row is rewritten as the next one's first."""
+        envs = batch.env[0, unrolls]
+        steps = self._cursors[envs] + np.arange(len(batch.done))[:, None]  # [T + 1, B]
+        rows = self._index(envs, steps)
+        for array, values in zip(self._arrays, batch.by_row(), strict=True):
+            array[rows] = values[:, unrolls]
+        self._states[rows[0] // self._stride] = batch.state[0, unrolls]
+        self._cursors[envs] = steps[-1]
+        if self._episodes is not None:
+            self._episodes.add(envs, steps, batch.done[:, unrolls])
+
+        starts = steps[1:] - self._config.item_length  # Of the items that these rows complete.
+        completed = self._index(envs, starts)[(starts >= 0) & (starts % self._stride == 0)]
+        if not self._config.has_memory:
+            completed = completed[~self._arrays[-1][completed]]  # A transition from a final row is filler.
+        self._tree.set(rows[:: self._stride].ravel() // self._stride, 0.0)
+        self._tree.set(completed // self._stride, self._highest_priority)
+
+    def _index(self, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return envs * self._rows + steps % self._rows
+
+
+class _EpisodeIndex:
+    """Numbers each environment's episodes, and knows their rows. A ring holds no more episodes than rows."""
+
+    def __init__(self, envs: int, rows: int) -> None:
+        self._rows = rows
+        self._numbers, self._firsts, self._lasts = np.zeros((3, envs, rows), np.int64)
+
+    def add(self, envs: np.ndarray, steps: np.ndarray, done: np.ndarray) -> None:
+        """`steps` and `done` are [T + 1, B], and their first row was the last one added."""
+        envs = np.broadcast_to(envs, steps.shape)
+        numbers = (self._numbers[envs[0], steps[0] % self._rows] + done.cumsum(0) - done) % self._rows
+        self._numbers[envs, steps % self._rows] = numbers
+        self._firsts[envs[1:][done[:-1]], numbers[1:][done[:-1]]] = steps[1:][done[:-1]]
+        last = done | (steps == steps[-1])
+        self._lasts[envs[last], numbers[last]] = steps[last]
+
+    def span(self, envs: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        numbers = self._numbers[envs, steps % self._rows]
+        return self._firsts[envs, numbers], self._lasts[envs, numbers]
