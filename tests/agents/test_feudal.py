@@ -111,11 +111,12 @@ def test_the_worker_follows_goals(tmp_path):
     cosines = [row["worker/cosine"] for row in metrics(tmp_path) if "worker/cosine" in row]
     assert abs(cosines[0]) < 0.1 and cosines[-1] > 0.3
     policy, observation = load_policy(tmp_path), Drift().reset(seed=0)[0]
-    state = policy.initial_state(2)
-    state[:, -6:] = [[1, 0] * 3, [-1, 0] * 3]  # It ends in the recent goals.
-    inputs = {f"observation_{key}": np.stack([x, x]) for key, x in observation.items()}
-    actions = policy.act_batch(inputs, np.zeros(2), state, sample=False)[0]["action"]
-    assert np.abs(actions[0] - actions[1]).max() > 0.3
+    goals, state = np.float32([[1, 0], [0, 1], [-1, 0], [0, -1]]), policy.initial_state(4)
+    inputs = {f"observation_{key}": np.stack([x] * 4) for key, x in observation.items()}
+    for _ in range(5):  # The worker's own output starts near 0, whatever the goal.
+        state[:, -6:] = np.tile(goals, 3)  # The state ends in the recent goals.
+        outputs, state = policy.act_batch(inputs, np.zeros(4), state, sample=False)
+    assert np.abs(outputs["action"][:2] - outputs["action"][2:]).max() > 0.3
 
 
 @pytest.mark.parametrize("settings", [{"core": "none"}, {"towers": "separate"}])
