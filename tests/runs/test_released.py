@@ -10,7 +10,7 @@ import pytest
 from seed_rl_lite.agents import api, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.runs import checkpoints, format_1
-from seed_rl_lite.runs.folder import FORMAT_VERSION, checkpoint_steps
+from seed_rl_lite.runs.folder import FORMAT_VERSION, RunFolder, checkpoint_steps
 from seed_rl_lite.runs.state import RunState
 from tests.harness import checkpoint, flat, saved, train
 from tests.runs import first_release
@@ -69,6 +69,8 @@ def test_a_run_of_the_first_release_goes_on_for_20_updates_as_it_did_there(name,
     (tmp_path / "checkpoints").mkdir()
     for file in folder.glob(f"ckpt-{first}.*"):
         shutil.copy(file, tmp_path / "checkpoints")
+    # As in every run folder. It is by these flags that a run keeps the defaults that it began with.
+    RunFolder(tmp_path).write_flags(checkpoint(tmp_path).record["settings"])
     first_release.go_on(name, tmp_path, first)
     ((agent, opened),) = restored
     ours, theirs = checkpoint(tmp_path), format_1.migrated(checkpoints.newest(folder), agent)
