@@ -7,12 +7,10 @@ from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Loss, Report, merged
 from seed_rl_lite.named_state import trainable
-from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
-from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 from ..parts.off_policy.critics import Critics
-from ..parts.off_policy.mean_head import MeanHead
+from ..parts.off_policy.deterministic import DeterministicPolicy
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import DDPGConfig
 from .loss import deterministic_policy_loss, smoothed
@@ -22,19 +20,17 @@ class DDPG(Agent[Sample]):
     feed = Replay
     transferable = ("critics/encoders", "critics/heads")
     config: DDPGConfig
-    policy: TowerPolicy
+    policy: DeterministicPolicy
 
     def __init__(self, config: DDPGConfig, setup: Setup) -> None:
-        distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
-        policy = TowerPolicy(config, setup.spaces, setup.encoder, distribution)
-        policy.head = MeanHead(distribution, config.exploration_noise)
+        policy = DeterministicPolicy(config, setup)
         super().__init__(config, setup, policy)
         self.critics = Critics(config, setup, policy, self.add_ons, count=1 + config.twin_critics)
         self.descent = self.critics.actor_descent(config, self.add_ons)
         self.target_actor = WeightCopy(trainable(policy))
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return float(steps < self.config.replay_buffer_min_size)
+        return self.config.epsilon(steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         config, step, pace = self.config, batch.unroll.first_step(), self.descent.schedule(progress)

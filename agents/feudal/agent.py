@@ -102,8 +102,7 @@ class Feudal(Agent[Unroll]):
     def _lesson(self, batch: Unroll, outputs: Outputs, log_rhos: tf.Tensor) -> Lesson:
         horizon, latents = self.config.horizon, self.policy.thoughts(outputs.features).latent
         estimate, values = self.manager.estimate(batch, self.policy.manager_values(outputs), log_rhos)
-        real, directions = batch.real[:-horizon], directions_taken(latents, batch.history.done, horizon)
-        real = self._first(real)
+        real, directions = self._first(batch.real[:-horizon]), directions_taken(latents, batch.history.done, horizon)
         # A value function that lags gives all advantages one sign, which would turn every goal against the worker.
         advantages = (estimate.advantages - masked_mean(estimate.advantages, real)) / values.unit
         return Lesson(real, self._first(directions), estimate.weights * advantages, values)

@@ -9,33 +9,30 @@ from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.encoders import dense
-from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.towers import History
 from seed_rl_lite.networks.weight_copy import WeightCopy
-from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 from ..parts.off_policy.critics import critic_loss
-from ..parts.off_policy.mean_head import MeanHead
+from ..parts.off_policy.deterministic import DeterministicPolicy
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import NAFConfig
 from .loss import action_values, cholesky_factor
 
 
-class QuadraticQ(TowerPolicy):
+class QuadraticQ(DeterministicPolicy):
     """One tower gives the best action and how fast Q falls away from it.
 
     V has another, since features as large as values are would saturate the action's tanh.
     """
 
     def __init__(self, config: NAFConfig, setup: Setup) -> None:
-        distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
-        super().__init__(config, setup.spaces, setup.encoder, distribution, towers=2)
-        self.head = MeanHead(distribution, config.exploration_noise)
-        self.value, self.diagonal = dense(1, gain=1.0), dense(distribution.draw_size, gain=0.1)
-        self.below = None if config.diagonal else dense(distribution.draw_size**2, gain=0.01)
+        super().__init__(config, setup, towers=2)
+        size = self.distribution.draw_size
+        self.value, self.diagonal = dense(1, gain=1.0), dense(size, gain=0.1)
+        self.below = None if config.diagonal else dense(size**2, gain=0.01)
 
     def build(self) -> None:
-        history = self.blank_history()
-        self.of_actions(history)
+        self.of_actions(self.blank_history())
         super().build()
 
     def values(self, history: History) -> tf.Tensor:
@@ -61,7 +58,7 @@ class NAF(Agent[Sample]):
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return float(steps < self.config.replay_buffer_min_size)
+        return self.config.epsilon(steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)

@@ -33,7 +33,7 @@ class SAC(Agent[Sample]):
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return float(steps < self.config.replay_buffer_min_size)
+        return self.config.epsilon(steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         step, pace = batch.unroll.first_step(), self.descent.schedule(progress)

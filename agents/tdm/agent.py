@@ -39,7 +39,7 @@ class TDM(Agent[Sample]):
         self.descent = self.critics.actor_descent(config, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return float(steps < self.config.replay_buffer_min_size)
+        return self.config.epsilon(steps)
 
     def observe(self, unroll: Unroll) -> None:
         super().observe(unroll)

@@ -3,23 +3,20 @@
 import tensorflow as tf
 
 from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.networks.towers import History, TowerPolicy
-from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
+from seed_rl_lite.networks.towers import History
 
-from ..parts.off_policy.mean_head import MeanHead
+from ..parts.off_policy.deterministic import DeterministicPolicy
 from .config import TDMConfig
 from .loss import encoded_horizon
 
 
-class HorizonPolicy(TowerPolicy):
+class HorizonPolicy(DeterministicPolicy):
     """Its state counts the steps of the episode up to `max_horizon`, so tau falls from there to 0, and stays."""
 
     config: TDMConfig
 
     def __init__(self, config: TDMConfig, setup: Setup) -> None:
-        distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
-        super().__init__(config, setup.spaces, setup.encoder, distribution)
-        self.head = MeanHead(distribution, config.exploration_noise)
+        super().__init__(config, setup)
         self.state_size = self.note_size = 1
 
     def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:

@@ -86,6 +86,10 @@ class CriticConfig(OffPolicyConfig):
     def handles(cls, spaces: Spaces) -> bool:
         return all(isinstance(x.space, gym.spaces.Box) and x.space.dtype.kind == "f" for x in spaces.action_leaves)
 
+    def epsilon(self, steps: int) -> float:
+        """Every action is random until learning starts, and none after."""
+        return float(steps < self.replay_buffer_min_size)
+
     def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
         return (super().unread(spaces, custom_encoder) | {"twin_critics"}) - {"activation"}  # Critics always have one.
 

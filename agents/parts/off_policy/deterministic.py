@@ -1,11 +1,16 @@
-"""The head of a deterministic policy."""
+"""The deterministic policy that DDPG, NAF and TDM share."""
 
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
+from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.heads import neutral_parameters
+from seed_rl_lite.networks.towers import TowerPolicy
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
+
+from .config import DeterministicConfig
 
 
 class MeanHead(Part):
@@ -17,3 +22,10 @@ class MeanHead(Part):
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         return tf.where(self._is_mean, self.projection(features), self._scales)
+
+
+class DeterministicPolicy(TowerPolicy):
+    def __init__(self, config: DeterministicConfig, setup: Setup, towers: int = 1) -> None:
+        distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
+        super().__init__(config, setup.spaces, setup.encoder, distribution, towers)
+        self.head = MeanHead(distribution, config.exploration_noise)
