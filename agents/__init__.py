@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
     from .a2c.config import A2CConfig
     from .api import Result, evaluate, train
+    from .bc.config import BCConfig
     from .c51.config import C51Config
     from .ddpg.config import DDPGConfig
     from .dqn.config import DQNConfig
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "A2CConfig",
+    "BCConfig",
     "C51Config",
     "DDPGConfig",
     "DQNConfig",

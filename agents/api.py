@@ -8,12 +8,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
-from seed_rl_lite.runs import evaluation, video
+from seed_rl_lite.envs.source import EnvFactory, EnvSource
+from seed_rl_lite.errors import UserError
+from seed_rl_lite.learner.plan import seated
+from seed_rl_lite.runs import conversion, evaluation, recording, video
+from seed_rl_lite.runs.callbacks import Callback
 from seed_rl_lite.runs.folder import RunFolder, replacing, tensorflow_path, user_path
 from seed_rl_lite.runs.launch import launch
+from seed_rl_lite.runs.progress import say
 from seed_rl_lite.runs.recipe import Recipe
-from seed_rl_lite.runs.served import read_manifest
+from seed_rl_lite.runs.served import PORTABLE, SEEDED, read_manifest
 from seed_rl_lite.settings import given, require
 
 from . import catalog, earlier_defaults, presets, trained
@@ -43,6 +47,7 @@ def train(
     *,
     encoder: "CustomEncoder | None" = None,
     add_ons: "Sequence[AddOn]" = (),
+    callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Trains, or resumes the run in `config.logdir`, and exports the policy.
 
@@ -52,10 +57,15 @@ def train(
         encoder: a Keras layer to take the place of the CNN and the MLP, or a function that makes one.
             It always runs in inference mode.
         add_ons: objects that add a loss, a reward, state and logs to the agent's own.
+        callbacks: functions that get a `Run` with each row of the metrics.
     """
     require(
         isinstance(config, RunConfig),
         f"config must be an agent's config, such as PPOConfig(), not {config!r}",
+    )
+    require(
+        isinstance(callbacks, Sequence) and all(map(callable, callbacks)),
+        f"callbacks must be a list of functions, not {callbacks!r}",
     )
     kept = earlier_defaults.kept(type(config), config.values(), given(config))
     config = dataclasses.replace(config, **presets.implied(config) | kept)
@@ -64,17 +74,17 @@ def train(
     if isinstance(env, str):
         config, env = dataclasses.replace(config, env_name=env), None
     folder = RunFolder(config.logdir)
-    source = resolve(config, env, folder.is_of_first_release)
-    config = _counting_frames(config, source, folder)
+    source = config.source(env, folder.is_of_first_release)
+    eval_source = _eval_source(config, source, env, folder)
+    config = _seated(_counting_frames(config, source, folder), source)
     able = [name for name, other in catalog.AGENTS.items() if other.handles(source.spaces)]
     require(
         config.handles(source.spaces),
         f"{config.agent} cannot act in {' '.join(str(source.spaces.action).split())}: use --agent={', '.join(able)}",
     )
     config.check_environment(source.spaces, source.make)
-    row = launch(
-        Recipe(config, source, encoder, _all_add_ons(config, add_ons)), earlier_defaults.of_today(type(config))
-    )
+    recipe = Recipe(config, source, encoder, _all_add_ons(config, add_ons), eval_source, callbacks)
+    row = launch(recipe, earlier_defaults.of_today(type(config)))
     return Result(row["steps"], row["episode_return"], folder.model())
 
 
@@ -88,31 +98,48 @@ def evaluate(
 ) -> dict[str, Any]:
     """Scores a run's policy: `episodes`, `mean_return`, `std_return`, `mean_length`, and figures from `info`.
 
-    `env` is needed only for a run that was given a factory, or to score on another environment.
-    The options are the command's: `num_episodes`, `seed`, `sample`, `max_episode_steps` and `info_keys`.
+    `env` is needed only for a run that was given a factory, or to score on another environment. The options are
+    the command's: `num_episodes`, `seed`, `sample`, `max_episode_steps`, `info_keys`, `per_episode`, `env_name`,
+    `env_kwargs` and `dataset`.
     """
-    how = evaluation.EvaluationConfig(**options)
-    folder = RunFolder(logdir)
-    source = trained.environment(folder, env, how.info_keys)
+    how, folder = trained.Evaluation(**options), RunFolder(logdir)
+    source = trained.environment(folder, env, how, how.info_keys, how.dataset)
     if video_path is not None:
         video.check_video(user_path(video_path))
-    with trained.current_export(folder, best, source, seeded=how.sample) as (_, policy):
+    with trained.current_export(folder, best, source, needs=[SEEDED] * how.sample) as (_, policy):
+        trained.brief(policy, folder, how.dataset, varied=env is not None or bool(how.env_name or how.env_kwargs))
         if video_path is None:
-            return evaluation.score(policy, source, how)
-        return video.record(policy, source, how, user_path(video_path))
+            return evaluation.play(policy, source, how).scores(how.per_episode)
+        return video.record(policy, source, how, user_path(video_path)).scores(how.per_episode)
 
 
-def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False) -> Path:
-    """Writes the run's newest policy as a SavedModel. Only an earlier export is ever overwritten."""
+def record(logdir: PathLike, dataset: str, *, best: bool = False, **options: Any) -> dict[str, Any]:
+    """Plays a run's policy into a new Minari dataset, and returns its scores there."""
+    how, folder = trained.Playing(**options), RunFolder(logdir)
+    recording.new_dataset_path(dataset)
+    source = trained.environment(folder, None, how)
+    with trained.current_export(folder, best, source, needs=[SEEDED] * how.sample) as (_, policy):
+        trained.brief(policy, folder, "", varied=bool(how.env_name or how.env_kwargs))
+        return recording.record(policy, source, how, dataset).scores()
+
+
+def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False, format: str = "saved_model") -> Path:
+    """Writes the run's newest policy in that format. Only an earlier export is ever overwritten."""
     require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
     folder, target = RunFolder(logdir), tensorflow_path(export_dir).resolve()
-    trained.flags_of(folder)
+    flags = trained.flags_of(folder)
+    if format != "saved_model":
+        file = conversion.check_target(format, target)
+        in_float32 = flags.get("mixed_precision") == "true"  # The runtimes of devices have no bfloat16.
+        with trained.current_export(folder, best, needs=[PORTABLE], in_float32=in_float32) as (directory, _):
+            conversion.convert(directory, format, file)
+        return file
     entries = {entry.name for entry in target.iterdir()} if target.is_dir() else set()
     require(
         not target.is_file() and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
         f"--export_dir {target} holds other files, which exporting would replace: choose a new or empty folder",
     )
-    with trained.current_export(folder, best) as (directory, _):
+    with trained.current_export(folder, best, needs=["inspect"]) as (directory, _):
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as draft:
             shutil.copytree(directory, draft)
@@ -129,6 +156,28 @@ def _all_add_ons(config: RunConfig, own: "Sequence[AddOn]") -> "list[AddOn]":
             isinstance(add_on, AddOn), f"an add-on must be an instance of a class derived from AddOn, not {add_on!r}"
         )
     return add_ons
+
+
+def _eval_source(config: RunConfig, source: EnvSource, env: EnvFactory | None, folder: RunFolder) -> EnvSource | None:
+    if not source.has_env:
+        require(not config.eval_every_frames, "--eval_every_frames needs an environment: pass --env_name")
+        return None
+    if not config.eval_env_kwargs:
+        return source
+    variant = dataclasses.replace(config, env_kwargs={**config.env_kwargs, **config.eval_env_kwargs})
+    try:
+        other = variant.source(env, folder.is_of_first_release)
+    except UserError as error:
+        raise UserError(f"with --eval_env_kwargs, {error}") from error
+    trained.check_spaces(source.spaces.summary(), other)
+    return other
+
+
+def _seated(config: RunConfig, source: EnvSource) -> RunConfig:
+    fitted = seated(config, source.seats) if config.needs_actors else config
+    if changed := [f"--{name}={x}" for name, x in fitted.values().items() if x != config.values()[name]]:
+        say(f"Using {' '.join(changed)}, since each environment of {source.name} takes up {source.seats} rows.")
+    return fitted
 
 
 def _counting_frames(config: RunConfig, source: EnvSource, folder: RunFolder) -> RunConfig:

@@ -8,6 +8,7 @@ from seed_rl_lite.learner.devices import import_tensorflow
 from seed_rl_lite.settings import require
 
 from .a2c.config import A2CConfig
+from .bc.config import BCConfig
 from .c51.config import C51Config
 from .ddpg.config import DDPGConfig
 from .dqn.config import DQNConfig
@@ -39,6 +40,7 @@ _CONFIGS: list[type[RunConfig]] = [
     NAFConfig,
     TDMConfig,
     FeudalConfig,
+    BCConfig,
 ]
 AGENTS = {config.agent: config for config in _CONFIGS}
 
@@ -50,19 +52,17 @@ def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
         require(name.lower() in AGENTS, f"--agent must be {known}, not {agent!r}")
         return AGENTS[name.lower()]
     import_tensorflow(onednn)  # The module will, and its settings are read only once.
-    found: object = user_code.import_module(module, "--agent")
-    for key in name.split("."):
-        found = getattr(found, key, None)
-    require(found is not None, f"--agent={agent} names nothing: {module} has no {name}")
+    found = user_code.find(agent.strip(), "--agent")
     if not (isinstance(found, type) and issubclass(found, RunConfig)):
         raise UserError(f"--agent={agent} must name the agent's config: a class that derives from RunConfig")
     return found
 
 
 def add_ons(config: RunConfig) -> "list[AddOn]":
-    if config.curiosity == "none":
+    if config.curiosity == "none" and not config.vae_latent_size:
         return list(config.make_add_ons())
     import_tensorflow(config.onednn)
     from .rnd.add_on import RND
+    from .vae.add_on import VAE
 
-    return [RND(), *config.make_add_ons()]
+    return [*[RND()] * (config.curiosity == "rnd"), *[VAE()] * bool(config.vae_latent_size), *config.make_add_ons()]

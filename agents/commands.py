@@ -7,38 +7,29 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 from seed_rl_lite.errors import TrainingError, UserError
-from seed_rl_lite.learner.config import ComputeConfig
-from seed_rl_lite.runs import plots, signals
-from seed_rl_lite.runs.evaluation import EvaluationConfig
+from seed_rl_lite.runs import comparison, plots, signals
 from seed_rl_lite.runs.folder import user_path
 from seed_rl_lite.runs.progress import say
-from seed_rl_lite.settings import About, Settings, defaults, describe, mark_given, require, settings
+from seed_rl_lite.settings import About, Settings, describe, require, settings
 
-from . import api, catalog, earlier_defaults, flags
-from .catalog import AGENTS
-from .presets import PRESETS, preset_values
+from . import api, flags, trained
+from .configuring import Configurer
+from .tuning.study import TuneConfig, tune
 
 _S = TypeVar("_S", bound=Settings)
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 _USAGE = {
     "train": "--env_name=CartPole-v1 --logdir=DIR [--agent=vtrace] [--preset=NAME] [--flagfile=F]",
     "evaluate": "--logdir=DIR [--num_episodes=N] [--video=FILE]",
-    "export": "--logdir=DIR --export_dir=DIR",
+    "record": "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]",
+    "export": "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx]",
     "plot": "--logdir=DIR [--logdir=DIR ...] --output=FILE",
+    "compare": "--logdir=DIR [--logdir=DIR ...] [--json]",
+    "tune": "<train's flags> --search=FILE --num_trials=N",
 }
-
-
-@settings
-class _Choice(Settings):
-    title = "Agent"
-
-    agent: Annotated[str, About(f"The algorithm, whose flags follow: {', '.join(AGENTS)}, or module:ConfigClass.")] = (
-        "vtrace"
-    )
-    preset: Annotated[str, About(f"Settings for a family of tasks, which flags override: {', '.join(PRESETS)}.")] = ""
 
 
 @settings
@@ -50,13 +41,21 @@ class _OfRun(Settings):
 
 
 @settings
-class _Evaluate(EvaluationConfig, _OfRun):
+class _Evaluate(trained.Evaluation, _OfRun):
     video: Annotated[str, About("Record the episodes in this .mp4, .webm or .gif file.")] = ""
+
+
+@settings
+class _Record(trained.Playing, _OfRun):
+    dataset: Annotated[str, About("The id of the new Minari dataset, such as cartpole/expert-v0.")] = ""
 
 
 @settings
 class _Export(_OfRun):
     export_dir: Annotated[str, About("A new or empty folder, or an earlier export.")] = ""
+    format: Annotated[
+        Literal["saved_model", "litert", "onnx"], About("litert writes policy.tflite, and onnx policy.onnx.")
+    ] = "saved_model"
 
 
 @settings
@@ -68,65 +67,83 @@ class _Plot(Settings):
     metric: Annotated[str, About("The figure of metrics.jsonl to draw.")] = "episode_return"
 
 
+@settings
+class _Compare(Settings):
+    title = "Flags"
+
+    logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
+    metric: Annotated[str, About("The score, of metrics.jsonl. Unset: eval/return, or else episode_return.")] = ""
+    json: Annotated[bool, About("Print JSON, not a table.")] = False
+
+
 def _train(arguments: list[str]) -> None:
-    choice = _build(_Choice, flags.read(describe(_Choice).values(), arguments, known_only=True))
-    compute = _build(ComputeConfig, flags.read(describe(ComputeConfig).values(), arguments, known_only=True))
-    config_class = catalog.find(choice.agent, compute.onednn)
-    preset = preset_values(choice.preset, config_class) if choice.preset else {}
-    _help_if_asked("train", arguments, flags.help_text(_Choice, vars(choice)), flags.help_text(config_class, preset))
-    owners: dict[str, list[str]] = {}
-    for agent, other in AGENTS.items():
-        for name in describe(other):
-            owners.setdefault(name, []).append(agent)
-    hints = {
-        name: f"--{name} is not a flag of {choice.agent}, but of --agent={', '.join(agents)}"
-        for name, agents in owners.items()
-    }
-    given = flags.read((describe(_Choice) | describe(config_class)).values(), arguments, hints=hints)
-    values = defaults(config_class) | preset | _last(config_class, given)
-    for name in describe(config_class):
-        require(name in values, f"{choice.agent} has no default for --{name}: pass it")
-    # Before the config is checked, since today's defaults may not go with an older run's flags.
-    kept = earlier_defaults.kept(config_class, values, given)
-    config = mark_given(config_class(**values | kept), [*given, *kept])
+    configurer = Configurer(arguments)
+    _help_if_asked("train", arguments, *configurer.help())
+    config = configurer.config(configurer.texts(arguments))
     for number in signals.stopping_signals():  # `train` passes one on once it has saved the run.
         signal.signal(number, signals.exit_cleanly)
     api.train(config)
 
 
 def _evaluate(arguments: list[str]) -> None:
-    given = _build(_Evaluate, _read("evaluate", _Evaluate, arguments))
-    options = {name: getattr(given, name) for name in describe(EvaluationConfig)}
+    given = _read("evaluate", _Evaluate, arguments)
+    options = {name: getattr(given, name) for name in describe(trained.Evaluation)}
     with contextlib.redirect_stdout(sys.stderr):  # What environments print is no part of the result.
         scores = api.evaluate(given.logdir, best=given.best, video_path=given.video or None, **options)
     print(json.dumps(scores))
 
 
+def _record(arguments: list[str]) -> None:
+    given = _read("record", _Record, arguments)
+    options = {name: getattr(given, name) for name in describe(trained.Playing)}
+    _exit_on_signals()
+    with contextlib.redirect_stdout(sys.stderr):
+        scores = api.record(given.logdir, given.dataset, best=given.best, **options)
+    print(json.dumps(scores))
+
+
 def _export(arguments: list[str]) -> None:
-    given = _build(_Export, _read("export", _Export, arguments))
-    say(f"The policy is in {api.export(given.logdir, given.export_dir, best=given.best)}")
+    given = _read("export", _Export, arguments)
+    say(f"The policy is in {api.export(given.logdir, given.export_dir, best=given.best, format=given.format)}")
 
 
 def _plot(arguments: list[str]) -> None:
-    texts = _read("plot", _Plot, arguments)
-    given = _build(_Plot, texts)
+    given = _read("plot", _Plot, arguments)
     require(bool(given.output), "no file to write was given: pass --output")
-    plots.plot(texts.get("logdir", []), user_path(given.output), given.metric)
+    plots.plot(_logdirs(_Plot, arguments), user_path(given.output), given.metric)
     say(f"The plot is in {user_path(given.output)}")
 
 
-def _read(command: str, cls: type[Settings], arguments: list[str]) -> dict[str, list[str]]:
+def _compare(arguments: list[str]) -> None:
+    given = _read("compare", _Compare, arguments)
+    result = comparison.compare(_logdirs(_Compare, arguments), given.metric)
+    print(json.dumps(result) if given.json else comparison.table(result))
+
+
+def _tune(arguments: list[str]) -> None:
+    configurer = Configurer(arguments)
+    _help_if_asked("tune", arguments, flags.help_text(TuneConfig), *configurer.help())
+    texts = configurer.texts(arguments, TuneConfig)
+    own = {name: texts.pop(name) for name in describe(TuneConfig) if name in texts}
+    _exit_on_signals()
+    with contextlib.redirect_stdout(sys.stderr):
+        result = tune(TuneConfig(**flags.parse_settings(TuneConfig, own)), configurer, texts)
+    print(json.dumps(result))
+
+
+def _exit_on_signals() -> None:
+    """By an exception, as on Ctrl-C, so that the command can tidy up."""
+    for number in set(signals.stopping_signals()) - {signal.SIGINT}:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+def _read(command: str, cls: type[_S], arguments: list[str]) -> _S:
     _help_if_asked(command, arguments, flags.help_text(cls))
-    return flags.read(describe(cls).values(), arguments)
+    return flags.build(cls, arguments)
 
 
-def _build(cls: type[_S], given: dict[str, list[str]]) -> _S:
-    return cls(**_last(cls, given))
-
-
-def _last(cls: type[Settings], given: dict[str, list[str]]) -> dict[str, Any]:
-    """Where a flag was given several times, the last one counts."""
-    return flags.parse_settings(cls, {name: texts[-1] for name, texts in given.items()})
+def _logdirs(cls: type[Settings], arguments: list[str]) -> list[str]:
+    return flags.read(describe(cls).values(), arguments).get("logdir", [])
 
 
 def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
@@ -136,7 +153,15 @@ def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
 
 
 def _run(argv: Sequence[str]) -> None:
-    commands = {"train": _train, "evaluate": _evaluate, "export": _export, "plot": _plot}
+    commands = {
+        "train": _train,
+        "evaluate": _evaluate,
+        "record": _record,
+        "export": _export,
+        "plot": _plot,
+        "compare": _compare,
+        "tune": _tune,
+    }
     if argv and argv[0] in {*_HELP, "help"}:
         lines = [f"  seed-rl-lite {name:8} {usage}" for name, usage in _USAGE.items()]
         print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")

@@ -16,9 +16,9 @@ from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Loss, Report, repeat
 from seed_rl_lite.named_state import Part, trainable
-from seed_rl_lite.networks.policy import Decision, Observation, Policy
+from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
 from seed_rl_lite.networks.statistics import masked_mean
-from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, settings

@@ -9,7 +9,7 @@ import textwrap
 import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from absl import flags
 
@@ -17,8 +17,9 @@ from seed_rl_lite.errors import UserError
 from seed_rl_lite.runs import flag_files
 from seed_rl_lite.runs.folder import flag_text, user_path
 from seed_rl_lite.runs.progress import say
-from seed_rl_lite.settings import Setting, defaults, describe, require
+from seed_rl_lite.settings import Setting, Settings, defaults, describe, require
 
+_S = TypeVar("_S", bound=Settings)
 _UNSET = ("", "none", "null", "auto")
 
 
@@ -73,6 +74,12 @@ def read(
     require(known_only or not rest, f"unexpected {rest[:1] and rest[0]!r}: write each flag as --name=value")
     given = {name: values[name].value for name in values if values[name].present}
     return {name: value if isinstance(value, list) else [flag_text(value)] for name, value in given.items()}
+
+
+def build(cls: type[_S], arguments: Sequence[str], known_only: bool = False) -> _S:
+    """Where a flag was given several times, the last one counts."""
+    given = read(describe(cls).values(), arguments, known_only)
+    return cls(**parse_settings(cls, {name: texts[-1] for name, texts in given.items()}))
 
 
 def parse_settings(cls: type, texts: Mapping[str, str]) -> dict[str, Any]:

@@ -5,24 +5,41 @@ import dataclasses
 import inspect
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.envs.datasets import Dataset
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, described, resolve
 from seed_rl_lite.envs.spaces import can_play
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.learner.devices import check_backend, import_tensorflow
+from seed_rl_lite.runs.evaluation import PlayConfig
 from seed_rl_lite.runs.folder import RunFolder, flag_text
 from seed_rl_lite.runs.recipe import Recipe
-from seed_rl_lite.runs.served import DamagedExport, LoadedPolicy, load_policy, read_manifest
-from seed_rl_lite.settings import require
+from seed_rl_lite.runs.served import PORTABLE, SEEDED, DamagedExport, LoadedPolicy, load_policy, read_manifest
+from seed_rl_lite.settings import About, require, settings
 
 from . import catalog
 from .flags import parse_settings
 
 _log = logging.getLogger("seed_rl_lite")
+
+
+@settings
+class Playing(PlayConfig):
+    env_name: Annotated[str, About("Play in this environment, which must have the policy's spaces.")] = ""
+    env_kwargs: Annotated[Mapping[str, Any], About("Arguments that differ from the run's, as JSON.")] = (
+        dataclasses.field(default_factory=dict)
+    )
+
+
+@settings
+class Evaluation(Playing):
+    info_keys: Annotated[tuple[str, ...], About("More keys of the final info to report, beside the run's own.")] = ()
+    per_episode: Annotated[bool, About("Also list each episode's return.")] = False
+    dataset: Annotated[str, About("Show a few-shot policy this dataset's first episodes, and play its task.")] = ""
 
 
 def flags_of(folder: RunFolder) -> dict[str, str]:
@@ -31,36 +48,67 @@ def flags_of(folder: RunFolder) -> dict[str, str]:
     return flags
 
 
-def environment(folder: RunFolder, env: str | EnvFactory | None, info_keys: tuple[str, ...]) -> EnvSource:
-    """The run's own, or `env`, whose spaces must be the policy's."""
-    config = EnvConfig(**parse_settings(EnvConfig, flags_of(folder)))
-    require(
-        env is not None or bool(config.env_name),
-        "this run was given an environment factory: score it from Python, with evaluate(logdir, env)",
-    )
-    trained_on = _trained_on(folder)
+def environment(
+    folder: RunFolder, env: str | EnvFactory | None, how: Playing, info_keys: tuple[str, ...] = (), dataset: str = ""
+) -> EnvSource:
+    """The run's own or another, whose spaces must be the policy's."""
+    require(env is None or how.env_name in ("", env), "give the environment once: as env, or as env_name")
+    flags, env, trained_on = flags_of(folder), env or how.env_name or None, _trained_on(folder)
+    # A time limit is a matter of learning only, and a dataset keeps the two kinds of ending apart.
+    config = EnvConfig(**parse_settings(EnvConfig, flags | {"time_limits": "bootstrap"}))
     kwargs = _arguments_for(env, config, trained_on.get("factory"))
-    if left_out := {key: value for key, value in config.env_kwargs.items() if key not in kwargs}:
+    if left_out := {key: value for key, value in config.env_kwargs.items() if key not in {**kwargs, **how.env_kwargs}}:
         _log.warning("this is another environment than the run's, so it does not get %s", flag_text(left_out))
     name, factory = (env, None) if isinstance(env, str) else (config.env_name, env)
-    config = dataclasses.replace(config, env_name=name, env_kwargs=kwargs, info_keys=config.info_keys + info_keys)
-    source = resolve(config, factory, folder.is_of_first_release)
-    ours, theirs = trained_on.get("spaces"), source.spaces.summary()
+    config = dataclasses.replace(
+        config, env_name=name, env_kwargs={**kwargs, **how.env_kwargs}, info_keys=config.info_keys + info_keys
+    )
+    named_by = dataset or ("" if config.env_name or trained_on.get("factory") else _first_dataset(flags))
+    source = Dataset(named_by, config.observation_keys).environment(config) if named_by and env is None else None
+    if source is None:
+        require(
+            factory is not None or bool(config.env_name),
+            f"the dataset {named_by} names no environment: pass --env_name"
+            if named_by
+            else "this run was given an environment factory: pass --env_name, or from Python, evaluate(logdir, env)",
+        )
+        source = resolve(config, factory, folder.is_of_first_release)
+    if "spaces" in trained_on:
+        check_spaces(trained_on["spaces"], source)
+    return source
+
+
+def check_spaces(trained_on: Sequence[str], source: EnvSource) -> None:
+    theirs = source.spaces.summary()
     require(
-        ours is None or can_play(ours, theirs),
-        f"the policy was trained on {'; '.join(ours or ())}, but {source.name} has {'; '.join(theirs)}: score it on "
+        can_play(trained_on, theirs),
+        f"the policy was trained on {'; '.join(trained_on)}, but {source.name} has {'; '.join(theirs)}: score it on "
         "an environment with the same spaces",
     )
-    return source
+
+
+def brief(policy: LoadedPolicy, folder: RunFolder, dataset: str, varied: bool) -> None:
+    """Shows a few-shot policy its task: that of `dataset`, or in the run's own environment, the run's first."""
+    flags = flags_of(folder)
+    if not policy.needs_demonstrations:
+        return
+    require(bool(dataset) or not varied, "this policy must be shown its task: evaluate it with --dataset")
+    keys = EnvConfig(**parse_settings(EnvConfig, flags)).observation_keys
+    policy.imitate(Dataset(dataset or _first_dataset(flags), keys).examples(int(flags.get("context_episodes", 1))))
 
 
 @contextlib.contextmanager
 def current_export(
-    folder: RunFolder, best: bool, source: EnvSource | None = None, seeded: bool = False
+    folder: RunFolder,
+    best: bool,
+    source: EnvSource | None = None,
+    needs: Collection[str] = (),
+    in_float32: bool = False,
 ) -> Iterator[tuple[Path, LoadedPolicy]]:
     """The run's own export, or a fresh one from the checkpoint if that is missing, behind or damaged.
 
-    An export of format 1 cannot be `seeded`, so for that a fresh one is preferred.
+    A fresh one is also preferred to one of an earlier release that lacks a function that the caller `needs`, and
+    with `in_float32`, to one of a run with mixed precision.
     """
     directory, own = folder.model(best), None
     manifest = read_manifest(directory)
@@ -74,15 +122,22 @@ def current_export(
     ):
         _log.warning("%s is damaged, so the policy comes from the checkpoint", directory)
     with tempfile.TemporaryDirectory() as scratch:
-        if own is None or (seeded and not own.can_seed):
+        lacking = set(needs) - (own.functions if own else set())
+        if own is None or lacking or in_float32:
             try:
-                _rebuild(folder, best, source, Path(scratch, "model"))
+                _rebuild(folder, best, source, Path(scratch, "model"), in_float32)
                 directory, own = Path(scratch, "model"), load_policy(Path(scratch, "model"))
             except UserError:
                 if own is None:
                     raise
-                _log.warning("--seed does not reach this export's samples: call train() again, which exports it anew")
+                if lacking := lacking - {PORTABLE}:  # That is an error, which its user raises.
+                    lack = "--seed does not reach its samples" if SEEDED in lacking else "it has no inspect"
+                    _log.warning("this export is of an earlier release, so %s: call train() again to renew it", lack)
         yield directory, own
+
+
+def _first_dataset(flags: Mapping[str, str]) -> str:
+    return flags.get("dataset", "").partition(",")[0]
 
 
 def _arguments_for(env: str | EnvFactory | None, config: EnvConfig, run_factory: str | None) -> Mapping[str, Any]:
@@ -113,7 +168,7 @@ def _trained_on(folder: RunFolder) -> Mapping[str, Any]:
     return {}
 
 
-def _rebuild(folder: RunFolder, best: bool, source: EnvSource | None, target: Path) -> None:
+def _rebuild(folder: RunFolder, best: bool, source: EnvSource | None, target: Path, in_float32: bool) -> None:
     import_tensorflow()
     check_backend()
     from seed_rl_lite.runs import checkpoints
@@ -123,19 +178,24 @@ def _rebuild(folder: RunFolder, best: bool, source: EnvSource | None, target: Pa
     flags, checkpoint = flags_of(folder), checkpoints.newest(folder.checkpoints)
     require(checkpoint is not None, f"{folder.path} has no checkpoint yet: let it train for longer")
     assert checkpoint is not None
+    nameable = bool(flags["env_name"] or flags.get("dataset"))
     importable = not flags["agent"].startswith("__main__:") and "<" not in flags["agent"]
     require(
-        importable and not checkpoint.record["custom_encoder"] and bool(source or flags["env_name"]),
+        importable and not checkpoint.record["custom_encoder"] and bool(source or nameable),
         "this run has no current export, and used Python objects that are not in its folder: call train() again, "
         "which exports it",
     )
     config_class = catalog.find(flags["agent"])
     # The devices that it was trained on need not exist here.
-    config = config_class(**parse_settings(config_class, flags | {"device": "auto"}))
-    if source is None or (source.spaces.summary() != checkpoint.record["spaces"] and config.env_name):
-        source = resolve(config, first_release=folder.is_of_first_release)
+    config = config_class(
+        **parse_settings(
+            config_class, flags | {"device": "auto"} | ({"mixed_precision": "false"} if in_float32 else {})
+        )
+    )
+    if source is None or (source.spaces.summary() != checkpoint.record["spaces"] and nameable):
+        source = config.source(first_release=folder.is_of_first_release)
     state = RunState(Recipe(config, source))
     weights = state.policy_weights(checkpoint, best)
-    Exporter(state.agent.policy, state.trained_on | {"factory": checkpoint.record.get("factory")}).write(
+    Exporter(state.agent.policy, state.about | {"factory": checkpoint.record.get("factory")}).write(
         target, weights, checkpoint.record["steps"]
     )

@@ -20,8 +20,8 @@ import seed_rl_lite.agents
 from benchmarks.harness import ENDLESS, PARTS, TRAIN, Timing, measure, note, print_table
 from seed_rl_lite.actors.config import usable_cores
 from seed_rl_lite.envs.config import EnvConfig
-from seed_rl_lite.envs.group import make_group
 from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.runs.folder import RunFolder
 

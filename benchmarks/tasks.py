@@ -106,6 +106,73 @@ class BitFlip(gym.Env):
         return {"observation": self._bits.copy(), "achieved_goal": self._bits.copy(), "desired_goal": self._goal}
 
 
+class HiddenGoal(gym.Env):
+    """A point has 12 steps to get to a goal that it cannot see. Each goal, somewhere on a ring, is a task."""
+
+    observation_space, action_space = gym.spaces.Box(-3, 3, (2,)), gym.spaces.Box(-1, 1, (2,))
+    _SPEED = 0.25
+
+    def __init__(self, angle: float = 0.0, radius: float = 1.0) -> None:
+        self._goal = radius * np.array([np.cos(angle), np.sin(angle)])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._place, self._time = self.np_random.uniform(-1, 1, 2), 0
+        return np.float32(self._place), {}
+
+    def step(self, action: Any) -> Step:
+        self._place, self._time = self._place + self._SPEED * np.clip(action, -1, 1), self._time + 1
+        there, over = bool(np.linalg.norm(self._place - self._goal) < 0.15), self._time == 12
+        return np.float32(self._place), float(there and over), over, False, {"is_success": there}
+
+    def expert_action(self) -> np.ndarray:
+        """Somewhat shaky."""
+        wanted = 0.6 * (self._goal - self._place) / self._SPEED + self.np_random.normal(0, 0.1, 2)
+        return np.float32(np.clip(wanted, -1, 1))
+
+
+def _painted(side: int, *spots: tuple[np.ndarray, int]) -> np.ndarray:
+    """An RGB picture of the square from -1 to 1, with a soft spot of the given channel at each place."""
+    picture, axis = np.zeros((side, side, 3), np.uint8), np.linspace(-1.15, 1.15, side)
+    for (x, y), channel in spots:
+        picture[..., channel] = 255 * np.outer(*(np.exp(-(((axis - at) / 0.2) ** 2)) for at in (y, x)))
+    return picture
+
+
+class Catch(gym.Env):
+    """A ball falls for 10 steps, and a paddle must then be under it. Only a picture shows them. Chance scores 0.23."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (24, 24, 3), np.uint8), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        (self._ball, self._paddle), self._time = self.np_random.uniform(-1, 1, 2), 0
+        return self._observe(), {}
+
+    def step(self, action: Any) -> Step:
+        self._paddle, self._time = np.clip(self._paddle + 0.25 * (action - 1), -1, 1), self._time + 1
+        caught = self._time == 10 and abs(self._ball - self._paddle) < 0.25
+        return self._observe(), float(caught), self._time == 10, False, {}
+
+    def _observe(self) -> np.ndarray:
+        return _painted(24, (np.array([self._ball, self._time / 5 - 1]), 0), (np.array([self._paddle, 1]), 1))
+
+
+class Centre(gym.Env):
+    """A spot in a picture pays its distance from the middle at each of 10 steps. Standing still scores -7.7."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8), gym.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._place = self.np_random.uniform(-1, 1, 2)
+        return _painted(16, (self._place, 0)), {}
+
+    def step(self, action: Any) -> Step:
+        self._place = np.clip(self._place + 0.3 * action, -1, 1)
+        return _painted(16, (self._place, 0)), -float(np.linalg.norm(self._place)), False, False, {}
+
+
 class SlowCartPole(gym.Wrapper):
     """Sleeps through each step, as a simulator that runs elsewhere would."""
 
@@ -136,5 +203,8 @@ gym.register("LongRecall-v0", "benchmarks.tasks:Recall", kwargs={"delay": 40})
 gym.register("Lure-v0", "benchmarks.tasks:Lure", max_episode_steps=100)
 gym.register("BitFlip-v0", "benchmarks.tasks:BitFlip")
 gym.register("DoorKey-v0", lambda: door_key())
+gym.register("HiddenGoal-v0", "benchmarks.tasks:HiddenGoal")
+gym.register("Catch-v0", "benchmarks.tasks:Catch")
+gym.register("Centre-v0", "benchmarks.tasks:Centre", max_episode_steps=10)
 gym.register("Bandit-v0", "benchmarks.tasks:Bandit")
 gym.register("SlowCartPole-v0", lambda **kwargs: SlowCartPole(**kwargs))

@@ -1,5 +1,9 @@
 """The ways a command fails without it being a bug here."""
 
+import importlib
+import importlib.util
+from typing import Any
+
 
 class UserError(ValueError):
     """A mistake in what the user asked for. The message is one line with the cause and the remedy."""
@@ -15,6 +19,12 @@ class BadData(TrainingError):
 
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(f"{purpose} needs the '{extra}' extra: in the checkout, run pip install '.[{extra}]'")
+
+
+def import_extra(module: str, purpose: str, extra: str) -> Any:
+    if importlib.util.find_spec(module.partition(".")[0]) is None:
+        raise missing_extra(purpose, extra)
+    return importlib.import_module(module)
 
 
 def one_line(error: BaseException) -> str:

@@ -16,6 +16,8 @@ class Part:
     Checkpoints use the attributes' names, so renaming one needs a migration.
     """
 
+    may_be_absent = False  # From an older checkpoint, without a warning: as it starts, it does what was done then.
+
     def members(self) -> Mapping[str, object]:
         """Where to look for variables, by name."""
         return {name.lstrip("_"): member for name, member in vars(self).items()}

@@ -1,9 +1,10 @@
-"""Importing the module that a flag names."""
+"""Importing the module, class or function that a flag names."""
 
 import importlib
 import os
 import sys
 from types import ModuleType
+from typing import Any
 
 from seed_rl_lite.errors import UserError, one_line
 
@@ -20,3 +21,19 @@ def import_module(name: str, flag: str) -> ModuleType:
             f"importing {name!r} for {flag} failed with {one_line(error)}: it must be a module, named without "
             ".py, that is installed or in the working directory"
         ) from error
+
+
+def lookup(module: ModuleType, name: str) -> Any:
+    """None if it has no such attribute. The name may have dots."""
+    found: Any = module
+    for key in name.split("."):
+        found = getattr(found, key, None)
+    return found
+
+
+def find(path: str, flag: str) -> Any:
+    """What `module:name` stands for."""
+    module, _, name = path.rpartition(":")
+    if (found := lookup(import_module(module, flag), name)) is None:
+        raise UserError(f"{flag}={path} names nothing: {module} has no {name}")
+    return found

@@ -48,6 +48,14 @@ def no_command_outlasts_its_test():
 
 
 @pytest.fixture(autouse=True)
+def datasets(tmp_path_factory, monkeypatch):
+    """Minari's folder, empty for each test."""
+    folder = tmp_path_factory.mktemp("datasets")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
 def exports_only_where_they_matter(request, monkeypatch):
     """Exporting is a third of a tiny run's time."""
     if request.node.get_closest_marker("no_export"):

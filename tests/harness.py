@@ -1,16 +1,20 @@
 """Small runs, in this process or as the real command."""
 
+import copy
 import json
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite import agents
+from seed_rl_lite.agents.bc.feed import Lesson
 from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
@@ -43,6 +47,7 @@ TINY = {
 def tiny_config(agent="vtrace", **settings):
     replay = {"replay_buffer_min_size": 40, "replay_buffer_size": 400, "updates_per_step": 0.1}
     config_class = AGENTS.get(agent, agent)
+    settings = {"dataset": "toy-v0"} | settings if agent == "bc" else settings
     own = replay if issubclass(config_class, ReplayBufferConfig) else {}
     return config_class(**TINY | own | ({"horizon": 3, "manager_size": 4} if agent == "feudal" else {}) | settings)
 
@@ -59,8 +64,32 @@ def spaces_for(agent, observation=BOX):
     return goal_space(observation) if agent == "tdm" else observation, action
 
 
-def train(logdir, env="CartPole-v1", agent="vtrace", encoder=None, add_ons=(), **settings):
-    return agents.train(tiny_config(agent, logdir=logdir, **settings), env, encoder=encoder, add_ons=add_ons)
+def train(logdir, env="CartPole-v1", agent="vtrace", encoder=None, add_ons=(), callbacks=(), **settings):
+    config = tiny_config(agent, logdir=logdir, **settings)
+    return agents.train(config, env, encoder=encoder, add_ons=add_ons, callbacks=callbacks)
+
+
+def write_dataset(name, env, episodes=4, act=None, named=False, **options):
+    """By Minari's own API alone. `act` is from an observation to an action; by default, a random one."""
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    def stacked(space, values):
+        return gym.vector.utils.concatenate(space, values, gym.vector.utils.create_empty_array(space, len(values)))
+
+    buffers = []
+    env.action_space.seed(0)
+    for seed in range(episodes):
+        rows, actions = [(copy.deepcopy(env.reset(seed=seed)[0]), 0, False, False)], []
+        while not any(rows[-1][2:]):
+            actions.append(act(rows[-1][0]) if act else env.action_space.sample())
+            rows.append(copy.deepcopy(env.step(actions[-1])[:4]))
+        observations, *rest = zip(*rows, strict=True)
+        nested = stacked(env.observation_space, observations), stacked(env.action_space, actions)
+        buffers.append(EpisodeBuffer(None, None, None, *nested, *(list(column[1:]) for column in rest)))
+    both = {"observation_space": env.observation_space, "action_space": env.action_space}
+    with warnings.catch_warnings(action="ignore"):
+        return minari.create_dataset_from_buffers(name, buffers, env if named else None, **both, **options)
 
 
 def make_state(observation_space, action_space, agent="vtrace", encoder=None, add_ons=(), **settings):
@@ -95,6 +124,8 @@ def as_batch(agent, unroll):
     """What the agent's feed would make of it."""
     if agent.config.agent == "tdm":
         unroll = unroll.first_step()
+    if agent.config.agent == "bc":
+        return Lesson(unroll, ())
     return Sample(unroll, tf.linspace(0.5, 1.0, unroll.real.shape[1])[None]) if agent.feed is Replay else unroll
 
 

@@ -1,4 +1,4 @@
-"""`serve_export.py` runs in runs/test_export.py, on a policy that was trained for real."""
+"""The examples that serve a policy run in runs/test_export.py, on a policy that was trained for real."""
 
 import shutil
 import subprocess
@@ -13,10 +13,18 @@ from tests.harness import ROOT, command, metrics
 
 
 @pytest.mark.parametrize(
-    ("example", "least"), [("custom_environment.py", 0.9), ("custom_network.py", 150), ("auxiliary_loss.py", 100)]
+    ("example", "least"),
+    [
+        ("curriculum.py", 1),
+        ("track_with_mlflow.py", 50),
+        ("custom_environment.py", 0.9),
+        ("custom_network.py", 150),
+        ("auxiliary_loss.py", 100),
+    ],
 )
-@pytest.mark.first_cases(1)
-def test_an_example_learns(tmp_path, example, least):
+@pytest.mark.first_cases(2)
+def test_an_example_learns(tmp_path, monkeypatch, example, least):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     result = subprocess.run([sys.executable, ROOT / "examples" / example], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert min(float(line.split()[-1]) for line in result.stdout.splitlines()) >= least

@@ -130,6 +130,22 @@ class Leased(Counter):
         self.lease.unlink()
 
 
+class Levelled(Counter):
+    """Reports the level that its episode began at, and its process."""
+
+    level = 0
+
+    def set_level(self, level):
+        self.level = int(level)
+
+    def reset(self, *, seed=None, options=None):
+        self.began_at = self.level
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        return *super().step(action)[:4], {"level": self.began_at, "pid": os.getpid()}
+
+
 def goal_space(goal):
     return spaces.Dict(achieved_goal=goal, desired_goal=goal, observation=spaces.Box(-3, 3, (3,)))
 
@@ -170,6 +186,6 @@ def is_first(marker):
         return False
 
 
-for env in (Counter, Faulty, Sluggish, Reporting, Leased, Reach):
+for env in (Counter, Faulty, Sluggish, Reporting, Leased, Levelled, Reach):
     gym.register(f"{env.__name__}-v0", env)
 gym.register("ReportingVector-v0", Reporting, vector_entry_point=reporting_vector)

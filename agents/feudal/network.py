@@ -11,7 +11,6 @@ from seed_rl_lite.networks.cores import Core, make_cell
 from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.heads import ValueHead
 from seed_rl_lite.networks.policy import Decision, Observation
-from seed_rl_lite.networks.towers import History
 
 from ..parts.policy_gradient.network import ActorCritic, Outputs
 from .config import FeudalConfig
@@ -89,12 +88,10 @@ class FeudalPolicy(ActorCritic):
         assert isinstance(core, Hierarchy)
         return core.parts(features)
 
-    def evaluate(self, history: History) -> Outputs:
+    def value_inputs(self, features: tf.Tensor) -> tf.Tensor:
         """The values are the worker's, of the task's rewards."""
-        parameters, features = self.parameters(history)
         own = self.thoughts(features)
-        value_features = tf.concat([own.worker, own.recent_goals], -1)
-        return Outputs(parameters, self.value_head(value_features), features, value_features)
+        return tf.concat([own.worker, own.recent_goals], -1)
 
     def manager_values(self, outputs: Outputs) -> tf.Tensor:
         own = self.thoughts(outputs.features)

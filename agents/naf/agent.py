@@ -9,7 +9,7 @@ from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.encoders import dense
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History, Observation
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from ..parts.off_policy.critics import critic_loss
@@ -38,6 +38,10 @@ class QuadraticQ(DeterministicPolicy):
     def values(self, history: History) -> tf.Tensor:
         """V [T, B]."""
         return self.value(self.features(history, tower=1))[..., 0]
+
+    def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        value = self.value(self.step_features(observation, state, tower=1))[:, 0]
+        return super().inspect(observation, state) | {"value": value}
 
     def of_actions(self, history: History) -> tuple[tf.Tensor, tf.Tensor]:
         """Q [T, B] of the actions that were taken, and the first tower's features."""

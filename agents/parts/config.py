@@ -1,9 +1,17 @@
 """The flags that every agent has: the runtime's, and those of the add-ons."""
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
+import gymnasium as gym
+
+from seed_rl_lite.envs.images import has_images
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.runs import config
-from seed_rl_lite.settings import About, settings
+from seed_rl_lite.runs.review import Review
+from seed_rl_lite.settings import About, require, settings
+
+_LEAST_RATIO, _STEPS_TO_JUDGE_A_VAE = 1.1, 500
 
 
 @settings
@@ -18,7 +26,29 @@ class RunConfig(config.RunConfig):
     curiosity_fraction: Annotated[
         float | None, About("The part of the run over which the weight falls to 0; none: it stays.", above=0)
     ] = 0.8
+    vae_beta: Annotated[float, About("The weight of the KL in the loss of --vae_latent_size.", least=0)] = 1.0
 
     def implied_defaults(self) -> dict[str, Any]:
-        """Defaults that follow from other settings."""
-        return {}
+        """Defaults that follow from other settings. A VAE would spend its first efforts on a still background."""
+        return {"normalize_images": True} if self.vae_latent_size else {}
+
+    def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
+        super().check_environment(spaces, make_env)
+        require(
+            not self.vae_latent_size or has_images(spaces),
+            "--vae_latent_size needs an image among the observations, of at least 16 pixels a side",
+        )
+        require(
+            self.cnn != "grid" or self.has_convolutions(spaces),
+            "--cnn=grid needs a Box or MultiBinary among the observations with two axes of at least 3 cells",
+        )
+
+    def concerns(self, review: Review) -> Mapping[str, str]:
+        ratio, steps = review.metrics.get("vae/prior_error_ratio"), review.metrics.get("vae/steps") or 0
+        if ratio is None or ratio >= _LEAST_RATIO or steps < _STEPS_TO_JUDGE_A_VAE:
+            return super().concerns(review)
+        warning = (
+            f"the VAE's decoder ignores the latent, so the agent sees next to nothing: a sample from the prior has "
+            f"only {ratio:.2f} times the error of a reconstruction; lower --vae_beta"
+        )
+        return {**super().concerns(review), "vae": warning}

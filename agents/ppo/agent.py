@@ -1,4 +1,5 @@
 import functools
+from collections.abc import Collection
 
 import tensorflow as tf
 
@@ -17,6 +18,7 @@ from ..parts.policy_gradient.loss import importance_weights, surrogate_loss, tot
 from ..parts.policy_gradient.network import ActorCritic, behaviour
 from ..parts.policy_gradient.passes import epochs
 from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
+from ..parts.policy_gradient.warm_start import WarmStart
 from .config import PPOConfig
 from .loss import Scored, adapted_kl_penalty, awr_loss, clipped_surrogate_loss, vmpo_loss
 
@@ -37,7 +39,11 @@ class PPO(Agent[Unroll]):
         self.vmpo_temperature = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
         self.vmpo_kl = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
         self.kl_penalty = statistic(1.0)
-        self.descent = Descent(config, self.members(), self.add_ons, self.policy.speeds)
+        self.warm_start = WarmStart(config, self.policy)
+        self.descent = Descent(config, self.members(), self.add_ons, self.warm_start.speeds)
+
+    def start_without(self, lacking: Collection[str]) -> bool:
+        return self.warm_start.begin(lacking)
 
     def observe(self, unroll: Unroll) -> None:
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
@@ -62,6 +68,7 @@ class PPO(Agent[Unroll]):
                 adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl), *_PENALTY_LIMITS
             )
             self.kl_penalty.assign(tf.where(logs[SKIPPED] < 1, penalty, self.kl_penalty.value))
+        self.warm_start.follow(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, unroll: Unroll, targets: Targets, whole: Scored) -> Loss:

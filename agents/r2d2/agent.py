@@ -16,13 +16,20 @@ from .config import R2D2Config
 from .loss import rescaled_targets, sequence_loss, unscale
 
 
+class RescaledQ(QNetwork):
+    config: R2D2Config
+
+    def in_reward_units(self, outputs: tf.Tensor) -> tf.Tensor:
+        return unscale(outputs, self.config.value_function_rescaling_epsilon)
+
+
 class R2D2(Agent[Sample]):
     feed = Replay
     config: R2D2Config
     policy: QNetwork
 
     def __init__(self, config: R2D2Config, setup: Setup) -> None:
-        super().__init__(config, setup, QNetwork(config, setup))
+        super().__init__(config, setup, RescaledQ(config, setup))
         self.target = WeightCopy(trainable(self.policy))
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 

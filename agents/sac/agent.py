@@ -7,7 +7,8 @@ from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
 from seed_rl_lite.networks.heads import PolicyHead
-from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.policy import History
+from seed_rl_lite.networks.towers import TowerPolicy
 
 from ..parts.multiplier import Multiplier
 from ..parts.off_policy.critics import Critics

@@ -10,8 +10,8 @@ from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
 from seed_rl_lite.learner.trainer import clipped
+from seed_rl_lite.networks.policy import History
 from seed_rl_lite.networks.statistics import RunningMoments
-from seed_rl_lite.networks.towers import History
 
 from ..parts.off_policy.critics import Critics
 from ..parts.regression import huber

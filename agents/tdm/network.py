@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History
 
 from ..parts.off_policy.deterministic import DeterministicPolicy
 from .config import TDMConfig

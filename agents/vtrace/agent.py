@@ -1,3 +1,5 @@
+from collections.abc import Collection
+
 import tensorflow as tf
 
 from seed_rl_lite.feeds.feed import Fresh
@@ -14,6 +16,7 @@ from ..parts.policy_gradient.loss import policy_gradient_loss, total_loss
 from ..parts.policy_gradient.network import ActorCritic, Outputs
 from ..parts.policy_gradient.passes import one_step
 from ..parts.policy_gradient.regularisers import EntropyBonus, kl_term
+from ..parts.policy_gradient.warm_start import WarmStart
 from .config import VTraceConfig
 from .loss import vtrace_targets
 
@@ -29,7 +32,11 @@ class VTrace(Agent[Unroll]):
         self.baseline = Baseline(config, self.policy, self.add_ons, self._estimate)
         self.entropy = EntropyBonus(config, self.policy.distribution)
         parts = {"policy": self.policy, "bonuses": self.baseline.bonuses, "entropy": self.entropy}
-        self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
+        self.warm_start = WarmStart(config, self.policy)
+        self.descent = Descent(config, parts, self.add_ons, self.warm_start.speeds)
+
+    def start_without(self, lacking: Collection[str]) -> bool:
+        return self.warm_start.begin(lacking)
 
     def observe(self, unroll: Unroll) -> None:
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
@@ -39,6 +46,7 @@ class VTrace(Agent[Unroll]):
         logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
+        self.warm_start.follow(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> Loss:

@@ -1,14 +1,18 @@
 """What the learner sees of its actors, and the pools that start none."""
 
 import abc
+import functools
 import logging
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 from seed_rl_lite.actors.config import ActorConfig
-from seed_rl_lite.envs.group import make_group, seed_global_generators
+from seed_rl_lite.envs.calls import EnvCall
+from seed_rl_lite.envs.group import seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, TrainingError
 
@@ -35,6 +39,7 @@ class Pool(abc.ABC):
         self.groups = [
             steps.rows(slice(first, first + self.group_size)) for first in range(0, config.num_envs, self.group_size)
         ]
+        self.calls: list[EnvCall] = []  # All so far, which each new environment gets before its first episode.
         self.busy_seconds = 0.0  # Spent stepping, by the average actor.
         self.close_seconds = min(_CLOSE_SECONDS, config.actor_timeout_secs)  # After these, one `close()` hangs.
 
@@ -52,6 +57,20 @@ class Pool(abc.ABC):
 
     @abc.abstractmethod
     def close(self) -> None: ...
+
+    def call(self, call: EnvCall) -> None:
+        """Waits until every environment has had it. One that fails is not kept."""
+        self.calls.append(call)
+        try:
+            if fault := self.deliver(call):
+                raise TrainingError(fault)
+        except BaseException:
+            self.calls.pop()
+            raise
+
+    @abc.abstractmethod
+    def deliver(self, call: EnvCall) -> str:
+        """Returns what went wrong, if anything did."""
 
     def unstick(self) -> None:  # noqa: B027
         """Called again and again, from a signal's handler, once the run has been asked to stop."""
@@ -76,7 +95,12 @@ class InlinePool(Pool):
         # These generators are the caller's too, so they are touched only when that was asked for.
         if self.config.deterministic:
             seed_global_generators((self.seed, resumed_at, 0), 0)
-        self._due = [(index, group.start) for index, group in enumerate(self._envs)]
+        self._due: list[tuple[int, Callable[[], None]]] = [
+            (index, functools.partial(group.start, self.calls)) for index, group in enumerate(self._envs)
+        ]
+
+    def deliver(self, call: EnvCall) -> str:
+        return next(filter(None, (group.call(call) for group in self._envs)), "")
 
     def send(self, group: int) -> None:
         self._due.append((group, self._envs[group].step))
@@ -128,6 +152,9 @@ class NoActors(Pool):
 
     def send(self, group: int) -> None:
         raise IndexError(group)
+
+    def deliver(self, call: EnvCall) -> str:
+        return f"call_envs cannot call {call.method}: this agent steps no environments"
 
     def receive(self, timeout: float) -> tuple[list[int], list[int]]:
         return [], []

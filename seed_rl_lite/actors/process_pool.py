@@ -20,6 +20,7 @@ from seed_rl_lite.actors import worker
 from seed_rl_lite.actors.config import NO_CARD, ActorConfig, allowed_cores, usable_cores
 from seed_rl_lite.actors.huddle import Huddle
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
+from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import size_in_bytes
 from seed_rl_lite.errors import BadData
@@ -40,6 +41,7 @@ class _Process(Actor):
     requests: IO[bytes]
     answers_fd: int
     report: IO[bytes]
+    mailbox: int
     busy_with: Any
     files: contextlib.ExitStack
     last_env: int = -1
@@ -92,7 +94,14 @@ class ProcessPool(SupervisedPool[_Process]):
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Process:
         offset = self._markers_at + index * _MARKER_BYTES
         job = worker.Job(
-            self._source_bytes, self.config.num_envs, self.group_size, groups, seed, offset, self._actors_spin
+            self._source_bytes,
+            self.config.num_envs,
+            self.group_size,
+            groups,
+            seed,
+            offset,
+            self._actors_spin,
+            self.calls,
         )
         self._huddle.spread()  # An environment may size its threads by the cores that it starts with.
         busy_with = worker.marker(self._memory, offset)
@@ -102,10 +111,11 @@ class ProcessPool(SupervisedPool[_Process]):
             answers, their_answers = _pipe(ours, theirs)
             lifeline, _ = _pipe(theirs, ours)
             report = ours.enter_context(tempfile.TemporaryFile(dir=SHARED_MEMORY))
+            mailbox = ours.enter_context(tempfile.TemporaryFile())
             order = theirs.enter_context(tempfile.TemporaryFile())
             order.write(pickle.dumps(sys.path) + pickle.dumps(job))
             order.seek(0)
-            files = [file.fileno() for file in (self._file, their_requests, their_answers, report, lifeline)]
+            files = [file.fileno() for file in (self._file, their_requests, their_answers, report, lifeline, mailbox)]
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", worker.__name__, *map(str, files)],
                 stdin=order,
@@ -123,6 +133,7 @@ class ProcessPool(SupervisedPool[_Process]):
                 requests=requests,
                 answers_fd=answers.fileno(),
                 report=report,
+                mailbox=mailbox.fileno(),
                 busy_with=busy_with,
                 files=ours.pop_all(),
             )
@@ -136,13 +147,23 @@ class ProcessPool(SupervisedPool[_Process]):
         with contextlib.suppress(BrokenPipeError):  # `receive` will find it dead.
             actor.requests.write(worker.REQUEST.pack(group))
 
-    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+    def pass_on(self, actor: _Process, call: EnvCall) -> bool:
+        worker.post(actor.mailbox, call)
+        with contextlib.suppress(BrokenPipeError):
+            actor.requests.write(worker.REQUEST.pack(worker.CALL))
+        return True
+
+    def gather(self, timeout: float) -> tuple[list[int], list[int]]:
         ready, ended = [], []
         for descriptor, _ in self._poll.poll(timeout * 1000):
             actor = self._by_descriptor[descriptor]
             answers = os.read(descriptor, 4096)
             for group, seconds in worker.ANSWER.iter_unpack(answers):
-                ready.append(group)
+                if group == worker.CALL:
+                    actor.answered_call()
+                    self.call_faults.append(worker.collect(actor.mailbox))
+                else:
+                    ready.append(group)
                 self.busy_seconds += seconds / len(self.actors)
             if answers:
                 actor.answered(len(answers) // worker.ANSWER.size)

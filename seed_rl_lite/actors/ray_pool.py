@@ -8,7 +8,7 @@ import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,16 @@ import ray
 
 from seed_rl_lite.actors.config import NO_CARD, ActorConfig
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
-from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
+from seed_rl_lite.envs.calls import EnvCall
+from seed_rl_lite.envs.group import EnvGroup, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line
 
 _log = logging.getLogger(__name__)
 _NO_ROOM_SECONDS = 60.0
+_CALL = -1  # In place of a group.
 
 
 class EnvActor:
@@ -38,8 +41,8 @@ class EnvActor:
     def placed(self) -> None:
         """Answers once Ray has found this actor a node."""
 
-    def step(self, index: int, actions: bytes | None) -> tuple[bytes, float]:
-        """Starts group `index` if there are no actions, and otherwise steps it."""
+    def step(self, index: int, actions: bytes | None, calls: Sequence[EnvCall]) -> tuple[bytes, float]:
+        """Starts group `index`, with the `calls` so far, if there are no actions. Otherwise it steps it."""
         began = time.perf_counter()
         try:
             if actions is None:
@@ -47,7 +50,7 @@ class EnvActor:
                 source = self._source
                 steps = Steps.allocate(source, self._group_size)
                 self._groups[index] = make_group(source, steps, index * self._group_size, self._seed, self._busy_with)
-                self._groups[index].start()
+                self._groups[index].start(calls)
             else:
                 _unpack(actions, self._groups[index].steps.action)
                 self._groups[index].step()
@@ -56,6 +59,9 @@ class EnvActor:
         except (Exception, SystemExit) as error:
             raise TrainingError(f"environment {self._busy_with[0]} raised {error!r}") from error
         return _pack(self._groups[index].steps.results()), time.perf_counter() - began
+
+    def call(self, call: EnvCall) -> str:
+        return next(filter(None, (group.call(call) for group in self._groups.values())), "")
 
     def close_one(self) -> str | None:
         """Closes an environment, and returns a warning or an empty text. None means that none was left."""
@@ -88,7 +94,12 @@ class RayPool(SupervisedPool[_Remote]):
     def send(self, group: int) -> None:
         self._call(self.actors[group % len(self.actors)], group, _pack(self.groups[group].action))
 
-    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+    def pass_on(self, actor: _Remote, call: EnvCall) -> bool:
+        if actor.index not in self._unplaced:
+            self._calls[actor.handle.call.remote(call)] = actor, _CALL
+        return actor.index not in self._unplaced
+
+    def gather(self, timeout: float) -> tuple[list[int], list[int]]:
         ready: list[int] = []
         lost: list[int] = []
         calls = list(self._calls)
@@ -100,7 +111,7 @@ class RayPool(SupervisedPool[_Remote]):
         patience = self.config.actor_timeout_secs * (1 if self.source.make_vector else self.group_size)
         for actor in list(self.actors):
             if actor.overdue(patience):
-                group = next(group for owner, group in self._calls.values() if owner is actor) or 0
+                group = max(0, next(group for owner, group in self._calls.values() if owner is actor) or 0)
                 where = f"group {group} of {self.source.name}, from environment {group * self.group_size}"
                 lost += self._lose(actor, f"hung past --actor_timeout_secs in {where}", "")
         self._check_for_room()
@@ -129,7 +140,7 @@ class RayPool(SupervisedPool[_Remote]):
 
     def _call(self, actor: _Remote, group: int, actions: bytes | None) -> None:
         actor.asked()
-        self._calls[actor.handle.step.remote(group, actions)] = actor, group
+        self._calls[actor.handle.step.remote(group, actions, self.calls if actions is None else ())] = actor, group
 
     def _collect(self, call: Any, ready: list[int], lost: list[int]) -> None:
         actor, group = self._calls.pop(call)
@@ -145,6 +156,10 @@ class RayPool(SupervisedPool[_Remote]):
             actor.born = time.monotonic()
             for index in actor.groups:
                 self._call(actor, index, None)
+        elif group == _CALL:
+            actor.answered(1)
+            actor.answered_call()
+            self.call_faults.append(answer)
         else:
             actor.answered(1)
             _unpack(answer[0], self.groups[group].results())

@@ -7,6 +7,7 @@ import time
 from typing import Generic, TypeVar
 
 from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.errors import TrainingError
 
 _log = logging.getLogger(__name__)
@@ -16,6 +17,7 @@ _HEALTHY_STEPS = 1000
 _HEALTHY_SECONDS = 600.0
 # Making environments may take longer than stepping them does.
 _START_SECONDS = 60.0
+_CALL_PATIENCE = 0.1
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -27,6 +29,7 @@ class Actor:
     seed: tuple[int, ...]
     owed: int  # Answers that it has yet to give.
     answers: int = 0
+    called: bool = False  # Whether one of them is to a call.
     born: float = dataclasses.field(default_factory=time.monotonic)
     heard: float = dataclasses.field(default_factory=time.monotonic)  # Its last sign of progress.
 
@@ -39,6 +42,10 @@ class Actor:
         self.owed -= count
         self.answers += count
         self.heard = time.monotonic()
+
+    def answered_call(self) -> None:
+        """That is no step, so it does not count towards its health."""
+        self.called, self.answers = False, self.answers - 1
 
     def overdue(self, timeout: float) -> bool:
         starting = self.answers < len(self.groups)
@@ -56,12 +63,41 @@ class SupervisedPool(Pool, Generic[_A]):
     def start(self, resumed_at: int) -> None:
         count = self.config.num_actors or 1
         self._failures = [0] * count
+        self._ready: list[int] = []  # What `gather` has brought, and `receive` not yet passed on.
+        self._lost: list[int] = []
+        self.call_faults: list[str] = []
         self.actors = []
         for index in range(count):
             self.actors.append(self.launch(index, range(index, len(self.groups), count), (self.seed, resumed_at, 0)))
 
     @abc.abstractmethod
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _A: ...
+
+    @abc.abstractmethod
+    def gather(self, timeout: float) -> tuple[list[int], list[int]]:
+        """Like `receive`. It also takes the answers to a call."""
+
+    @abc.abstractmethod
+    def pass_on(self, actor: _A, call: EnvCall) -> bool:
+        """Says whether the actor will answer. One that has yet to start gets all the calls then."""
+
+    def receive(self, timeout: float) -> tuple[list[int], list[int]]:
+        if not (self._ready or self._lost):
+            return self.gather(timeout)
+        held, self._ready, self._lost = (self._ready, self._lost), [], []
+        return held
+
+    def deliver(self, call: EnvCall) -> str:
+        self.call_faults.clear()
+        for actor in self.actors:
+            if self.pass_on(actor, call):
+                actor.called = True
+                actor.asked()
+        while any(actor.called for actor in self.actors):
+            ready, lost = self.gather(_CALL_PATIENCE)
+            self._ready = [group for group in self._ready if group not in lost] + ready
+            self._lost += lost
+        return next(filter(None, self.call_faults), "")
 
     def replace(self, actor: _A, fault: str, traceback: str) -> range:
         """Launches a successor to an actor that has been stopped, and returns the groups that were lost."""

@@ -11,16 +11,20 @@ import struct
 import sys
 import time
 import traceback
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seed_rl_lite.actors.listener import Listener
-from seed_rl_lite.envs.group import EnvGroup, make_group, seed_global_generators
+from seed_rl_lite.envs.calls import EnvCall
+from seed_rl_lite.envs.group import EnvGroup, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData
 
 REQUEST = struct.Struct("i")  # The group to step.
 ANSWER = struct.Struct("if")  # The group that stepped, and the seconds it took.
+CALL = -1  # In place of a group: the mailbox holds a call, or what went wrong with it.
 BAD_DATA = "Bad data: "  # How such a report begins.
 DUMP_STACK = signal.SIGUSR1
 GIVE_UP = signal.SIGUSR2  # On the environment that is stepping or closing.
@@ -34,6 +38,7 @@ class Job(NamedTuple):
     seed: tuple[int, ...]
     marker_offset: int  # Where in the shared memory to say which environment is running.
     spins: bool
+    calls: Sequence[EnvCall]
 
 
 class Files(NamedTuple):
@@ -44,6 +49,17 @@ class Files(NamedTuple):
     answers: int
     report: int  # For the last words of an actor that fails.
     lifeline: int  # A pipe that closes when the learner ends, however it ends.
+    mailbox: int
+
+
+def post(mailbox: int, message: Any) -> None:
+    """The two sides take turns, so one file does for both. It has no limit of size, as a pipe has."""
+    os.ftruncate(mailbox, 0)
+    os.pwrite(mailbox, pickle.dumps(message), 0)
+
+
+def collect(mailbox: int) -> Any:
+    return pickle.loads(os.pread(mailbox, os.fstat(mailbox).st_size, 0))
 
 
 def marker(memory: mmap.mmap, offset: int) -> Any:
@@ -59,13 +75,17 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
         for index in job.groups:
             rows = steps.rows(slice(index * size, (index + 1) * size))
             groups[index] = make_group(source, rows, index * size, job.seed, busy_with)
-            groups[index].start()
+            groups[index].start(job.calls)
             os.write(files.answers, ANSWER.pack(index, 0.0))
         listener = Listener(files.requests, job.spins)
         while requests := listener.read():
             for (index,) in REQUEST.iter_unpack(requests):
                 began = time.perf_counter()
-                groups[index].step()
+                if index == CALL:
+                    call = collect(files.mailbox)
+                    post(files.mailbox, next(filter(None, (group.call(call) for group in groups.values())), ""))
+                else:
+                    groups[index].step()
                 os.write(files.answers, ANSWER.pack(index, time.perf_counter() - began))
     finally:
         busy_with[1] = busy_with[0]

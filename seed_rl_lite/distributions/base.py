@@ -92,6 +92,18 @@ class ParametricDistribution(abc.ABC):
     @abc.abstractmethod
     def to_action(self, draws: tf.Tensor) -> Any: ...
 
+    def to_portable_action(self, draws: tf.Tensor) -> Any:
+        """`to_action` without arithmetic in float64, which some runtimes lack. Its dtypes may be other ones."""
+        return self.to_action(draws)
+
+    def from_action(self, actions: Any) -> tf.Tensor:
+        """Draws that `to_action` turns into these actions, or into the nearest that it can give."""
+        raise NotImplementedError
+
+    def describe(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        """For people to read: `probabilities`, or `std`. A Dict or Tuple has none of its own."""
+        return {}
+
     @abc.abstractmethod
     def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor: ...
 

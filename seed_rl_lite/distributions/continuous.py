@@ -12,6 +12,7 @@ from seed_rl_lite.distributions.base import ParametricDistribution, flat_event, 
 
 MIN_STD = 1e-3
 _TANH_EDGE = 0.999  # As in SEED RL: actions beyond it share the tail's mass evenly.
+_ALMOST_ONE = 1 - 1e-6
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
 # Weights and deviations of three normals whose mixture is the density sech(x)^2 / 2, fitted by least squares.
 _SECH_MIXTURE = ((0.3261, 0.57747), (0.564046, 0.922194), (0.109854, 1.459285))
@@ -90,13 +91,20 @@ class Normal(ParametricDistribution):
     def to_action(self, draws: tf.Tensor) -> tf.Tensor:
         # float32 holds the bounds of float32 and float16 spaces exactly, so clipping in it is safe.
         dtype = tf.float32 if self.space.dtype in (np.float16, np.float32) else tf.float64
-        unit = tf.cast(self.features(draws), dtype)
-        actions = tf.constant(self._centre, dtype) + tf.constant(self._radius, dtype) * unit
-        actions = tf.round(actions) if self._whole else actions
-        largest = NO_BOUND if self._whole else float(tf.as_dtype(self.space.dtype).max)
-        low, high = (np.clip(bound.astype(np.float64), -largest, largest) for bound in (self._low, self._high))
-        actions = tf.clip_by_value(actions, tf.constant(low, dtype), tf.constant(high, dtype))
-        return with_event_shape(tf.cast(actions, self.space.dtype), self._shape)
+        return with_event_shape(tf.cast(self._stretched(draws, dtype), self.space.dtype), self._shape)
+
+    def to_portable_action(self, draws: tf.Tensor) -> tf.Tensor:
+        return with_event_shape(self._stretched(draws, tf.float32), self._shape)
+
+    def from_action(self, actions: Any) -> tf.Tensor:
+        unit = (flat_event(actions, self._shape, tf.float64) - self._centre) / self._radius
+        before_tanh = tf.atanh(tf.clip_by_value(unit, -_ALMOST_ONE, _ALMOST_ONE))
+        clipped = _select(self._bounded, tf.clip_by_value(unit, -1.0, 1.0), unit)
+        return tf.cast(_select(self._squashed, before_tanh, clipped), tf.float32)
+
+    def describe(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        radius = (self._radius * self._free).astype(np.float32)
+        return {"std": with_event_shape(self._moments(parameters)[1] * radius, self._shape)}
 
     def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
         dtype = parameters.dtype
@@ -119,6 +127,17 @@ class Normal(ParametricDistribution):
 
     def roles(self) -> np.ndarray:
         return np.repeat(["mean", "scale"], self.draw_size)
+
+    def _stretched(self, draws: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        unit = tf.cast(self.features(draws), dtype)
+        actions = tf.constant(self._centre, dtype) + tf.constant(self._radius, dtype) * unit
+        actions = tf.round(actions) if self._whole else actions
+        largest = NO_BOUND if self._whole else min(float(tf.as_dtype(self.space.dtype).max), float(dtype.max))
+        exact = np.clip(np.array([self._low, self._high], np.float64), -largest, largest)
+        bounds = exact.astype(dtype.as_numpy_dtype)
+        outside = (bounds < exact[0]) | (bounds > exact[1])  # By rounding.
+        low, high = np.where(outside, np.nextafter(bounds, bounds[::-1]), bounds)
+        return tf.clip_by_value(actions, tf.constant(low, dtype), tf.constant(high, dtype))
 
     def _moments(self, parameters: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         means, scales = tf.split(parameters, 2, -1)

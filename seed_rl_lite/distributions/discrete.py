@@ -44,7 +44,16 @@ class Categorical(ParametricDistribution):
         return _expectation(log_probs, log_probs - self._log_softmax(other))
 
     def to_action(self, draws: tf.Tensor) -> tf.Tensor:
-        return with_event_shape(tf.cast(tf.cast(draws, tf.int64) + self._starts, self.space.dtype), self._shape)
+        return tf.cast(self.to_portable_action(draws), self.space.dtype)
+
+    def to_portable_action(self, draws: tf.Tensor) -> tf.Tensor:
+        return with_event_shape(tf.cast(draws, tf.int64) + self._starts, self._shape)
+
+    def from_action(self, actions: Any) -> tf.Tensor:
+        return tf.cast(flat_event(actions, self._shape, tf.int64) - self._starts, tf.float32)
+
+    def describe(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"probabilities": tf.exp(self._log_softmax(parameters))}
 
     def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
         indices = flat_event(actions, self._shape, tf.int64) - self._starts
@@ -100,6 +109,12 @@ class Bernoulli(ParametricDistribution):
 
     def to_action(self, draws: tf.Tensor) -> tf.Tensor:
         return with_event_shape(tf.cast(draws, self.space.dtype), self._shape)
+
+    def from_action(self, actions: Any) -> tf.Tensor:
+        return flat_event(actions, self._shape, tf.float32)
+
+    def describe(self, parameters: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"probabilities": with_event_shape(tf.sigmoid(parameters), self._shape)}
 
     def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
         return self.draw_log_prob(parameters, flat_event(actions, self._shape, parameters.dtype))

@@ -47,6 +47,12 @@ class Joint(ParametricDistribution):
     def to_action(self, draws: tf.Tensor) -> Any:
         return self._nested(d.to_action(x) for d, x in self._split(draw=[draws]))
 
+    def to_portable_action(self, draws: tf.Tensor) -> Any:
+        return self._nested(d.to_portable_action(x) for d, x in self._split(draw=[draws]))
+
+    def from_action(self, actions: Any) -> tf.Tensor:
+        return tf.concat([d.from_action(actions[key]) for d, key in zip(self._parts, self._keys, strict=True)], -1)
+
     def action_log_prob(self, parameters: tf.Tensor, actions: Any) -> tf.Tensor:
         pieces = zip(self._split(param=[parameters]), self._keys, strict=True)
         return sum(d.action_log_prob(p, actions[key]) for (d, p), key in pieces)

@@ -3,6 +3,7 @@
 import abc
 import logging
 import random
+import traceback
 import weakref
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.envs.checks import StepChecker
 from seed_rl_lite.envs.info import InfoWriter
 from seed_rl_lite.envs.source import EnvSource
@@ -43,14 +45,26 @@ class EnvGroup(abc.ABC):
         self._info = InfoWriter(source.name, source.columns, steps.info)
         self.envs: list[Any] = []
 
-    def start(self) -> None:
-        """Makes the environments and writes their first observations."""
+    def start(self, calls: Sequence[EnvCall] = ()) -> None:
+        """Makes the environments, repeats the `calls` on them, and writes their first observations."""
         self.steps.reward[:], self.steps.terminated[:], self.steps.done[:] = 0, False, False
+        self._calls = calls
         self._checked(self._start)
 
     def step(self) -> None:
         """Takes the actions in `steps` and writes what follows."""
         self._checked(self._step)
+
+    def call(self, call: EnvCall) -> str:
+        """Returns what went wrong, if anything did."""
+        for number, env in enumerate(self.envs, self._first):
+            self._busy_with[0] = number
+            try:
+                call.apply(env)
+            except Exception as error:
+                fault = f"calling {call.method} on environment {number} of {self._source.name} failed"
+                return f"{fault} with {one_line(error)}\n{traceback.format_exc()}".rstrip()
+        return ""
 
     def closing(self) -> Iterator[str]:
         """Closes one environment for each item, which is a warning if that failed, and otherwise empty."""
@@ -82,6 +96,14 @@ class EnvGroup(abc.ABC):
             self._checker.explain(error, self._busy_with[0] - self._first)
             raise
         self._checker.check()
+        if self._source.limits_are_terminal:
+            self.steps.terminated[:] = self.steps.done
+
+    def _vacate(self) -> None:
+        """For a group with spare rows. Such a row is filler: it is `done`, and holds any valid observation."""
+        self.steps.done[:] = True
+        for leaf, rows in zip(self._source.spaces.observation_leaves, self.steps.observation, strict=True):
+            rows[:] = 0 if leaf.choices is None else leaf.space.start
 
     def _keep(self, env: Any) -> None:
         if id(env.unwrapped) in _in_use:
@@ -95,6 +117,26 @@ class EnvGroup(abc.ABC):
             if isinstance(space := getattr(env.unwrapped, name, None), gym.Space):
                 space.seed(seed + (name == "action_space"))
         self.envs.append(env)
+
+    def _first_reset(self, env: Any, row: int, seeded: bool = True) -> Any:
+        """The calls find the environment reset, as they first did. Its first episode begins after them."""
+        seed = self._seed_of(self._first + row) if seeded else None
+        if self._calls:
+            env.reset(seed=seed)
+        for call in self._calls:
+            call.apply(env)
+        return self._checker.opened(env.reset(seed=seed), row)
+
+    def _actions(self) -> Sequence[Any]:
+        """One action for each row, copied, since an environment may keep it."""
+        spaces = self._source.spaces
+        columns = [
+            array.tolist() if isinstance(leaf.space, gym.spaces.Discrete) else list(array.copy())
+            for leaf, array in zip(spaces.action_leaves, self.steps.action, strict=True)
+        ]
+        if not spaces.action_leaves[0].path:
+            return columns[0]
+        return [nest(spaces.action, row) for row in zip(*columns, strict=True)]
 
     def _seed_of(self, number: int) -> int:
         # 30 bits, since ale-py adds each member's index and keeps the sum in an int32.
@@ -110,7 +152,7 @@ class PythonGroup(EnvGroup):
             self._busy_with[0] = self._first + row
             env = self._source.make()
             self._keep(_RepeatAction(env, self._source.repeats) if self._source.repeats > 1 else env)
-            observation, info = self._checker.opened(self.envs[row].reset(seed=self._seed_of(self._first + row)), row)
+            observation, info = self._first_reset(self.envs[row], row)
             self._write(row, observation)
             self._info.write(row, info, starts=True, ends=False)
 
@@ -136,58 +178,12 @@ class PythonGroup(EnvGroup):
         checker.put_rewards(rewards)
         steps.terminated[:], steps.done[:] = ends, dones
 
-    def _actions(self) -> Sequence[Any]:
-        """One action for each environment, copied, since an environment may keep it."""
-        spaces = self._source.spaces
-        columns = [
-            array.tolist() if isinstance(leaf.space, gym.spaces.Discrete) else list(array.copy())
-            for leaf, array in zip(spaces.action_leaves, self.steps.action, strict=True)
-        ]
-        if not spaces.action_leaves[0].path:
-            return columns[0]
-        return [nest(spaces.action, row) for row in zip(*columns, strict=True)]
-
-
-class VectorGroup(EnvGroup):
-    """An environment's own vector version."""
-
-    def _start(self) -> None:
-        assert self._source.make_vector is not None
-        self._busy_with[0] = self._first
-        self._keep(self._source.make_vector(num_envs=len(self.steps.done)))
-        observation, info = self._checker.opened(self.envs[0].reset(seed=self._seed_of(self._first)), 0)
-        self._checker.write_all(observation)
-        self._info.write_vector(info, starts=~self.steps.done, ends=self.steps.done)
-
-    def _step(self) -> None:
-        steps, checker, starts = self.steps, self._checker, self.steps.done.copy()
-        self._busy_with[0] = self._first
-        actions = nest(self._source.spaces.action, [array.copy() for array in steps.action])
-        observation, reward, terminated, truncated, info = self.envs[0].step(actions)
-        checker.write_all(observation)
-        checker.put(steps.reward, slice(None), reward, "rewards")
-        checker.put(steps.terminated, slice(None), terminated, "terminations")
-        checker.put(steps.done, slice(None), truncated, "truncations")
-        np.logical_or(steps.done, steps.terminated, out=steps.done)
-        self._info.write_vector(info, starts, steps.done)
-
 
 def seed_global_generators(seed: Sequence[int], first: int) -> None:
     """For environments that draw from `random` or `np.random` rather than from their own generator."""
     state = int(np.random.SeedSequence([*seed, first, 1]).generate_state(1)[0])
     random.seed(state)
     np.random.seed(state)
-
-
-def make_group(
-    source: EnvSource,
-    steps: Steps,
-    first: int,
-    seed: Sequence[int],
-    busy_with: MutableSequence[int] | None = None,
-) -> EnvGroup:
-    kind = PythonGroup if source.make_vector is None else VectorGroup
-    return kind(source, steps, first, seed, [first] if busy_with is None else busy_with)
 
 
 class _RepeatAction(gym.Wrapper):

@@ -35,3 +35,14 @@ def image_layout(space: gym.Space) -> ImageLayout | None:
 
 def has_images(spaces: Spaces) -> bool:
     return any(image_layout(leaf.space) for leaf in spaces.observation_leaves)
+
+
+def grid_layout(space: gym.Space) -> ImageLayout | None:
+    """For `--cnn=grid`: any array of 2 to 4 axes, with two neighbouring ones of at least 3 cells."""
+    shape = space.shape if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary) else ()
+    if not 2 <= len(shape) <= 4:
+        return None
+    axis = max(range(len(shape) - 1), key=lambda i: (min(shape[i : i + 2]), shape[i] == shape[i + 1]))
+    if min(shape[axis : axis + 2]) < 3:
+        return None
+    return ImageLayout(math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :]))

@@ -18,6 +18,16 @@ SUCCESS = "success_rate"
 _ABSENT, _NO_NUMBER = math.nan, math.inf
 
 
+# In a game of several players, the row of one who left last holds the means over all. Other final rows hold NaN.
+GAME_COLUMNS = {name: FromFinalInfo(()) for name in ("game/return", "game/length")}
+
+
+def of_games(ends: np.ndarray, columns: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Those of the players' `ends` that end a game, and the game's return and length there, [..., 2]."""
+    totals = np.stack([columns[name] for name in GAME_COLUMNS], -1)
+    return ends & np.isfinite(totals[..., 1]), totals
+
+
 def metric_columns(info_keys: Iterable[str]) -> dict[str, FromFinalInfo]:
     asked = {f"info/{key}": FromFinalInfo((key,)) for key in info_keys}
     return {SUCCESS: FromFinalInfo(("is_success", "success"))} | asked
@@ -31,6 +41,7 @@ class InfoWriter:
         self._finals = [(x.keys, arrays[name]) for name, x in columns.items() if isinstance(x, FromFinalInfo)]
         self._each_step = [(x, arrays[name]) for name, x in columns.items() if isinstance(x, FromInfo)]
         self.reads_every_step = bool(self._each_step)
+        self._keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
 
     def write(self, row: int, info: Mapping[str, Any], starts: bool, ends: bool) -> None:
         """For one environment, whose row `starts` or `ends` an episode, or neither."""
@@ -43,15 +54,17 @@ class InfoWriter:
     def write_vector(self, info: Mapping[str, Any], starts: np.ndarray, ends: np.ndarray) -> None:
         """A vector environment gives an array for each key, and under `_key` which of its entries are set."""
         info = info if isinstance(info, Mapping) else {}
-        wanted = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
-        present = [key for key in wanted if key in info]
-        if not present and not self._each_step:
+        if not self._each_step and not any(key in info for key in self._keys):
             for _, array in self._finals:
                 array.fill(_ABSENT)
             return
         for row in range(len(ends)) if self._each_step else np.flatnonzero(ends).tolist():
-            own = {key: _entry(info[key], row) for key in present if _entry(info.get(f"_{key}", True), row)}
-            self.write(row, own, starts[row], ends[row])
+            self.write(row, self.of_member(info, row), starts[row], ends[row])
+
+    def of_member(self, info: Mapping[str, Any], member: int) -> dict[str, Any]:
+        """What is of use in a vector environment's `info`, for one of its members."""
+        present = (key for key in self._keys if key in info and _entry(info.get(f"_{key}", True), member))
+        return {key: _entry(info[key], member) for key in present}
 
     def _checked(self, column: FromInfo, info: Mapping[str, Any], starts: bool) -> Any:
         if column.key not in info:
@@ -77,12 +90,15 @@ class InfoMeans:
     """Means of the final columns over the last `window` episodes, or over all. It names a useless key once."""
 
     def __init__(self, names: Iterable[str], window: int | None, recent: Mapping[str, Sequence[Any]]) -> None:
+        names = [name for name in names if name not in GAME_COLUMNS]
         self.recent = {name: collections.deque(recent.get(name, ()), window) for name in names}  # None: no figure.
         self._seen = {name for name, values in self.recent.items() if any(x is not None for x in values)}
         self._named: set[str] = set()
 
     def add(self, name: str, values: Sequence[float]) -> None:
         """One value for each episode that has ended."""
+        if name in GAME_COLUMNS:
+            return
         figures = [value if math.isfinite(value) else None for value in values]
         self.recent[name].extend(figures)
         if figures.count(None) < len(figures):

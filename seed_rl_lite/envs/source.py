@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import importlib
 import inspect
 import pickle
 import re
@@ -12,18 +11,23 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from seed_rl_lite import user_code
-from seed_rl_lite.envs import atari, registry
+from seed_rl_lite.envs import atari, games, lookup, pooled, registry, wrapping
 from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
 from seed_rl_lite.envs.config import EnvConfig
-from seed_rl_lite.envs.info import metric_columns
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.info import GAME_COLUMNS, metric_columns
+from seed_rl_lite.envs.spaces import Spaces, selected
 from seed_rl_lite.errors import UserError, missing_extra, one_line
 from seed_rl_lite.settings import require
 
-EnvFactory = Callable[..., gym.Env]
+EnvFactory = Callable[..., Any]
+_MAKING = ("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats", "vectorization")
+
+
+def no_env(**_: Any) -> gym.Env:
+    """A source's `make`, where it has no single environment."""
+    raise UserError("this needs a single environment, and the run has only a vector one, or none")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +43,22 @@ class EnvSource:
     columns: Mapping[str, InfoColumn] = dataclasses.field(default_factory=dict)  # What to take from `info`.
     own_repeats: int = 1  # Frames in a step of the environment itself, where that is known.
     factory: str = ""  # A description of the user's function, by which a run can tell it from another.
+    settings: Mapping[str, Any] = dataclasses.field(
+        default_factory=dict
+    )  # Of the `EnvConfig` that would make it again.
+    limits_are_terminal: bool = False
+    players: tuple[Any, ...] = ()  # All that may take part, if it is a PettingZoo game.
+    same_step: bool = False  # Whether `make_vector` resets a member in the step that ends its episode.
+
+    @property
+    def seats(self) -> int:
+        """The rows that one environment takes up."""
+        return len(self.players) or 1 + self.same_step
+
+    @property
+    def has_env(self) -> bool:
+        """A run on a dataset may have only spaces."""
+        return self.make is not no_env or self.make_vector is not None
 
     def to_bytes(self) -> bytes:
         """For an actor."""
@@ -69,13 +89,19 @@ def resolve(config: EnvConfig, factory: EnvFactory | None = None, first_release:
 
     A run of the `first_release` keeps the Atari observations and frame skips that it was trained on.
     """
-    if factory is None:
-        source = _registered_source(config, first_release)
+    found = lookup.find(config.env_name, first_release) if factory is None else factory
+    if isinstance(found, EnvSpec) and factory is None:
+        source = _registered_source(found, config, first_release)
     else:
-        require(callable(factory), "env must be an id or a function that makes an environment, not an instance")
-        make = functools.partial(factory, **config.env_kwargs)
-        source = _python_source(config.env_name or "the environment", config.num_action_repeats, make, first_release)
-    return dataclasses.replace(source, columns=metric_columns(config.info_keys), factory=described(factory))
+        require(callable(found), "env must be an id or a function that makes an environment, not an instance")
+        source = _made_source(config.env_name or "the environment", found, config, first_release)  # type: ignore[arg-type]
+    return dataclasses.replace(
+        source,
+        columns={**metric_columns(config.info_keys), **(GAME_COLUMNS if source.players else {})},
+        factory=described(factory),
+        settings={name: getattr(config, name) for name in _MAKING},
+        limits_are_terminal=config.time_limits == "terminal",
+    )
 
 
 def described(factory: Any) -> str:
@@ -95,78 +121,117 @@ def described(factory: Any) -> str:
     return " ".join(re.sub(r" at 0x[^>]*", "", text).split())
 
 
-def _registered_source(config: EnvConfig, first_release: bool) -> EnvSource:
-    spec, kwargs, repeats, skip = _find_spec(config.env_name), dict(config.env_kwargs), config.num_action_repeats, 1
+def _registered_source(spec: EnvSpec, config: EnvConfig, first_release: bool) -> EnvSource:
+    kwargs, repeats, skip = dict(config.env_kwargs), config.num_action_repeats, 1
     # As gym.make reads it, None is the id's own limit, and -1 none at all. Vector versions know neither.
     if kwargs.get("max_episode_steps") in (None, -1 if spec.max_episode_steps is None else None):
         kwargs.pop("max_episode_steps", None)
     limit = kwargs.get("max_episode_steps")
     may_vectorise = config.vectorization != "python" and (limit is None or (type(limit) is int and limit > 0))
+    may_vectorise &= not config.env_wrappers or spec.entry_point is None  # They are written for single ones.
     is_atari = atari.is_atari(spec)
     if is_atari and may_vectorise and not first_release:
         spec = atari.with_vector_version(spec, kwargs)
     vectorised = may_vectorise and spec.vector_entry_point and not spec.additional_wrappers
     if is_atari and (vectorised or not first_release):
-        kwargs["frameskip"] = skip = atari.frame_skip(spec, kwargs, repeats)
+        # The wrapper that repeats Atari's actions itself needs single frames.
+        single = {"frameskip": 1} if "AtariPreprocessing" in config.env_wrappers else {}
+        kwargs["frameskip"] = skip = atari.frame_skip(spec, single | kwargs, repeats)
         repeats = 1
     make = functools.partial(gym.make, spec, **{"disable_env_checker": True} | kwargs)
     # A vector environment resets its members by itself, so an action cannot be repeated from outside.
     if not vectorised or repeats > 1:
-        return _python_source(spec.id, repeats, make, first_release)
+        return _single_source(spec.id, repeats, make, config, first_release)
 
     kwargs = atari.vector_arguments(kwargs, first_release) if is_atari else kwargs
-    make_vector = functools.partial(gym.make_vec, spec, vectorization_mode="vector_entry_point", **kwargs)
-    with _explained(f"the vector version of {spec.id}", ", or try --vectorization=python"):
-        env = make_vector(num_envs=1)
+    make_vector = functools.partial(_registered_vector, spec, **kwargs)
+    source = _vector_source(spec.id, make_vector, config, ", or try --vectorization=python")
+    source = dataclasses.replace(source, make=make if spec.entry_point else no_env, is_atari=is_atari)
+    return dataclasses.replace(source, own_repeats=skip) if is_atari else source
+
+
+def _registered_vector(spec: EnvSpec, /, **kwargs: Any) -> Any:
+    """As `gym.make_vec`, which would also overwrite the `spec` that EnvPool keeps its spaces in."""
+    make = spec.vector_entry_point
+    limit = {} if spec.max_episode_steps is None else {"max_episode_steps": spec.max_episode_steps}
+    return (make if callable(make) else load_env_creator(str(make)))(**limit | spec.kwargs | kwargs)
+
+
+def _made_source(name: str, factory: EnvFactory, config: EnvConfig, first_release: bool) -> EnvSource:
+    make = functools.partial(factory, **config.env_kwargs)
+    try:
+        count = None if "num_envs" in make.keywords else inspect.signature(make).parameters.get("num_envs")
+    except ValueError:  # Some compiled functions have no signature, and a partial with a wrong argument has none.
+        count = None
+    if count is not None and count.default is not count.empty:  # Then it may be just any argument.
+        with _explained(name), contextlib.closing(make()) as env:
+            count = count if isinstance(env, gym.vector.VectorEnv) else None
+    if count is None:
+        return _single_source(name, config.num_action_repeats, make, config, first_release)
+    source = _vector_source(name, make, config)
+    require(
+        config.num_action_repeats in (1, source.own_repeats),
+        f"{name} is a vector environment, whose actions cannot be repeated from outside: leave out "
+        "--num_action_repeats",
+    )
+    return source
+
+
+def _vector_source(name: str, make: Callable[..., Any], config: EnvConfig, other_remedy: str = "") -> EnvSource:
+    make = _wrapped(make, config)
+    with _explained(f"the vector version of {name}", other_remedy):
+        env = make(num_envs=1)
+    require(
+        isinstance(env, gym.vector.VectorEnv) and env.num_envs == 1,
+        f"{name} takes num_envs, so it must return a gymnasium.vector.VectorEnv of that many, not {env!r}",
+    )
     with contextlib.closing(env):
         mode = gym.vector.AutoresetMode(env.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP))
         require(
-            mode == gym.vector.AutoresetMode.NEXT_STEP,
-            f"the vector version of {spec.id} uses autoreset mode {mode.name}, but final observations need "
-            "NEXT_STEP: change its mode, or pass --vectorization=python",
+            mode != gym.vector.AutoresetMode.DISABLED,
+            f"the vector version of {name} does not reset its members: give it the autoreset mode NEXT_STEP or "
+            f"SAME_STEP{other_remedy}",
         )
-        spaces = Spaces(env.single_observation_space, env.single_action_space)
-    return EnvSource(spec.id, spaces, repeats, make, make_vector, is_atari, own_repeats=skip)
+        if is_pool := pooled.is_pool(env):
+            pooled.check(env)
+        spaces = Spaces(selected(env.single_observation_space, config.observation_keys), env.single_action_space)
+        frames = pooled.frames_in_a_step(env) if is_pool else 1
+    return EnvSource(
+        name, spaces, 1, no_env, make, own_repeats=frames, same_step=mode == gym.vector.AutoresetMode.SAME_STEP
+    )
 
 
-def _python_source(name: str, repeats: int, make: EnvFactory, first_release: bool) -> EnvSource:
+def _single_source(name: str, repeats: int, make: EnvFactory, config: EnvConfig, first_release: bool) -> EnvSource:
+    make = _wrapped(make, config)
     with _explained(name):
         env = make()
+    if games.is_game(env):
+        with contextlib.closing(env):
+            players, observation, action = games.seats(env, name)
+        require(repeats == 1, "--num_action_repeats is not for games of several players: repeat them in a wrapper")
+        return EnvSource(name, Spaces(selected(observation, config.observation_keys), action), 1, make, players=players)
     require(
-        isinstance(env, gym.Env),
-        f"making {name} gave a {type(env).__name__}, not a gymnasium.Env: return a single environment; a "
-        "vector version (autoreset mode NEXT_STEP) is registered as an id's vector_entry_point",
+        isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv),
+        f"making {name} gave a {type(env).__name__}, not a gymnasium.Env: return a single environment, or a vector "
+        "one from a function with the parameter num_envs",
     )
     with contextlib.closing(env):
-        spaces, own_repeats = Spaces(env.observation_space, env.action_space), atari.frames_in_a_step(env)
+        spaces = Spaces(selected(env.observation_space, config.observation_keys), env.action_space)
+        own_repeats = atari.frames_in_a_step(env)
     repeats = repeats if first_release else max(1, repeats // own_repeats)
     return EnvSource(name, spaces, repeats, make, own_repeats=own_repeats)
 
 
-def _find_spec(name: str) -> EnvSpec:
-    require(bool(name), "no environment was given: pass --env_name, such as --env_name=CartPole-v1")
-    module, _, env_id = name.rpartition(":")
-    if module:
-        user_code.import_module(module, "--env_name")
-    if env_id not in gym.registry:
-        try:
-            importlib.import_module("ale_py")  # Importing it registers the Atari games.
-        except ImportError:
-            if env_id.startswith("ALE/"):
-                raise missing_extra(env_id, "atari") from None
-    try:
-        spec = gym.spec(env_id)
-    except gym.error.Error as error:
-        versions = [known.id for known in gym.registry.values() if known.id.rpartition("-v")[0] == env_id]
-        hint = f"Did you mean {versions[-1]}?" if versions else str(error)
-        raise UserError(f"unknown --env_name {name!r}. {hint} For your own, use module:Id") from error
-    return dataclasses.replace(registry.by_value(spec), order_enforce=False)
+def _wrapped(make: Callable[..., Any], config: EnvConfig) -> Callable[..., Any]:
+    return wrapping.Wrapped(make, wrapping.parsed(config.env_wrappers)) if config.env_wrappers else make
 
 
 @contextlib.contextmanager
 def _explained(name: str, other_remedy: str = "") -> Iterator[None]:
     try:
         yield
+    except UserError:
+        raise
     except Exception as error:
         if isinstance(error, gym.error.DependencyNotInstalled):
             for extra in ("box2d", "mujoco"):

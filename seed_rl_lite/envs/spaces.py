@@ -60,6 +60,18 @@ def nest(space: gym.Space, values: Iterable[Any]) -> Any:
     return build(space, iter(values))
 
 
+def selected(space: gym.Space, keys: Sequence[str]) -> gym.Space:
+    """A Dict with only these keys, and its action mask. Leaves are picked by their paths, so no wrapper is needed."""
+    if not keys:
+        return space
+    children = space.spaces if isinstance(space, gym.spaces.Dict) else {}
+    require(bool(children), f"--observation_keys needs a Dict of observations, not a {type(space).__name__}")
+    known = list(map(str, children))
+    for key in keys:
+        require(key in known, f"--observation_keys names {key!r}, but the keys are {', '.join(known)}")
+    return gym.spaces.Dict([(key, child) for key, child in children.items() if str(key) in (*keys, MASK_KEY)])
+
+
 class MaskPart(NamedTuple):
     """The entries of the mask for one leaf of the action."""
 
@@ -120,11 +132,16 @@ def _meaning(leaf: Leaf, role: str) -> str:
 def _checked_leaves(space: gym.Space, role: str) -> list[Leaf]:
     found = leaves(space)
     require(bool(found), f"the {role} space is empty: give it at least one Box or discrete space")
+    others = dict.fromkeys(str(leaf.path[0]) for leaf in found if leaf.path)
+    for leaf in (leaf for leaf in found if leaf.path and not isinstance(leaf.space, _ARRAY_SPACES)):
+        others.pop(str(leaf.path[0]), None)
+    can_leave_out = role == "observation" and isinstance(space, gym.spaces.Dict) and bool(others)
+    leave_out = f"leave it out with --observation_keys={','.join(others)}, or " * can_leave_out
     for leaf in found:
         name = leaf.name(role)
         require(
             isinstance(leaf.space, _ARRAY_SPACES),
-            f"{name} is a {type(leaf.space).__name__} space, which has no fixed array shape: wrap the "
+            f"{name} is a {type(leaf.space).__name__} space, which has no fixed array shape: {leave_out}wrap the "
             "environment to encode it as a Box, Discrete, MultiDiscrete or MultiBinary, padding if need be",
         )
         require(0 not in leaf.space.shape, f"{name} has no entries: leave it out of the space")

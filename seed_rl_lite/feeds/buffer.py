@@ -1,5 +1,6 @@
 """Each environment's stream of rows in a ring, from which items of a few steps are cut."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import tensorflow as tf
 from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.feeds.sum_tree import SumTree
 from seed_rl_lite.feeds.unroll import Rollout, Unroll
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History
+from seed_rl_lite.settings import require
 
 _MIN_PRIORITY = 1e-6
 
@@ -46,6 +48,8 @@ class Buffer:
         self._cursors = np.zeros(config.num_envs, np.int64)  # Steps that each environment has added.
         self._episodes = _EpisodeIndex(config.num_envs, self._rows) if config.hindsight_ratio else None
         self._highest_priority = 1.0
+        self._is_closed = np.zeros(config.num_envs, bool)  # The next unroll is to begin a new episode.
+        self._example = example
         self.steps_added = 0
 
     @property
@@ -57,6 +61,8 @@ class Buffer:
         return (self._config.item_length + 1) * sum(array[0].nbytes for array in self._arrays)
 
     def add(self, batch: Rollout) -> None:
+        if self._is_closed.any():
+            self._end_episodes()
         for unrolls in batch.waves():
             self._append(batch, unrolls)
         self.steps_added += int((~batch.done[:-1]).sum())
@@ -93,6 +99,53 @@ class Buffer:
         self._tree.set(items[finite], priorities)
         self._highest_priority = priorities.max(initial=self._highest_priority)
 
+    def break_off(self) -> None:
+        """What is added next does not follow on from what is here."""
+        self._is_closed = self._cursors > 0
+
+    def contents(self) -> dict[str, np.ndarray]:
+        """Views, of the rows that have been filled."""
+        filled = min(self._rows, int(self._cursors.max()) + self._stride)
+        counters = {"cursors": self._cursors, "steps": self.steps_added, "highest_priority": self._highest_priority}
+        tables = {name: x[:, : filled * x.shape[1] // self._rows] for name, x in self._tables().items()}
+        return {name: np.asarray(x) for name, x in counters.items()} | tables | {"layout": np.array(self._layout())}
+
+    def refill(self, contents: Mapping[str, np.ndarray]) -> None:
+        """From the `contents` of a buffer of the same layout. The episodes that were under way are then broken off."""
+        require(
+            contents["layout"].item() == self._layout(),
+            "it was filled with another --num_envs, --replay_buffer_size, --unroll_length, --n_steps, "
+            "--priority_exponent or --hindsight_ratio, or other columns",
+        )
+        for name, table in self._tables().items():
+            values = contents[name]
+            table[:, : values.shape[1]] = values
+        self._tree.rebuild()
+        self._cursors, self.steps_added = contents["cursors"], int(contents["steps"])
+        self._highest_priority = float(contents["highest_priority"])
+        self.break_off()
+
+    def _tables(self) -> dict[str, np.ndarray]:
+        """Each with the environments as its first axis."""
+        arrays = {f"rows_{i}": array for i, array in enumerate(self._arrays)}
+        arrays |= {"states": self._states, "priorities": self._tree.leaves[: len(self._states)]}
+        envs = self._config.num_envs
+        tables = {name: x.reshape(envs, len(x) // envs, *x.shape[1:]) for name, x in arrays.items()}
+        return tables | ({} if self._episodes is None else self._episodes.tables)
+
+    def _layout(self) -> str:
+        shapes = {name: (x.shape, x.dtype.str) for name, x in self._tables().items()}
+        return repr((shapes, self._column_names, self._config.item_length, bool(self._config.priority_exponent)))
+
+    def _end_episodes(self) -> None:
+        """As by a time limit. Filler then follows to the next unroll's start, whose first row is overwritten."""
+        envs = np.flatnonzero(self._is_closed)
+        rows = self._index(envs, self._cursors[envs])
+        filler = self._example.with_rows([np.stack([array[rows]] * (self._stride + 1)) for array in self._arrays])
+        filler.env[0], filler.done[:], filler.terminated[1:], filler.reward[1:] = envs, True, False, 0
+        self._append(filler, np.arange(len(envs)))
+        self._is_closed[:] = False
+
     def _append(self, batch: Rollout, unrolls: np.ndarray) -> None:
         """Adds one unroll each for different environments. Its last row is rewritten as the next one's first."""
         envs = batch.env[0, unrolls]
@@ -122,6 +175,7 @@ class _EpisodeIndex:
     def __init__(self, envs: int, rows: int) -> None:
         self._rows = rows
         self._numbers, self._firsts, self._lasts = np.zeros((3, envs, rows), np.int64)
+        self.tables = {"episode_numbers": self._numbers, "episode_firsts": self._firsts, "episode_lasts": self._lasts}
 
     def add(self, envs: np.ndarray, steps: np.ndarray, done: np.ndarray) -> None:
         """`steps` and `done` are [T + 1, B], and their first row was the last one added."""

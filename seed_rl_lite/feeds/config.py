@@ -6,6 +6,8 @@ from typing import Annotated, ClassVar, Literal
 import gymnasium as gym
 
 from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.envs.datasets import Dataset
 from seed_rl_lite.envs.goals import GoalRules
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.config import NetworkConfig
@@ -13,7 +15,7 @@ from seed_rl_lite.settings import About, require, settings
 
 
 @settings
-class FeedConfig(NetworkConfig, ActorConfig):
+class FeedConfig(NetworkConfig, ActorConfig, EnvConfig):
     title = "Batches"
     needs_actors: ClassVar[bool] = True  # If not, no environment is stepped, and the feed has its own data.
 
@@ -43,7 +45,26 @@ class FeedConfig(NetworkConfig, ActorConfig):
 
 
 @settings
-class ReplayBufferConfig(FeedConfig):
+class DatasetConfig(FeedConfig):
+    title = "Datasets"
+
+    dataset: Annotated[tuple[str, ...], About("The ids of local Minari datasets to learn from.")] = ()
+
+    def datasets(self) -> list[Dataset]:
+        return [Dataset(name, self.observation_keys) for name in self.dataset]
+
+    def check(self) -> None:
+        super().check()
+        require(len(set(self.dataset)) == len(self.dataset), "--dataset names one dataset twice")
+
+    def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
+        super().check_environment(spaces, make_env)
+        for dataset in self.datasets():
+            dataset.check_fits(spaces, "the environment")
+
+
+@settings
+class ReplayBufferConfig(DatasetConfig):
     title = "Replay"
 
     batch_size: Annotated[int, About("Transitions in an update, or sequences for a recurrent agent.", least=1)] = 64
@@ -57,6 +78,7 @@ class ReplayBufferConfig(FeedConfig):
         0.0
     )
     importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = 0.6
+    save_replay: Annotated[bool, About("Keep the buffer and its priorities with the newest checkpoint.")] = False
     hindsight_ratio: Annotated[
         float, About("The share of samples whose goal is replaced by one that was achieved.", least=0, most=1)
     ] = 0.0

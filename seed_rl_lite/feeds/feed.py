@@ -46,6 +46,14 @@ class Feed(abc.ABC, Generic[Batch]):
     def learned(self, feedback: Any) -> None:
         """Gets the update's `Report.feedback` on what was last yielded, as arrays."""
 
+    def held_out(self) -> Iterator[tuple[Batch, int]]:
+        """The same batches each time, which are never learned from, and how many real steps each has."""
+        return iter(())
+
+    def preload(self) -> Iterator[Unroll]:
+        """Takes in data of its own before the first round, and yields it, shaped as a round, for the agent to see."""
+        return iter(())
+
     def why_idle(self) -> str:
         """What to tell a user whose run ended without a batch."""
         return "raise --total_environment_frames"
@@ -56,6 +64,13 @@ class Feed(abc.ABC, Generic[Batch]):
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Follows the constructor in a resumed run whose checkpoint has such state."""
+
+    def contents(self) -> dict[str, np.ndarray]:
+        """What is too large for `state`. It is kept beside the newest checkpoint only, and the run can do without."""
+        return {}
+
+    def refill(self, contents: Mapping[str, np.ndarray]) -> None:
+        """Takes them back, reading each once. If they do not fit, it raises a `UserError` and is as it was."""
 
 
 class Fresh(Feed[Unroll]):

@@ -1,6 +1,6 @@
 """Replay: learning from stored steps, a number of times each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +10,7 @@ from seed_rl_lite.feeds.buffer import Buffer, Sample
 from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.feeds.feed import Feed
 from seed_rl_lite.feeds.hindsight import Hindsight
+from seed_rl_lite.feeds.recorded import dataset_rounds
 from seed_rl_lite.feeds.unroll import Layout, Rollout, Unroll
 from seed_rl_lite.settings import require
 
@@ -61,6 +62,21 @@ class Replay(Feed[Sample]):
                 if self._hindsight:
                     self._hindsight.relabel(samples.unroll, self._items, self.buffer)
                 yield samples
+
+    def preload(self) -> Iterator[Unroll]:
+        if self.config.dataset and not self.buffer.steps_added:
+            for rollout in dataset_rounds(self.config, self.layout, self.rng):
+                self.buffer.add(rollout)
+                yield rollout.unroll(~rollout.done[:-1])
+            self.buffer.break_off()
+
+    def contents(self) -> dict[str, np.ndarray]:
+        return self.buffer.contents() if self.config.save_replay else {}
+
+    def refill(self, contents: Mapping[str, np.ndarray]) -> None:
+        buffer = Buffer(self.config, self.layout.empty(1, 1), self.rng)
+        buffer.refill(contents)
+        self.buffer = buffer
 
     def why_idle(self) -> str:
         if self.buffer.is_ready:

@@ -1,5 +1,7 @@
 """Sampling in proportion to priorities, in logarithmic time and for whole batches at once."""
 
+import itertools
+
 import numpy as np
 
 _FAN_OUT = 16  # Wide nodes make the tree shallow, and a NumPy call costs more than a few more additions.
@@ -16,8 +18,17 @@ class SumTree:
     def total(self) -> float:
         return float(self._levels[-1].sum())
 
+    @property
+    def leaves(self) -> np.ndarray:
+        """A view. After a write to it, `rebuild`."""
+        return self._levels[0].reshape(-1)
+
+    def rebuild(self) -> None:
+        for below, level in itertools.pairwise(self._levels):
+            level.reshape(-1)[: len(below)] = below.sum(-1)
+
     def get(self, indices: np.ndarray) -> np.ndarray:
-        return self._levels[0].reshape(-1)[indices]
+        return self.leaves[indices]
 
     def set(self, indices: np.ndarray, priorities: np.ndarray | float) -> None:
         # Parents are summed afresh, not adjusted, so rounding errors never pile up.

@@ -1,15 +1,14 @@
 """Steps as an update sees them, and as they are collected."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.envs.columns import Column, FromInfo
-from seed_rl_lite.networks.policy import Policy
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History, Policy
 from seed_rl_lite.settings import require
 
 
@@ -55,6 +54,15 @@ class Rollout:
 
     def arrays(self) -> list[np.ndarray]:
         return [*self.by_row(), self.version, self.state, self.env]
+
+    def with_rows(self, by_row: Sequence[np.ndarray]) -> "Rollout":
+        """One of the same kind with these arrays, in the order of `by_row`, and no state."""
+        *arrays, reward, action, terminated, done = by_row
+        leaves, (rows, width) = len(self.observation), done.shape
+        columns = dict(zip(self.columns, arrays[leaves:], strict=True))
+        version, env = np.zeros((rows - 1, width), np.int64), np.arange(width)[None]
+        state = np.zeros((1, width, self.state.shape[-1]), np.float32)
+        return Rollout(arrays[:leaves], reward, terminated, done, action, columns, version, state, env)
 
     def waves(self) -> Iterator[np.ndarray]:
         """Its unrolls' indices, in sets that have no environment twice. A fast one may have several, in order."""

@@ -22,6 +22,7 @@ class AddOn(Part):
 
     columns: Mapping[str, Column] = MappingProxyType({})  # What the steps should carry for it.
     discounting: float | None = None  # With one, an actor-critic values the bonus apart, and across episodes.
+    transferable: tuple[str, ...] = ()  # The attributes that --init_checkpoint takes, where the old run had them.
 
     @property
     def name(self) -> str:
@@ -51,6 +52,14 @@ class AddOn(Part):
             seed: int32 [2], new for each gradient step.
         """
         return None
+
+    def learn(self, unroll: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
+        """Follows each of the agent's updates, on the same batch: the place for a `Descent` of its own."""
+        return {}
+
+    def pictures(self) -> Mapping[str, tf.Tensor]:
+        """For TensorBoard, at each checkpoint: [N, H, W, 1 or 3] in [0, 1], by name."""
+        return {}
 
 
 def bonus_column(name: str) -> str:
@@ -82,6 +91,17 @@ class AddOns(Part):
     def observe(self, unroll: Unroll) -> None:
         for add_on in self._by_name.values():
             add_on.observe(unroll)
+
+    def learn(self, unroll: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
+        add_ons = enumerate(self._by_name.values(), 1)
+        return {name: x for i, each in add_ons for name, x in each.learn(unroll, progress, seed + [i, 0]).items()}  # noqa: RUF005
+
+    def pictures(self) -> dict[str, tf.Tensor]:
+        return {name: x for add_on in self._by_name.values() for name, x in add_on.pictures().items()}
+
+    @property
+    def transferable(self) -> list[str]:
+        return [f"{name}/{attribute}" for name, add_on in self._by_name.items() for attribute in add_on.transferable]
 
     def keep_apart(self) -> dict[str, AddOn]:
         """Those whose bonus has its own discount. From now on each comes in its `bonus_column`, without its weight."""

@@ -1,7 +1,7 @@
 """All that the runtime knows of an algorithm."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import ClassVar, Generic, NamedTuple
 
 import numpy as np
@@ -55,6 +55,14 @@ class Agent(Part, abc.ABC, Generic[Batch]):
             progress: the fraction of the run's frames that lie behind it.
             seed: int32 [2], new for each call.
         """
+
+    def assess(self, batch: Batch) -> Report:
+        """Figures on one of the feed's `held_out` batches, as means over its real steps. It changes nothing."""
+        raise NotImplementedError
+
+    def start_without(self, lacking: Collection[str]) -> bool:
+        """Whether it can start from an --init_checkpoint that lacks these weights of the policy. If so, it prepares."""
+        return False
 
     def observe(self, unroll: Unroll) -> None:
         """Sees each collected step once, before the feed does. Here it moves the policy's normalisers."""

@@ -3,7 +3,6 @@
 import re
 from typing import Annotated, Literal
 
-from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.feeds.config import FeedConfig
 from seed_rl_lite.settings import About, Settings, require, settings
 
@@ -64,7 +63,7 @@ class ComputeConfig(Settings):
 
 
 @settings
-class LearnerConfig(ComputeConfig, OptimizerConfig, FeedConfig, EnvConfig):
+class LearnerConfig(ComputeConfig, OptimizerConfig, FeedConfig):
     title = "Learning"
 
     total_environment_frames: Annotated[int, About("Train until steps x action repeats reach this.", least=1)] = 500_000

@@ -27,7 +27,7 @@ class Descent(Part):
         config: the run's.
         parts: by name, whatever holds the variables to train.
         add_ons: whose losses join each step's, and whose variables are trained too.
-        speeds: factors on the learning rate, by a variable's name.
+        speeds: factors on the learning rate, by a variable's name. One that changes is a function.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Descent(Part):
         config: LearnerConfig,
         parts: Mapping[str, object],
         add_ons: AddOns | None = None,
-        speeds: Mapping[str, float] | None = None,
+        speeds: Mapping[str, float | Callable[[], tf.Tensor | float]] | None = None,
     ) -> None:
         self._config, self._add_ons, self._speeds = config, add_ons, speeds or {}
         self._variables = trainable(parts)
@@ -121,7 +121,8 @@ class Descent(Part):
             change = tf.reshape(change, variable.shape)
             if self._config.decay and len(variable.shape) > 1:  # Biases, scales and multipliers are no penalty.
                 change += self._config.decay * value
-            moved = tf.cast(value - self._speeds.get(name, 1.0) * rate * change, variable.dtype)
+            speed = self._speeds.get(name, 1.0)
+            moved = tf.cast(value - (speed() if callable(speed) else speed) * rate * change, variable.dtype)
             variable.assign(moved if variable.constraint is None else variable.constraint(moved))
         return norm
 

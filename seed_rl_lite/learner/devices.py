@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner import cards
 from seed_rl_lite.learner.config import LearnerConfig
@@ -104,5 +103,5 @@ def place(config: LearnerConfig, spaces: Spaces) -> Placement:
         tf.random.set_seed(config.seed)  # Without one, the export's `sample` signature could not be traced.
     # On a CPU, XLA wins by fusing small operations, but its convolutions and large products lose to oneDNN's.
     forced = config.xla == "on" or (config.xla == "auto" and on_gpu)
-    xla = forced or (config.xla == "auto" and not has_images(spaces))
+    xla = forced or (config.xla == "auto" and not config.has_convolutions(spaces))
     return Placement(devices, xla, xla and len(devices) == 1 and (forced or not has_large_products(config, spaces)))

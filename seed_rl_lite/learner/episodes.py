@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seed_rl_lite.envs.info import InfoMeans, metric_columns
+from seed_rl_lite.envs.info import GAME_COLUMNS, InfoMeans, metric_columns, of_games
 
 WINDOW = 100
 _OPENING = 16  # Episodes by which the start of a run is judged, at the least.
@@ -34,12 +34,13 @@ class Episodes:
         self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray, finals: Mapping[str, np.ndarray]
     ) -> None:
         """Takes [T, B] steps: unclipped rewards, whether they are real and end an episode, and the final columns."""
-        totals = np.cumsum(np.stack([rewards * real, real], -1), axis=0, dtype=np.float64) + self._running[envs]
-        columns, times = np.nonzero(ends.T)
-        at_end = totals[times, columns]
-        same_env = columns[1:] == columns[:-1]
-        finished = at_end.copy()
-        finished[1:][same_env] -= at_end[:-1][same_env]
+        if GAME_COLUMNS.keys() <= finals.keys():
+            ends, totals = of_games(ends, finals)
+            columns, times = np.nonzero(ends.T)
+            finished = totals[times, columns]
+        else:
+            columns, times = np.nonzero(ends.T)
+            finished = self._summed(envs, np.stack([rewards * real, real], -1), columns, times)
         self.later_count += len(finished)
         if self._openings_due[envs].any():
             for column, total in zip(columns.tolist(), finished[:, 0].tolist(), strict=True):
@@ -51,9 +52,17 @@ class Episodes:
         self.recent.extend(map(tuple, finished[latest].tolist()))
         for name, values in finals.items() if latest.size else ():
             self.info.add(name, values[times[latest], columns[latest]].tolist())
+
+    def _summed(self, envs: slice, steps: np.ndarray, columns: np.ndarray, times: np.ndarray) -> np.ndarray:
+        """The totals of `steps` [T, B, 2] over the episodes that end at those places, which are in order of columns."""
+        totals = np.cumsum(steps, axis=0, dtype=np.float64) + self._running[envs]
+        at_end, same_env = totals[times, columns], columns[1:] == columns[:-1]
+        finished = at_end.copy()
+        finished[1:][same_env] -= at_end[:-1][same_env]
         running = totals[-1].copy()
         running[columns] = running[columns] - at_end  # Where a column repeats, its last end counts.
         self._running[envs] = running
+        return finished
 
     def abandon(self, envs: slice) -> None:
         self._running[envs] = 0

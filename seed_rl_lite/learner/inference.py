@@ -95,7 +95,8 @@ class Inference:
 
     def _cheapest_engine(self) -> LiteRtEngine | TensorFlowEngine:
         policy, config = self._agent.policy, self._agent.config
-        repaid = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
+        lasts = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
+        repaid = lasts and self._num_groups > 0
         small = size_of(policy) <= _MOST_LITE_WEIGHTS
         if self._placement.devices[0] == "CPU:0" and small and repaid and not has_images(policy.spaces):
             try:

@@ -11,6 +11,17 @@ _EPISODES_FOR_A_BEST = 10  # Fewer would crown one lucky episode.
 
 
 @dataclasses.dataclass
+class Standing:
+    """How the policy has done in its evaluations and on held-out data."""
+
+    criterion: str = ""  # The figure that picks the best policy; empty if the returns of training do.
+    figures: dict[str, float | None] = dataclasses.field(default_factory=dict)  # The latest.
+    best: float | None = None  # With the sign that makes higher better.
+    misses: int = 0  # Since the last that was better.
+    steps: dict[str, int] = dataclasses.field(default_factory=dict)  # At the latest of each kind.
+
+
+@dataclasses.dataclass
 class Ledger:
     episodes: Episodes
     steps: int = 0  # Real transitions that were trained on.
@@ -19,6 +30,7 @@ class Ledger:
     seconds: float = 0.0
     best_return: float | None = None
     best_weights: Iterable[Any] = ()
+    standing: Standing = dataclasses.field(default_factory=Standing)
     _sums: dict[str, float] = dataclasses.field(default_factory=dict)
     _counts: dict[str, int] = dataclasses.field(default_factory=dict)
 
@@ -39,4 +51,13 @@ class Ledger:
         if score is None or len(self.episodes.recent) < _EPISODES_FOR_A_BEST:
             return
         if self.best_return is None or score >= self.best_return:
-            self.best_return, self.best_weights = score, weights
+            self.best_return = score
+            if not self.standing.criterion:
+                self.best_weights = weights
+
+    def judge(self, score: float, weights: Iterable[Any]) -> None:
+        """Keeps `weights` if they are the best by the standing's criterion. Of equals, the later has learned more."""
+        standing = self.standing
+        standing.misses = 0 if standing.best is None or score > standing.best else standing.misses + 1
+        if standing.best is None or score >= standing.best:
+            standing.best, self.best_weights = score, weights

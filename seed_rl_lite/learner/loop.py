@@ -67,7 +67,7 @@ class Learner:
         self._arrived: list[int] = []
         self._waiting: list[int] = []  # For actions.
         self._updates: collections.deque[_Update] = collections.deque()
-        self._steps = ledger.steps  # Including those that the trainer has yet to get to.
+        self._steps = ledger.steps
         self._inference_seconds = self._waiting_seconds = 0.0
         self.finished = self._is_finished()
 
@@ -85,6 +85,15 @@ class Learner:
         for update in self._updates:
             self._book(update)
 
+    def settled_weights(self) -> Snapshot:
+        self.settle()
+        return self._updates[-1].future.result().weights if self._updates else self._weights
+
+    def assess(self) -> dict[str, float]:
+        """The agent's figures on the feed's held-out batches."""
+        self.settle()
+        return self._trainer.assess()
+
     def salvage(self, patience: float | None) -> bool:
         """Like `settle`, after a failure. Says whether the variables have come to rest."""
         for update in reversed(self._updates):
@@ -100,6 +109,11 @@ class Learner:
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
+
+    @property
+    def steps(self) -> int:
+        """Including those that the trainer has yet to get to. Unlike the ledger's, they never depend on timing."""
+        return self._steps
 
     @property
     def engine(self) -> str:

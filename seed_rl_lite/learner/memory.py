@@ -40,7 +40,7 @@ def check_memory(config: LearnerConfig, source: EnvSource) -> None:
     if config.needs_actors and not config.ray_address:
         needs["--num_actors"] = (config.num_actors or 0) * _BYTES_PER_ACTOR
         if config.num_envs >= _MANY_ENVS and source.make_vector is None:
-            needs["--num_envs"] = config.num_envs * _bytes_per_env(source)
+            needs["--num_envs"] = config.num_envs * _bytes_per_env(source) / source.seats
     _require_room(needs, available, "")
 
 

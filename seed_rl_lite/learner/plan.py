@@ -28,13 +28,29 @@ def _widest_layer(config: LearnerConfig) -> int:
 
 def is_heavy(config: LearnerConfig, spaces: Spaces) -> bool:
     """Whether arithmetic outweighs the cost of dispatching operations: convolutions or wide layers."""
-    return has_images(spaces) or _widest_layer(config) >= _LARGE_LAYER
+    return config.has_convolutions(spaces) or _widest_layer(config) >= _LARGE_LAYER
 
 
 def has_large_products(config: LearnerConfig, spaces: Spaces) -> bool:
     """Whether an update is mostly matrix products that are worth a core each, with no recurrence between them."""
-    layer = 0 if has_images(spaces) or config.core != "none" else _widest_layer(config)
+    layer = 0 if config.has_convolutions(spaces) or config.core != "none" else _widest_layer(config)
     return layer >= _LARGE_LAYER and layer * config.rows_per_update >= _LARGE_PRODUCT
+
+
+def seated(config: _C, seats: int) -> _C:
+    """Where an environment takes up several rows, `num_envs` and any batch that groups must fill hold whole ones."""
+
+    def rounded(rows: int) -> int:
+        return seats * 2 ** max(0, round(math.log2(rows / seats)))  # A power of two divides into groups in many ways.
+
+    require(
+        (config.env_batch_size or seats) % seats == 0,
+        f"--env_batch_size must be a multiple of {seats}, the rows that each of these environments takes up",
+    )
+    if config.num_envs % seats:
+        config = dataclasses.replace(config, num_envs=rounded(config.num_envs))
+    fits = _can_fill_batches(config, seats)
+    return config if fits else dataclasses.replace(config, batch_size=rounded(config.batch_size))
 
 
 def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
@@ -47,7 +63,9 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
         wanted = actor_cores - (actor_cores > _FEW_CORES)
     actors = max(1, wanted) if config.num_actors is None else config.num_actors
     actors *= config.needs_actors
-    size = config.env_batch_size or _group_size(config, actors * _groups_each(config, source, actors, actor_cores))
+    size = config.env_batch_size or _group_size(
+        config, actors * _groups_each(config, source, actors, actor_cores), source.seats if config.needs_actors else 1
+    )
     require(
         _can_fill_batches(config, size),
         f"groups of --env_batch_size={size} cannot fill batches of {config.unrolls_per_batch} unrolls within "
@@ -88,15 +106,15 @@ def _threads(config: LearnerConfig, spaces: Spaces, actors: int) -> int:
     return usable_cores()
 
 
-def _group_size(config: LearnerConfig, groups: int) -> int:
-    largest = max(1, config.num_envs // max(1, groups))
+def _group_size(config: LearnerConfig, groups: int, seats: int) -> int:
+    largest = max(seats, config.num_envs // max(1, groups))
     divisors = (
         d
         for n in range(1, math.isqrt(config.num_envs) + 1)
         if config.num_envs % n == 0
         for d in (n, config.num_envs // n)
     )
-    return max(size for size in divisors if size <= largest and _can_fill_batches(config, size))
+    return max(size for size in divisors if size <= largest and size % seats == 0 and _can_fill_batches(config, size))
 
 
 def _can_fill_batches(config: LearnerConfig, size: int) -> bool:

@@ -1,5 +1,6 @@
 """The compiled update, and its feed."""
 
+import collections
 import time
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple
@@ -44,6 +45,7 @@ class Trainer(Generic[Batch]):
         self._pack = pack.get_concrete_function()
         self._calls: dict[str, FedCall] = {}
         self._log_names: list[str] = []
+        self._preloading = feed.preload()
         self._skipped_in_a_row = 0
         self.busy_seconds = self.compile_seconds = 0.0  # The second is part of the first.
         self.has_learned = False
@@ -51,6 +53,10 @@ class Trainer(Generic[Batch]):
     def train(self, collected: Rollout | None, real: np.ndarray | None, progress: float) -> Trained:
         began = time.perf_counter()
         with tf.device(self._placement.devices[0]):
+            for unroll in self._preloading:
+                self._call(self._observe_preloaded, self._feed.typical(unroll))
+                if self._stopping():
+                    break
             if collected is not None and real is not None:
                 self._call(self._observe, self._feed.typical(collected.unroll(real)))
             scalars, vectors = [], None
@@ -76,11 +82,25 @@ class Trainer(Generic[Batch]):
                 )
         return {name: sum(row[name] for row in rows) / len(rows) for name in self._log_names} if rows else {}
 
+    def assess(self) -> dict[str, float]:
+        """Means over the real steps of the feed's held-out batches. No update may be under way."""
+        sums, total = collections.defaultdict[str, float](float), 0
+        for batch, steps in self._feed.held_out():
+            logs, feedback = self._call(self._assess, batch)
+            self._give(feedback)
+            total += steps
+            for name, value in logs.items():
+                sums[name] += steps * float(value)
+        return {name: value / total for name, value in sums.items()}
+
+    def _give(self, feedback: Any) -> None:
+        if self._feed.wants_feedback:
+            self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
+
     def _learn(self, batch: Batch, progress: float) -> tuple[tf.Tensor, Vectors | None]:
         seed = self._feed.rng.integers(2**31, size=2, dtype=np.int32)
         scalars, feedback, vectors = self._call(self._update, batch, np.float32(progress), seed)
-        if self._feed.wants_feedback:
-            self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
+        self._give(feedback)
         require(
             self.has_learned or not self._agent.policy.is_blind(),
             "the policy's normalisers have seen no data, so it sees nothing: call policy.observe in the agent's "
@@ -92,6 +112,12 @@ class Trainer(Generic[Batch]):
     def _observe(self, unroll: Unroll) -> None:
         self._agent.observe(unroll)
         self._agent.add_ons.observe(unroll)
+
+    def _observe_preloaded(self, unroll: Unroll) -> None:
+        self._agent.observe(unroll)
+
+    def _assess(self, batch: Batch) -> Report:
+        return self._agent.assess(batch)
 
     def _update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any, Vectors | None]:
         report = updated(self._agent, self._feed, batch, progress, seed)
@@ -134,16 +160,23 @@ def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.T
     """The graph of one call: the agent's update on each batch that the feed yielded, with the rewards prepared."""
 
     def one(batch: Batch, seed: tf.Tensor) -> Report:
-        bonuses: Logs = {}
+        logs: Logs = {}
+        unrolls: list[Unroll] = []
 
         def prepared(unroll: Unroll) -> Unroll:
-            rewards = clipped(unroll.rewards, agent.config.max_abs_reward)
-            return agent.add_ons.rewarded(unroll._replace(rewards=rewards), bonuses)
+            unrolls.append(unroll)
+            rewards, history = (
+                clipped(unroll.rewards, agent.config.max_abs_reward),
+                agent.policy.prepared(unroll.history),
+            )
+            return agent.add_ons.rewarded(unroll._replace(history=history, rewards=rewards), logs)
 
         report = agent.update(feed.with_unroll(batch, prepared), progress, seed)
         require(isinstance(report, Report), f"the update of {type(agent).__name__} must return a Report")
         agent.add_ons.check_heeded()
-        return report._replace(logs=report.logs | bonuses)
+        for unroll in unrolls:
+            logs |= agent.add_ons.learn(unroll, progress, seed)
+        return report._replace(logs=report.logs | logs)
 
     if not feed.stacked:
         return one(batch, seed)

@@ -1,5 +1,6 @@
 """From preprocessed leaves to one feature vector."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -18,6 +19,7 @@ CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
 _PLAIN_CNNS = {  # Filters, size and stride of each convolution, then the units of the dense layer.
     "small": (((16, 8, 4), (32, 4, 2)), 256),  # Mnih et al., 2013.
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015.
+    "grid": (((16, 3, 1), (32, 3, 1)), 128),  # It passes over no cell.
 }
 
 
@@ -33,10 +35,10 @@ def _conv(filters: int, size: int, stride: int, padding: str, activation: str | 
 
 
 class PlainCnn(Part):
-    """A network of `_PLAIN_CNNS`. Images under 36 pixels a side, too small for it as published, are padded."""
+    """A network of `_PLAIN_CNNS`. Images that are too small for it as published are padded."""
 
     def __init__(self, kind: str, side: int) -> None:
-        padding = "valid" if side >= 36 else "same"
+        padding = "valid" if side >= (7 if kind == "grid" else 36) else "same"
         shapes, units = _PLAIN_CNNS[kind]
         self.convs = [_conv(*shape, padding, "relu", 2**0.5) for shape in shapes]
         self.projection = dense(units, "relu")
@@ -63,6 +65,23 @@ class ImpalaCnn(Part):
         return self.projection(_flat(tf.nn.relu(x)))
 
 
+class LatentEncoder(Part):
+    """Images [N, H, W, C] to a normal over latents. It halves each side until neither is over 6 pixels long."""
+
+    def __init__(self, layout: ImageLayout, size: int) -> None:
+        halvings = math.ceil(math.log2(max(layout.height, layout.width) / 6))
+        self.filters = [min(16 << level, 64) for level in range(halvings)]
+        self.convs = [_conv(filters, 4, 2, "same", "relu", 2**0.5) for filters in self.filters]
+        self.hidden, self.projection = dense(128, "relu"), dense(2 * size, gain=0.5)
+
+    def __call__(self, x: tf.Tensor) -> list[tf.Tensor]:
+        """The means and the logarithms of the variances, [N, size] each."""
+        x = tf.cast(x, tf.float32)
+        for conv in self.convs:
+            x = conv(x)
+        return tf.split(self.projection(self.hidden(_flat(x))), 2, -1)
+
+
 class Encoder(Part):
     """A CNN for each image, then one MLP over all leaves and the `context`; or the user's layer."""
 
@@ -74,7 +93,10 @@ class Encoder(Part):
             self.custom = custom() if callable(custom) and not isinstance(custom, keras.Layer | tf.Module) else custom
             fits = custom is None or isinstance(self.custom, keras.Layer)
             require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
-            layouts = [None if custom else image_layout(leaf.space) for leaf in spaces.observation_leaves]
+            plain = custom is not None or config.vae_latent_size > 0
+            layouts = [
+                None if plain else config.grid(leaf) or image_layout(leaf.space) for leaf in spaces.observation_leaves
+            ]
             self.cnns = [_cnn(config, layout) if layout else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:

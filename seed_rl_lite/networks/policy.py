@@ -1,7 +1,7 @@
 """What acts, whatever its architecture. `Policy.act` is the one function that inference and exports compile."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.named_state import Part, named
@@ -24,6 +25,21 @@ MASKED = -1e9  # Its probability is exactly 0, yet differences and products of i
 class Observation(NamedTuple):
     leaves: Sequence[tf.Tensor]  # [B, ...] each, as the environment gives them
     reward: tf.Tensor | None  # [B], which came with them; None unless the policy `reads_reward`
+
+
+class History(NamedTuple):
+    """T rows of B environments. Axis 1 is the batch in every field."""
+
+    observation: list[tf.Tensor]  # [T, B, ...] for each leaf
+    reward: tf.Tensor  # [T, B], which led to the observation
+    done: tf.Tensor  # [T, B], the observation is its episode's last
+    action: tf.Tensor  # [T, B, draw_size], drawn in answer to it
+    state: tf.Tensor  # [1, B, S], before row 0
+    columns: dict[str, tf.Tensor]  # [T, B, ...] for each that was declared
+
+    def rows(self, start: int | None, end: int | None) -> "History":
+        """Some rows. The state stays that of row 0."""
+        return tf.nest.map_structure(lambda x: x[start:end], self)._replace(state=self.state)
 
 
 class Noise(NamedTuple):
@@ -44,6 +60,13 @@ class Acted(NamedTuple):
     action: list[tf.Tensor]  # [B, ...] for each leaf, as the environment takes it
     columns: dict[str, tf.Tensor]  # [B, ...]: `draw`, `parameters`, `features` and the policy's own
     state: tf.Tensor  # [B, S]
+
+
+class Signature(NamedTuple):
+    """One more function for the export, from inputs by name to outputs by name."""
+
+    function: Callable[[Mapping[str, tf.Tensor]], dict[str, tf.Tensor]]
+    inputs: Sequence[tf.TensorSpec]
 
 
 class Policy(Part, abc.ABC):
@@ -75,6 +98,36 @@ class Policy(Part, abc.ABC):
     def is_blind(self) -> tf.Tensor:
         """Whether it has a normaliser that has yet to see data."""
         return tf.constant(False)
+
+    def prepared(self, history: History) -> History:
+        """A batch as its update gets it. It may gain columns with what each pass would otherwise compute again."""
+        return history
+
+    def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """What the export's `inspect` signature gives, [B, ...] each."""
+        parameters = self.masked(self.step(observation, state).parameters, observation.leaves)
+        leaves, greedy = self.spaces.action_leaves, self.distribution.to_action(self.distribution.greedy(parameters))
+        outputs: dict[str, tf.Tensor] = {}
+        for leaf, piece in zip(leaves, tf.split(parameters, [_param_size(x) for x in leaves], -1), strict=True):
+            described = get_parametric_distribution_for_action_space(leaf.space).describe(piece)
+            described |= {"mean": tf.cast(leaf.pick(greedy), tf.float32)} if "std" in described else {}
+            outputs |= {leaf.name(kind): x for kind, x in described.items()}
+        return outputs
+
+    def typical_range(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        """Between which one leaf of the observations mostly lies. Each bound broadcasts to its shape."""
+        space = (leaf := self.spaces.observation_leaves[index]).space
+        if leaf.choices is not None:
+            return np.asarray(space.start), space.start + leaf.choices.reshape(space.shape) - 1
+        if not isinstance(space, gym.spaces.Box):
+            return np.array(0), np.array(1)
+        low, high = float(space.low.min()), float(space.high.max())
+        low = low if low > -NO_BOUND else min(high, 1.0) - 2
+        return np.array(low), np.array(high if high < NO_BOUND else low + 2)
+
+    def signatures(self) -> Mapping[str, Signature]:
+        """What the export offers beside acting and `inspect`."""
+        return {}
 
     def act(
         self, weights: Sequence[tf.Tensor], observation: Observation, state: tf.Tensor, noise: Noise | None

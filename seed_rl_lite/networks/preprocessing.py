@@ -1,7 +1,8 @@
 """From observations as the environment gives them to float32 inputs of order 1."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 import gymnasium as gym
@@ -13,54 +14,86 @@ from seed_rl_lite.envs.images import ImageLayout, image_layout
 from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.config import NetworkConfig
+from seed_rl_lite.networks.encoders import LatentEncoder
+from seed_rl_lite.networks.policy import History
 from seed_rl_lite.networks.statistics import RunningMoments
 
 _CLIP = 10.0  # Deviations. A feature that has been constant so far must not swamp the others.
 _MIN_STD = 1e-6
 _MIN_IMAGE_STD = 0.03  # Of the pixels' range.
+_LATENT = "latent/{}"
 
 
 class Preprocessor(Part):
-    """Images become [N, H, W, C], discrete leaves one-hot, and other Boxes are standardised.
+    """Images become [N, H, W, C] or a VAE's latent means, discrete leaves one-hot, and other Boxes are standardised.
 
     A leaf whose statistics have seen no data reads as 0, so that its units never reach the network.
     """
 
     def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
         self._spaces, self._config = spaces, config
-        self.moments = [_moments(leaf.space, config) for leaf in spaces.observation_leaves]
+        self.moments = [_moments(leaf, config) for leaf in spaces.observation_leaves]
+        layouts = enumerate(image_layout(leaf.space) for leaf in spaces.observation_leaves)
+        size = config.vae_latent_size
+        self.latents = {i: LatentEncoder(layout, size) for i, layout in layouts if layout and size}  # By leaf.
 
-    def transform(self, observation: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Each leaf is [..., *shape]; its leading axes are merged into one."""
-        leaves = zip(self._spaces.observation_leaves, self.moments, observation, strict=True)
-        return [self._transform(leaf, moments, tf.reshape(x, [-1, *leaf.space.shape])) for leaf, moments, x in leaves]
+    def transform(
+        self, observation: Sequence[tf.Tensor], columns: Mapping[str, tf.Tensor] = MappingProxyType({})
+    ) -> list[tf.Tensor]:
+        """Each leaf is [..., *shape]; its leading axes are merged into one. `columns` may hold its `encoded` form."""
+        inputs = []
+        for index, x in enumerate(observation):
+            if (name := _LATENT.format(index)) in columns:
+                inputs.append(tf.reshape(columns[name], [-1, self._config.vae_latent_size]))
+            else:
+                x = self.standardised(index, x)
+                inputs.append(tf.stop_gradient(self.latents[index](x)[0]) if index in self.latents else x)
+        return inputs
+
+    def encoded(self, history: History) -> dict[str, tf.Tensor]:
+        """Columns with the latent means, [T, B, size]."""
+        inputs = self.transform(history.observation) if self.latents else []
+        return {_LATENT.format(i): tf.reshape(inputs[i], [*history.done.shape, -1]) for i in self.latents}
+
+    def standardised(self, index: int, x: tf.Tensor) -> tf.Tensor:
+        """One leaf, as it is before any VAE."""
+        return self._transform(index, tf.reshape(x, [-1, *self._spaces.observation_leaves[index].space.shape]))
+
+    def pixel_units(self, index: int) -> tuple[tf.Tensor | float, tf.Tensor | float]:
+        """What is subtracted from an image in [0, 1], and what it is then multiplied by."""
+        if (moments := self.moments[index]) is None:
+            return 0.0, 1.0
+        # One deviation for all pixels, or the rarest would be the loudest.
+        scale = tf.math.rsqrt(tf.maximum(tf.reduce_mean(moments.variance), _MIN_IMAGE_STD**2))
+        return tf.convert_to_tensor(moments.mean), scale * tf.sign(moments.count)
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         """Updates the statistics from leaves [T, B, ...]. Nothing else changes them."""
         for leaf, moments, x in zip(self._spaces.observation_leaves, self.moments, observation, strict=True):
             if moments is None:
                 continue
-            if layout := image_layout(leaf.space):  # Successive frames are much alike, so one row is enough.
+            if grid := self._config.grid(leaf):  # All cells count alike, as they do for a convolution.
+                cells = tf.reshape(_channels_last(grid, x), [*real.shape, grid.height * grid.width, -1])
+                moments.observe(cells, tf.broadcast_to(real[..., None], cells.shape[:-1]))
+            elif layout := image_layout(leaf.space):  # Successive frames are much alike, so one row is enough.
                 self._fused(functools.partial(_observe_images, moments, leaf.space, layout), x[-1], real[-1:])
             else:
                 moments.observe(tf.cast(x, tf.float32), real)
 
-    def _transform(self, leaf: Leaf, moments: RunningMoments | None, x: tf.Tensor) -> tf.Tensor:
+    def _transform(self, index: int, x: tf.Tensor) -> tf.Tensor:
+        leaf, moments = self._spaces.observation_leaves[index], self.moments[index]
         if leaf.choices is not None:
             indices = tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
             return tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
-        if layout := image_layout(leaf.space):
+        if grid := self._config.grid(leaf):
+            x = _channels_last(grid, x)
+        elif layout := image_layout(leaf.space):
 
             def image(x: tf.Tensor, mean: tf.Tensor | float, scale: tf.Tensor | float) -> tf.Tensor:
                 dtype = tf.bfloat16 if self._config.mixed_precision else tf.float32
                 return tf.cast((_image(leaf.space, layout, x) - mean) * scale, dtype)
 
-            mean, scale = 0.0, 1.0
-            if moments is not None:  # One deviation for all pixels, or the rarest would be the loudest.
-                mean = tf.convert_to_tensor(moments.mean)
-                scale = tf.math.rsqrt(tf.maximum(tf.reduce_mean(moments.variance), _MIN_IMAGE_STD**2))
-                scale *= tf.sign(moments.count)
-            return self._fused(image, x, mean, scale)
+            return self._fused(image, x, *self.pixel_units(index))
         x = tf.cast(x, tf.float32)
         if moments is None:
             return x
@@ -78,7 +111,10 @@ def _observe_images(
     moments.observe(_image(space, layout, x)[None], real)
 
 
-def _moments(space: gym.Space, config: NetworkConfig) -> RunningMoments | None:
+def _moments(leaf: Leaf, config: NetworkConfig) -> RunningMoments | None:
+    space = leaf.space
+    if grid := config.grid(leaf):
+        return RunningMoments((grid.before * grid.after,)) if config.normalize_observations else None
     if layout := image_layout(space):
         shape = (layout.height, layout.width, layout.before * layout.after)
         return RunningMoments(shape) if config.normalize_images else None
@@ -87,8 +123,12 @@ def _moments(space: gym.Space, config: NetworkConfig) -> RunningMoments | None:
 
 def _image(space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
     """[N, H, W, C], in [0, 1] if the space is bounded."""
-    before, height, width, after = layout
-    x = tf.transpose(tf.reshape(x, [-1, before, height * width, after]), [0, 2, 1, 3])
-    x = tf.cast(tf.reshape(x, [-1, height, width, before * after]), tf.float32)
+    x = _channels_last(layout, x)
     low, high = float(space.low.min()), float(space.high.max())
     return (x - low) * (1 / (high - low)) if 0 < high - low < NO_BOUND else x
+
+
+def _channels_last(layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
+    before, height, width, after = layout
+    x = tf.transpose(tf.reshape(x, [-1, before, height * width, after]), [0, 2, 1, 3])
+    return tf.cast(tf.reshape(x, [-1, height, width, before * after]), tf.float32)

@@ -1,8 +1,9 @@
 """The usual architecture: preprocessing, an encoder, a recurrent core, and a head."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
@@ -10,24 +11,9 @@ from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
-from seed_rl_lite.networks.policy import Decision, Observation, Policy
+from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
 from seed_rl_lite.networks.preprocessing import Preprocessor
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
-
-
-class History(NamedTuple):
-    """T rows of B environments. Axis 1 is the batch in every field."""
-
-    observation: list[tf.Tensor]  # [T, B, ...] for each leaf
-    reward: tf.Tensor  # [T, B], which led to the observation
-    done: tf.Tensor  # [T, B], the observation is its episode's last
-    action: tf.Tensor  # [T, B, draw_size], drawn in answer to it
-    state: tf.Tensor  # [1, B, S], before row 0
-    columns: dict[str, tf.Tensor]  # [T, B, ...] for each that was declared
-
-    def rows(self, start: int | None, end: int | None) -> "History":
-        """Some rows. The state stays that of row 0."""
-        return tf.nest.map_structure(lambda x: x[start:end], self)._replace(state=self.state)
 
 
 class TowerPolicy(Policy):
@@ -65,6 +51,12 @@ class TowerPolicy(Policy):
             outputs.append(output)
         return Decision(self.head(outputs[0]), outputs[0], tf.concat([*states, note], -1))
 
+    def step_features(self, observation: Observation, state: tf.Tensor, tower: int) -> tf.Tensor:
+        """[B, F]: one tower's output in `step`."""
+        *states, note = self._split(state)
+        inputs, context = self.preprocessor.transform(observation.leaves), self.context(observation.reward, note)
+        return self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])[0]
+
     def remember(self, state: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         if not self.note_size:
             return state
@@ -73,6 +65,16 @@ class TowerPolicy(Policy):
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         self.preprocessor.observe(observation, real)
+
+    def prepared(self, history: History) -> History:
+        return history._replace(columns=history.columns | self.preprocessor.encoded(history))
+
+    def typical_range(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+        moments, space = self.preprocessor.moments[index], self.spaces.observation_leaves[index].space
+        if moments is None or space.dtype.kind != "f" or len(space.shape) > 1:
+            return super().typical_range(index)
+        mean, std = moments.mean.numpy(), np.sqrt(moments.variance.numpy())
+        return mean - 2 * std, mean + 2 * std
 
     def is_blind(self) -> tf.Tensor:
         return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.moments if x is not None] or False)
@@ -123,7 +125,9 @@ class TowerPolicy(Policy):
         context = self.context(
             tf.reshape(history.reward, [-1]), tf.reshape(notes[:-1], [steps * batch, self.note_size])
         )
-        encoded = self.encoders[tower].encode(self.preprocessor.transform(history.observation), context)
+        encoded = self.encoders[tower].encode(
+            self.preprocessor.transform(history.observation, history.columns), context
+        )
         features, state = self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower])
         return features, state, notes[-1]
 

@@ -1,23 +1,72 @@
 """A whole run's settings. Each agent's config derives from `RunConfig`."""
 
+import dataclasses
 import importlib
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 from seed_rl_lite.envs.columns import Column
+from seed_rl_lite.envs.source import EnvFactory, EnvSource, resolve
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.config import LearnerConfig
 from seed_rl_lite.runs.review import Review
-from seed_rl_lite.settings import About, describe, require, settings
+from seed_rl_lite.settings import About, Settings, describe, require, settings
 
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
     from seed_rl_lite.learner.agent import Agent
+    from seed_rl_lite.runs.served import LoadedPolicy
+
+
+class Criterion(NamedTuple):
+    """The metric by which one policy is better than another."""
+
+    metric: str
+    sign: float = 1.0  # -1 if lower is better.
+
+
+TRAINING_RETURN, EVALUATED_RETURN = Criterion("episode_return"), Criterion("eval/return")
 
 
 @settings
-class RunConfig(LearnerConfig):
+class WatchConfig(Settings):
+    title = "Evaluation during training"
+
+    eval_every_frames: Annotated[int, About("Play the policy greedily this often; 0: never.", least=0)] = 0
+    eval_episodes: Annotated[int, About("Episodes in each such evaluation.", least=1)] = 10
+    eval_env_kwargs: Annotated[Mapping[str, Any], About("Arguments that differ there from --env_kwargs, as JSON.")] = (
+        dataclasses.field(default_factory=dict)
+    )
+    patience: Annotated[
+        int | None, About("Stop after this many evaluations in a row without a better one.", least=1)
+    ] = None
+
+    @property
+    def criterion(self) -> Criterion:
+        """What `best_model`, `patience` and `tune` go by."""
+        return EVALUATED_RETURN if self.eval_every_frames else TRAINING_RETURN
+
+    @property
+    def frames_between_evaluations(self) -> int:
+        return self.eval_every_frames
+
+    @property
+    def frames_between_assessments(self) -> int:
+        """On the feed's held-out batches; 0 if it has none."""
+        return 0
+
+    def check(self) -> None:
+        super().check()
+        require(not self.patience or self.criterion != TRAINING_RETURN, "--patience needs --eval_every_frames")
+        require(
+            not self.eval_env_kwargs or self.frames_between_evaluations > 0,
+            "--eval_env_kwargs needs --eval_every_frames",
+        )
+
+
+@settings
+class RunConfig(WatchConfig, LearnerConfig):
     """A subclass sets `entry_point` to its agent's class, or to `module:Class`.
 
     The module may be relative, as in `.agent:PPO`. It is imported only once a run starts, so that settings
@@ -61,6 +110,13 @@ class RunConfig(LearnerConfig):
         found = importlib.import_module(module or owner.__module__, sys.modules[owner.__module__].__package__)
         require(hasattr(found, name), f"the entry_point of {cls.__name__} is {name}, which {found.__name__} lacks")
         return getattr(found, name)
+
+    def source(self, factory: EnvFactory | None = None, first_release: bool = False) -> EnvSource:
+        """The run's spaces, and its environment if it has one."""
+        return resolve(self, factory, first_release)
+
+    def brief(self, policy: "LoadedPolicy") -> None:
+        """Shows a policy that `needs_demonstrations` the task on which it is about to be evaluated."""
 
     def columns(self) -> Mapping[str, Column]:
         """What each step should carry beside its observation, action and reward, by name."""

@@ -13,6 +13,7 @@ from seed_rl_lite.errors import missing_extra
 from seed_rl_lite.learner.devices import place
 from seed_rl_lite.learner.memory import check_memory
 from seed_rl_lite.learner.plan import plan
+from seed_rl_lite.runs import companions
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.signals import deferred_signals
@@ -37,10 +38,11 @@ def launch(recipe: Recipe, defaults: Mapping[str, Any]) -> dict[str, Any]:
             pool_class = InlinePool if config.needs_actors else NoActors
         pool = pool_class(source, config, config.seed)
         with deferred_signals(pool.unstick) as signals, contextlib.closing(pool), folder.claimed():
+            pool.calls += companions.read_calls(folder)
             pool.start(resumed_at=folder.newest_checkpoint_steps())
             placement = place(config, source.spaces)._replace(audit=recipe.has_user_code)
             from seed_rl_lite.runs import training
 
             with training.out_of_memory_explained():
-                run = training.Training(dataclasses.replace(recipe, config=config), folder, placement, defaults)
-                return run.run(pool, signals)
+                run = training.Training(dataclasses.replace(recipe, config=config), folder, placement, defaults, pool)
+                return run.run(signals)

@@ -5,6 +5,7 @@ import contextlib
 import json
 import logging
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -37,7 +38,8 @@ class Metrics:
         self._ledger.seconds = time.monotonic() - self._began
         return self._ledger.seconds
 
-    def write(self, busy_seconds: dict[str, float]) -> dict[str, Any]:
+    def measure(self, busy_seconds: dict[str, float]) -> dict[str, Any]:
+        """The next row."""
         ledger, now = self._ledger, self.tick()
         while len(self._marks) > 1 and now - self._marks[1][0] > _RATE_SECONDS:
             self._marks.popleft()
@@ -48,7 +50,7 @@ class Metrics:
             self._warned = True
             _log.warning("%s came out NaN or infinite, which the metrics show as null", ", ".join(lost))
         span = max(now - then, 1e-9)
-        row = {
+        return {
             "steps": ledger.steps,
             "frames": ledger.steps * self._repeats,
             "seconds": now,
@@ -56,18 +58,25 @@ class Metrics:
             "episode_return": ledger.episodes.mean_return,
             "episode_length": ledger.episodes.mean_length,
             **ledger.episodes.info.means(),
+            **ledger.standing.figures,
             "updates": ledger.updates,
             "stale_steps": ledger.stale_steps,
             **{f"time/{part}": min(1.0, (seconds - busy_then[part]) / span) for part, seconds in busy_seconds.items()},
             **self._logs,
         }
+
+    def write(self, row: dict[str, Any]) -> None:
         try:
             with self._folder.metrics.open("a") as file:
                 file.write(json.dumps(row) + "\n")
             self._write_events(row)
         except (OSError, tf.errors.OpError) as error:
             raise TrainingError(f"writing metrics to {self._folder.path} failed: {error}") from None
-        return row
+
+    def show(self, pictures: Mapping[str, tf.Tensor]) -> None:
+        with tf.device("CPU:0"), self._events.as_default():
+            for name, images in pictures.items():
+                tf.summary.image(name, images, self._ledger.steps * self._repeats, len(images))
 
     def close(self) -> None:
         with contextlib.suppress(tf.errors.OpError):  # A full disk has been reported already.

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from seed_rl_lite.errors import missing_extra
-from seed_rl_lite.runs.folder import RunFolder, replacing
+from seed_rl_lite.runs.collection import run_folders, setting_of
+from seed_rl_lite.runs.folder import replacing
 from seed_rl_lite.settings import require
 
 _FORMATS = (".png", ".svg", ".pdf")
-_NOT_A_SETTING = ("seed", "logdir", "save_checkpoint_secs", "profile")
 _MOST_LABELLED = 3
 
 
@@ -26,8 +26,8 @@ def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -
     from matplotlib.ticker import EngFormatter
 
     panels: dict[str, dict[tuple[tuple[str, str], ...], list[np.ndarray]]] = {}
-    for folder in _run_folders(logdirs):
-        flags = {name: text for name, text in folder.read_flags().items() if name not in _NOT_A_SETTING}
+    for folder in run_folders(logdirs):
+        flags = setting_of(folder)
         curve = [(row["frames"], row[metric]) for row in folder.read_metrics() if row.get(metric) is not None]
         require(
             bool(curve),
@@ -62,17 +62,6 @@ def on_common_frames(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarr
     last = min(curve[0, -1] for curve in curves)
     frames = np.linspace(min(last, max(curve[0, 0] for curve in curves)), last, 400)
     return frames, np.array([np.interp(frames, *curve) for curve in curves])
-
-
-def _run_folders(logdirs: Sequence[str]) -> list[RunFolder]:
-    """Each run at or below the given folders, once."""
-    require(bool(logdirs), "no run folder was given: pass --logdir")
-    found: dict[Path, None] = {}
-    for logdir in logdirs:
-        files = sorted(RunFolder(logdir).path.rglob("metrics.jsonl"))
-        require(bool(files), f"there is no run in {logdir}: give the --logdir of a run, or a folder of runs")
-        found |= dict.fromkeys(file.parent.resolve() for file in files)
-    return [RunFolder(path) for path in found]
 
 
 def _labels(settings: list[dict[str, str]]) -> list[str]:

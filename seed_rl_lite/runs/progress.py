@@ -11,6 +11,7 @@ from typing import Any
 from tqdm import tqdm
 
 _LINE_SECONDS = 5.0
+_FIGURES = {"losses/held_out": "held-out loss", "eval/return": "evaluated"}
 _REMEDIES = {
     "environment": "more --num_actors help, given the cores",
     "inference": "more --num_envs make each call count for more",
@@ -52,8 +53,9 @@ class Progress:
     def show(self, row: dict[str, Any], final: bool = False) -> None:
         steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
         left = tqdm.format_interval(max(0, self._total - steps) / rate) if rate else "?"
-        shown = "-" if score is None else f"{score:.2g}" if 0 < abs(score) < 0.1 else f"{score:,.2f}"
-        text = f"{steps:,} steps, {rate:,.0f}/s, return {shown}, {left} left"
+        figures = [f"{label} {_shown(row[name])}" for name, label in _FIGURES.items() if name in row]
+        figures = [f"return {_shown(score)}"] * (score is not None or not figures) + figures
+        text = f"{steps:,} steps, {rate:,.0f}/s, {', '.join(figures)}, {left} left"
         if not self._bar.disable:
             self._bar.n = min(steps, self._total)
             with _console():
@@ -65,6 +67,10 @@ class Progress:
     def close(self) -> None:
         with _console():
             self._bar.close()
+
+
+def _shown(figure: float | None) -> str:
+    return "-" if figure is None else f"{figure:.2g}" if 0 < abs(figure) < 0.1 else f"{figure:,.2f}"
 
 
 def summary(steps: int, seconds: float, busy_seconds: dict[str, float]) -> str:

@@ -12,6 +12,7 @@ from seed_rl_lite.settings import require
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
     from seed_rl_lite.networks.encoders import CustomEncoder
+    from seed_rl_lite.runs.callbacks import Callback
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Recipe:
     source: EnvSource
     encoder: "CustomEncoder | None" = None
     add_ons: "Sequence[AddOn]" = ()
+    eval_source: EnvSource | None = None  # For evaluation during training.
+    callbacks: "Sequence[Callback]" = ()
 
     @property
     def has_user_code(self) -> bool:

@@ -3,7 +3,7 @@
 import ast
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,9 @@ from seed_rl_lite.runs.folder import RunFolder, check_format, tensorflow_path
 from seed_rl_lite.settings import require
 
 MANIFEST = Path("assets.extra/seed_rl_lite.json")
+# Functions of a SavedModel that are no signatures, since those are fixed.
+SEEDED = "sample_with_seed"  # With it, `evaluate` can repeat its samples.
+PORTABLE = "act_portably"  # Greedy, in operations that other runtimes have. It takes int64 for uint64.
 
 
 def read_manifest(directory: Path) -> dict[str, Any] | None:
@@ -32,22 +35,23 @@ class DamagedExport(UserError):
 
 
 class LoadedPolicy:
-    """An exported policy that follows one episode at a time. Make it with `load_policy`."""
+    """An exported policy that follows one episode at a time. Make it with `load_policy`.
 
-    def __init__(self, directory: Path, manifest: dict[str, Any]) -> None:
-        import_tensorflow()
-        import tensorflow as tf
+    Args:
+        specs: the inputs of each of its functions, by name.
+        call: takes a function's name, its inputs, and any seed.
+        manifest: the export's.
+    """
 
-        try:
-            self._model = tf.saved_model.load(str(directory))
-            self._specs = self._model.signatures["serving_default"].structured_input_signature[1]
-        except Exception as error:  # Each kind of damage has its own type.
-            raise DamagedExport(
-                f"{directory} is damaged: `seed-rl-lite export` makes a new one from its run"
-            ) from error
-        self.manifest, self.can_seed = manifest, hasattr(self._model, "sample_with_seed")
+    def __init__(
+        self, specs: Mapping[str, Mapping[str, Any]], call: Callable[..., Mapping[str, Any]], manifest: dict[str, Any]
+    ) -> None:
+        self._specs, self._function, self.manifest = specs, call, manifest
+        self.functions, self.needs_demonstrations = set(specs), "embed" in specs
         self._observation_names = ast.literal_eval(manifest["observation"])
         self._action_names = ast.literal_eval(manifest["action"])
+        state = specs["serving_default"].get("state")
+        self._first_state = np.zeros(0 if state is None else state.shape[1], np.float32)
         self.reset()
 
     def reset(self) -> None:
@@ -56,12 +60,36 @@ class LoadedPolicy:
 
     def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
         """The action for one observation, and for the reward that came with it."""
-        inputs = {name: np.asarray(value)[None] for name, value in _named(self._observation_names, observation)}
-        outputs, self._state = self.act_batch(inputs, np.array([reward]), self._state, sample)
+        outputs, self._state = self.act_batch(self._one(observation), np.array([reward]), self._state, sample)
         return _filled(self._action_names, outputs)
 
+    def inspect(self, observation: Any, reward: float = 0.0) -> dict[str, np.ndarray]:
+        """What the policy makes of the observation that it is about to act on. It changes no state."""
+        require(
+            "inspect" in self._specs,
+            "this export is older than inspect: `seed-rl-lite export` makes a new one from its run",
+        )
+        inputs = self._one(observation) | {"reward": np.array([reward]), "state": self._state}
+        return {name: x[0] for name, x in sorted(self._call("inspect", inputs).items())}
+
+    def imitate(self, episodes: Iterable[Any]) -> np.ndarray:
+        """Takes on the task that the `episodes` show, from the next episode on, and returns its embedding.
+
+        Each has `observations` and `actions` with time as their first axis: as attributes, as keys, or as a pair.
+        """
+        require("embed" in self._specs, "only a policy that was trained with --context_episodes takes demonstrations")
+        steps = [self._demonstrated(episode) for episode in episodes]
+        require(bool(steps), "imitate needs at least one episode")
+        longest = max(len(episode["mask"]) for episode in steps)
+        inputs = {name: np.stack([_padded(episode[name], longest) for episode in steps]) for name in steps[0]}
+        outputs = self._call("embed", inputs)
+        require(np.isfinite(outputs["embedding"]).all(), "the demonstrations hold a NaN or infinite number")
+        self._first_state, self.needs_demonstrations = outputs["state"], False
+        self.reset()
+        return outputs["embedding"]
+
     def initial_state(self, batch_size: int) -> np.ndarray:
-        return np.zeros((batch_size, self._specs["state"].shape[1] if "state" in self._specs else 0), np.float32)
+        return np.tile(self._first_state, (batch_size, 1))
 
     def act_batch(
         self,
@@ -71,19 +99,59 @@ class LoadedPolicy:
         sample: bool,
         seed: np.ndarray | None = None,
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Calls a signature with the inputs that it has. Returns the actions by name, and the next state."""
+        """Returns the actions by name, and the next state."""
         inputs = observation | {"reward": reward, "state": state}
-        for name, spec in self._specs.items():
-            require(name in inputs, f"the policy needs {name}, which this environment does not give")
-            fits = spec.shape.is_compatible_with(inputs[name].shape)
-            require(fits, f"{name} has shape {inputs[name].shape[1:]}, but the policy takes {spec.shape[1:]}")
-        inputs = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in self._specs.items()}
-        if sample and seed is not None and self.can_seed:
-            outputs = self._model.sample_with_seed(inputs, seed)
+        if sample and seed is not None and SEEDED in self.functions:
+            actions = self._call(SEEDED, inputs, seed)
         else:
-            outputs = self._model.signatures["sample" if sample else "serving_default"](**inputs)
-        actions = {name: tensor.numpy() for name, tensor in outputs.items()}
+            actions = self._call("sample" if sample else "serving_default", inputs)
         return actions, actions.pop("state", state)
+
+    def _call(self, function: str, inputs: Mapping[str, np.ndarray], *seed: np.ndarray) -> dict[str, np.ndarray]:
+        """With those of the `inputs` that it has."""
+        require(
+            function == "embed" or not self.needs_demonstrations,
+            "this policy must first be shown its task: call policy.imitate(episodes)",
+        )
+        specs = self._specs[function]
+        for name, spec in specs.items():
+            require(name in inputs, f"the policy needs {name}, which this environment does not give")
+            if not spec.shape.is_compatible_with(inputs[name].shape):
+                raise UserError(f"{name} has shape {inputs[name].shape[1:]}, but the policy takes {spec.shape[1:]}")
+        typed = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
+        return {name: tensor.numpy() for name, tensor in self._function(function, typed, *seed).items()}
+
+    def _one(self, observation: Any) -> dict[str, np.ndarray]:
+        return {name: np.asarray(value)[None] for name, value in _named(self._observation_names, observation)}
+
+    def _demonstrated(self, episode: Any) -> dict[str, np.ndarray]:
+        """A row for each action. A final observation has none, and is left out."""
+        parts = episode if isinstance(episode, Mapping | Sequence) else vars(episode)
+        keys: Sequence[Any] = ("observations", "actions") if isinstance(parts, Mapping) else (0, 1)
+        try:
+            named = [*_named(self._observation_names, parts[keys[0]]), *_named(self._action_names, parts[keys[1]])]
+            length = len(named[-1][1])
+            fits = length > 0 and all(len(rows) - length in (0, 1) for _, rows in named)
+        except (LookupError, TypeError):
+            fits = False
+        require(
+            fits,
+            "each episode must have observations and actions, nested as their spaces are, with a row for each step",
+        )
+        return {name: np.asarray(rows)[:length] for name, rows in named} | {"mask": np.ones(length, bool)}
+
+
+def load_model(directory: Path) -> tuple[Any, dict[str, Mapping[str, Any]]]:
+    """The SavedModel, and the inputs of its functions."""
+    import_tensorflow()
+    import tensorflow as tf
+
+    try:
+        model = tf.saved_model.load(str(directory))
+        specs = {name: function.structured_input_signature[1] for name, function in model.signatures.items()}
+        return model, specs | {name: specs["serving_default"] for name in (SEEDED, PORTABLE) if hasattr(model, name)}
+    except Exception as error:  # Each kind of damage has its own type.
+        raise DamagedExport(f"{directory} is damaged: `seed-rl-lite export` makes a new one from its run") from error
 
 
 def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:
@@ -93,7 +161,16 @@ def load_policy(path: str | os.PathLike[str]) -> LoadedPolicy:
     manifest = read_manifest(directory)
     require(manifest is not None, f"{path} holds no exported policy: give a finished run's folder, or an export")
     assert manifest is not None
-    return LoadedPolicy(directory, manifest)
+    model, specs = load_model(directory)
+
+    def call(name: str, inputs: Mapping[str, np.ndarray], *seed: np.ndarray) -> Any:
+        return model.signatures[name](**inputs) if name in model.signatures else getattr(model, name)(inputs, *seed)
+
+    return LoadedPolicy(specs, call, manifest)
+
+
+def _padded(rows: np.ndarray, length: int) -> np.ndarray:
+    return np.pad(rows, [(0, length - len(rows)), *[(0, 0)] * (rows.ndim - 1)])
 
 
 def _named(names: Any, value: Any) -> Iterator[tuple[str, Any]]:
@@ -101,7 +178,8 @@ def _named(names: Any, value: Any) -> Iterator[tuple[str, Any]]:
         yield names, value
     else:
         for key, child in names.items() if isinstance(names, dict) else enumerate(names):
-            yield from _named(child, value[key])
+            # Minari has only texts as keys.
+            yield from _named(child, value[str(key) if isinstance(value, Mapping) and key not in value else key])
 
 
 def _filled(names: Any, outputs: dict[str, np.ndarray]) -> Any:

@@ -1,5 +1,6 @@
 """Between a live run and its checkpoints: building the agent, recording it, and restoring it."""
 
+import dataclasses
 import logging
 import random
 from collections.abc import Collection, Iterable, Mapping
@@ -8,17 +9,19 @@ from typing import Any
 import keras
 import numpy as np
 
+from seed_rl_lite.envs import wrapping
 from seed_rl_lite.envs.spaces import read_alike
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.feeds.feed import Feed
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.episodes import Episodes
-from seed_rl_lite.learner.ledger import Ledger
-from seed_rl_lite.named_state import Stored, named, walk
+from seed_rl_lite.learner.ledger import Ledger, Standing
+from seed_rl_lite.named_state import Part, Stored, named, walk
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.runs import checkpoints, format_1
 from seed_rl_lite.runs.changes import changes_since
 from seed_rl_lite.runs.checkpoints import Arrays, Checkpoint, arrays_of
+from seed_rl_lite.runs.config import TRAINING_RETURN
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.runs.progress import say
 from seed_rl_lite.runs.recipe import Recipe
@@ -26,6 +29,9 @@ from seed_rl_lite.settings import describe, require
 
 _log = logging.getLogger(__name__)
 _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return")
+# Where one of these changes, scores from before cannot be compared with those to come.
+_OF_THE_TASK = {"env_kwargs", "env_wrappers", "factory"}
+_OF_THE_TEST = {"eval_env_kwargs", "eval_episodes", "dataset"}
 
 
 class RunState:
@@ -34,8 +40,10 @@ class RunState:
     def __init__(self, recipe: Recipe) -> None:
         self._config = config = recipe.config
         self._spaces = recipe.source.spaces
-        self.trained_on = {"spaces": self._spaces.summary(), "factory": recipe.source.factory}
-        self._identity: dict[str, Any] = self.trained_on | {
+        trained_on = {"spaces": self._spaces.summary(), "factory": recipe.source.factory}
+        wrappers = [wrapper._asdict() for wrapper in wrapping.parsed(config.env_wrappers)]
+        self.about = trained_on | {"env_wrappers": wrappers}  # For the export, whose caller must apply them.
+        self._identity: dict[str, Any] = trained_on | {
             "settings": config.values(),
             "custom_encoder": recipe.encoder is not None,
             "add_ons": [add_on.name for add_on in recipe.add_ons],
@@ -50,11 +58,12 @@ class RunState:
         finally:
             random.setstate(outer_state)
             _set_dtypes(*outer_dtypes)
-        self.ledger = Ledger(Episodes(config.num_envs, config.info_keys))
+        self._criterion = "" if config.criterion == TRAINING_RETURN else config.criterion.metric
+        self.ledger = Ledger(Episodes(config.num_envs, config.info_keys), standing=Standing(self._criterion))
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
         self._feed_state: Arrays = {}
-        self.forgot_best = False  # Since the environment has changed.
+        self.forgot_best = False  # Since the environment or the criterion has changed.
 
     def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
         self._feed = self.agent.feed(self._config, self.agent.layout, rng)
@@ -67,6 +76,7 @@ class RunState:
         record = self._identity | {name: getattr(ledger, name) for name in _COUNTERS}
         record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
         record["opening"] = episodes.opening[:: len(episodes.opening) // 1000 + 1], episodes.later_count
+        record["standing"] = dataclasses.asdict(ledger.standing)
         best = dict(zip(self._policy, ledger.best_weights, strict=False))
         feed = self._feed_state if self._feed is None else self._feed.state()
         return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
@@ -85,21 +95,30 @@ class RunState:
         self._check_fit(record, "or start a new run in another --logdir")
         checkpoint = format_1.migrated(checkpoint, self.agent) if checkpoint.version == 1 else checkpoint
         fresh = _assign(named(self.agent), checkpoint.variables)
-        if fresh:
+        optional = [name for name, part in walk(self.agent) if isinstance(part, Part) and part.may_be_absent]
+        if fresh := [name for name in fresh if not _under(optional, {name: None})]:
             _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
         episodes = Episodes(config.num_envs, config.info_keys, record["episodes"], record.get("info"))
         episodes.opening, episodes.later_count = record.get("opening", ([], episodes.later_count))
         best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
         self.ledger = Ledger(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
+        self.ledger.standing = standing = Standing(**record.get("standing", {}))
         self._feed_state = checkpoint.feed
         changes = changes_since(record, self._identity)
         if changes:
             _log.warning("since the checkpoint, these have changed: %s", "; ".join(changes.values()))
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
-        if goes_on and changes.keys() & {"env_kwargs", "factory"}:
+        if goes_on and changes.keys() & _OF_THE_TASK:
             _log.warning("the environment has changed, so the best policy and the recent returns start afresh")
-            self.forgot_best, self.ledger.best_return, self.ledger.best_weights = True, None, ()
             self.ledger.episodes = Episodes(config.num_envs, config.info_keys)
+            self._forget_best()
+        elif goes_on and (standing.criterion != self._criterion or (self._criterion and changes.keys() & _OF_THE_TEST)):
+            _log.warning("the best policy is now judged otherwise, so it starts afresh")
+            self._forget_best()
+
+    def _forget_best(self) -> None:
+        self.forgot_best, self.ledger.best_return, self.ledger.best_weights = True, None, ()
+        self.ledger.standing = Standing(self._criterion, steps=self.ledger.standing.steps)
 
     def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
         """For an export, which needs neither the add-ons nor the state of training."""
@@ -124,14 +143,18 @@ class RunState:
                 checkpoint = format_1.networks(checkpoint, self.agent, with_critics=same_agent)
             offered = _under(("policy",), checkpoint.variables)
             lacking = self._policy.keys() - offered.keys()
-            require(not lacking, f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}")
-            _assign(self._policy, offered)
+            require(
+                not lacking or self.agent.start_without(lacking),
+                f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}",
+            )
+            _assign({name: x for name, x in self._policy.items() if name not in lacking}, offered)
         except UserError:
             self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # That can name the flag.
             raise
-        wanted = _under(self.agent.transferable, named(self.agent))
-        taken = {name: x for name, x in checkpoint.variables.items() if same_agent and name in wanted}
-        fresh = _assign(wanted, taken)
+        of_add_ons = _under([f"add_ons/{name}" for name in self.agent.add_ons.transferable], named(self.agent))
+        wanted = _under(self.agent.transferable, named(self.agent)) | of_add_ons
+        taken = {name: x for name, x in checkpoint.variables.items() if name in (wanted if same_agent else of_add_ons)}
+        fresh = [*lacking, *_assign(wanted, taken)]
         for _, part in walk(self.agent):
             if isinstance(part, WeightCopy):
                 part.follow()

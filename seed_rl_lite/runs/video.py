@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import functools
 import importlib.util
-import inspect
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,11 +13,11 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs import atari
-from seed_rl_lite.envs.group import EnvGroup, PythonGroup
-from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.group import EnvGroup
+from seed_rl_lite.envs.source import EnvSource, no_env
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError, missing_extra
-from seed_rl_lite.runs.evaluation import EvaluationConfig, evaluation_group, score
+from seed_rl_lite.runs.evaluation import PlayConfig, Played, evaluation_group, play
 from seed_rl_lite.runs.folder import replacing
 from seed_rl_lite.runs.served import LoadedPolicy
 from seed_rl_lite.settings import require
@@ -33,8 +32,8 @@ def check_video(path: Path) -> None:
         raise missing_extra("--video", "video")
 
 
-def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, path: Path) -> dict[str, Any]:
-    """Like `score`, with the episodes played one after another on film."""
+def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Path) -> Played:
+    """Like `play`, with the episodes played one after another on film."""
     import imageio_ffmpeg
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card, noisily.
@@ -48,7 +47,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, pa
         source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
         writer, shapes = None, set()
 
-        def on_step(group: EnvGroup) -> None:
+        def on_step(group: EnvGroup, _: np.ndarray) -> None:
             nonlocal writer
             frame = _rgb(film(group), source.name)
             shapes.add(frame.shape)
@@ -71,7 +70,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: EvaluationConfig, pa
                 writer.send(None)
             writer.send(frame.tobytes())
 
-        return score(policy, source, config, num_envs=1, on_step=on_step)
+        return play(policy, source, config, num_envs=1, on_step=on_step)
 
 
 def _rgb(rendered: Any, name: str) -> np.ndarray:
@@ -89,31 +88,33 @@ def _rgb(rendered: Any, name: str) -> np.ndarray:
 
 @contextlib.contextmanager
 def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
-    def film(group: PythonGroup) -> Any:
+    is_vector = source.make is no_env
+    make: Any = source.make_vector if is_vector else source.make
+    one = {"num_envs": 1} if is_vector else {}
+
+    def film(group: EnvGroup) -> Any:
         try:
-            return group.envs[0].render()
+            return group.envs[0].render()[0] if is_vector else group.envs[0].render()
         except Exception as error:
             raise UserError(
                 f"rendering {source.name} failed ({' '.join(str(error).split())}); without a screen, MuJoCo "
                 "needs MUJOCO_GL=egl or osmesa"
             ) from error
 
-    with contextlib.closing(source.make()) as env:
-        metadata, renders_already = env.metadata, env.render_mode == "rgb_array"
+    with contextlib.closing(make(**one)) as env:
+        metadata, renders_already = getattr(env, "metadata", {}), getattr(env, "render_mode", None) == "rgb_array"
     require(
         "rgb_array" in metadata.get("render_modes", ()),
         f"{source.name} cannot be filmed: --video needs it to offer the render mode rgb_array",
     )
-    require(
-        renders_already or "render_mode" in (taken := inspect.signature(source.make).parameters) or "kwargs" in taken,
-        'to film a factory\'s environment, make it with render_mode="rgb_array"',
-    )
-    make = source.make if renders_already else functools.partial(source.make, render_mode="rgb_array")
-    yield (
-        dataclasses.replace(source, make=make, make_vector=None),
-        (metadata.get("render_fps") or 30) / source.repeats,
-        film,
-    )
+    if not renders_already:
+        make = functools.partial(make, render_mode="rgb_array")
+        try:
+            make(**one).close()
+        except TypeError as error:
+            raise UserError('to film a factory\'s environment, make it with render_mode="rgb_array"') from error
+    made = {"make_vector": make} if is_vector else {"make": make, "make_vector": None, "same_step": False}
+    yield dataclasses.replace(source, **made), (metadata.get("render_fps") or 30) / source.repeats, film
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Run by test_ray.py, inside a network namespace."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -32,6 +33,30 @@ def stepping_on(node):
     raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
     titles = [" ".join(child.as_dict(["cmdline"], [])["cmdline"]) for child in raylet.children()]
     return any("EnvActor.step" in title for title in titles)
+
+
+def steer_and_play(logdir, address):
+    """A level reaches the successor of a killed actor. Then a game of several players trains."""
+    from seed_rl_lite.agents import VTraceConfig, train
+
+    killed = []
+
+    def steer(run):
+        row = run.metrics
+        if row["info/level"] == 0:
+            run.call_envs("set_level", 3)
+        elif row["info/level"] == 3 and not killed:
+            killed.append(round(row["info/pid"]))
+            os.kill(killed[0], signal.SIGKILL)
+        elif killed and row["info/pid"] != killed[0]:
+            assert row["info/level"] == 3, row
+            run.stop()
+
+    tiny = {"ray_address": address, "num_actors": 1, "num_envs": 6, "unroll_length": 8, "xla": "off", "mlp_sizes": [8]}
+    config = VTraceConfig(logdir=logdir, info_keys="level,pid", total_environment_frames=10**6, **tiny)
+    assert train(config, "tests.toy_envs:Levelled-v0", callbacks=[steer]).steps < 10**6
+    game = train(VTraceConfig(logdir=f"{logdir}-game", total_environment_frames=100, **tiny), "tests.toy_games:Relay")
+    assert abs(game.episode_return - 152 / 3) < 1e-6
 
 
 def main(scratch):
@@ -94,10 +119,12 @@ def main(scratch):
             subprocess.run([*on_ray, *goals, "--mlp_sizes=8", f"--logdir={scratch / agent}"], check=True)
             assert RunFolder(scratch / agent).read_metrics()[-1]["gradient_norm"] > 0
 
+        subprocess.run([sys.executable, "-m", __spec__.name, scratch / "steered", cluster.address], check=True)
+
         leased = ["--env_name=tests.toy_envs:Leased-v0", f'--env_kwargs={{"folder": "{scratch}", "seconds": 0.2}}']
         subprocess.run([*on_ray, *leased, "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"], check=True)
         assert not list(scratch.glob("lease-*"))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1])) if len(sys.argv) == 2 else steer_and_play(*sys.argv[1:])

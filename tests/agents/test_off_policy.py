@@ -15,8 +15,7 @@ from seed_rl_lite.agents.r2d2.loss import rescale, unscale
 from seed_rl_lite.feeds.replay import Sample
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.named_state import named, trainable
-from seed_rl_lite.networks.policy import Observation
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History, Observation
 from tests.harness import flat, make_agent, random_unroll, update
 
 BOX, ACTIONS = spaces.Box(-3, 3, (3,)), spaces.Box(-1, 1, (2,))

@@ -10,7 +10,7 @@ from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
 from seed_rl_lite.agents.ppo import loss as ppo
 from seed_rl_lite.agents.vpg.agent import adapted_step_size
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History
 from tests.harness import flat, make_agent, random_unroll, update
 
 BOX = spaces.Box(-3, 3, (3,))

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import TrainingError, UserError, evaluate, load_policy
 from seed_rl_lite.envs.config import EnvConfig
-from seed_rl_lite.envs.group import make_group
 from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.runs.served import read_manifest
 from seed_rl_lite.runs.video import _rgb

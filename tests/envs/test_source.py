@@ -6,9 +6,9 @@ import pytest
 from gymnasium import spaces
 
 from seed_rl_lite.envs.config import EnvConfig
-from seed_rl_lite.envs.group import make_group
 from seed_rl_lite.envs.images import image_layout
 from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, UserError
 from tests.toy_envs import AnySpaces, Counter
@@ -37,9 +37,9 @@ def test_unusable_spaces_are_refused_with_a_remedy(space, message):
         resolve(EnvConfig(), lambda: AnySpaces(space, spaces.Discrete(2)))
 
 
-def test_another_autoreset_mode_is_refused_and_python_stepping_is_the_way_out():
+def test_a_vector_version_without_autoreset_is_refused_and_python_stepping_is_the_way_out():
     def make_vector(num_envs):
-        return gym.vector.SyncVectorEnv([Counter] * num_envs, autoreset_mode=gym.vector.AutoresetMode.SAME_STEP)
+        return gym.vector.SyncVectorEnv([Counter] * num_envs, autoreset_mode=gym.vector.AutoresetMode.DISABLED)
 
     gym.register("SameStep-v0", Counter, vector_entry_point=make_vector)
     with pytest.raises(UserError, match=r"SAME_STEP.*--vectorization=python"):

@@ -5,7 +5,7 @@ from seed_rl_lite.agents.parts.policy_gradient.diagnostics import diagnostics
 from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.trainer import clipped
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History
 from tests.harness import make_agent
 from tests.parity.modes import arrays, assert_matches, cases, every_mode, run
 

@@ -9,10 +9,11 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from seed_rl_lite.agents import evaluate, load_policy
+from seed_rl_lite.agents import api, catalog, evaluate, load_policy
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.policy import Observation
-from tests.harness import ROOT, checkpoint, make_state, saved, train
+from seed_rl_lite.runs.runtimes import RUNTIMES
+from tests.harness import ROOT, checkpoint, make_state, saved, tiny_config, train
 from tests.toy_envs import AnySpaces
 
 LARGEST = np.finfo(np.float32).max
@@ -57,7 +58,8 @@ def assert_export_equals_live_policy(logdir, observation_space, action_space, ag
     exported = load_policy(
         train(logdir, env, agent, total_environment_frames=100, learning_rate=0.03, **settings).saved_model
     )
-    live = make_state(observation_space, action_space, agent, **settings)
+    add_ons = catalog.add_ons(tiny_config(agent, **settings))
+    live = make_state(observation_space, action_space, agent, add_ons=add_ons, **settings)
     live.restore(checkpoint(logdir))
     policy, player = live.agent.policy, env()
     state, (observation, _), reward = tf.zeros([1, policy.state_size]), player.reset(seed=0), 0.0
@@ -76,6 +78,31 @@ def assert_export_equals_live_policy(logdir, observation_space, action_space, ag
     assert evaluate(logdir, env, sample=True)["episodes"] == 10
 
 
+def assert_devices_agree(logdir, observation_space, action_space):
+    """Over an episode, each runtime carrying its own state, with the dtypes that its manifest gives."""
+    model, both = tf.saved_model.load(str(logdir / "saved_model")), Spaces(observation_space, action_space)
+    observation_space.seed(0)
+    for kind, runtime in RUNTIMES.items():
+        file = api.export(logdir, logdir / "device", format=kind)
+        inputs, run = json.loads(Path(f"{file}.json").read_text())["inputs"], runtime.load(file.read_bytes())
+        for size in (1, 3):
+            ours = theirs = {
+                name: np.zeros((size, inputs[name]["shape"][1]), np.float32) for name in {"state"} & {*inputs}
+            }
+            for time in range(8):
+                rows = [observation_space.sample() for _ in range(size)]
+                given = {x.name("observation"): np.array([*map(x.pick, rows)]) for x in both.observation_leaves}
+                given |= {"reward": np.float32([time] * size)} if "reward" in inputs else {}
+                expected = model.signatures["serving_default"](**given, **theirs)
+                actual = run({name: x.astype(inputs[name]["dtype"]) for name, x in (given | ours).items()})
+                ours, theirs = (
+                    {"state": x[name]} if ours else {} for x, name in ((actual, "next_state"), (expected, "state"))
+                )
+                assert len(actual) == len(expected)
+                for name, x in expected.items():
+                    np.testing.assert_allclose(actual["next_state" if name == "state" else name], x, atol=1e-3)
+
+
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.first_cases(1)
 def test_random_nested_spaces_train_and_export(tmp_path, seed):
@@ -85,11 +112,14 @@ def test_random_nested_spaces_train_and_export(tmp_path, seed):
         "use_last_action": seed % 2 == 0,
         "use_last_reward": seed % 3 == 0,
     }
-    assert_export_equals_live_policy(tmp_path, random_space(rng, OBSERVATIONS), random_space(rng, ACTIONS), **memory)
+    both = random_space(rng, OBSERVATIONS), random_space(rng, ACTIONS)
+    assert_export_equals_live_policy(tmp_path, *both, **memory)
+    assert_devices_agree(tmp_path, *both)
 
 
 def test_every_kind_of_leaf_trains_and_exports(tmp_path):
     assert_export_equals_live_policy(tmp_path, spaces.Tuple(OBSERVATIONS), spaces.Tuple(ACTIONS), "ppo", num_epochs=1)
+    assert_devices_agree(tmp_path, spaces.Tuple(OBSERVATIONS), spaces.Tuple(ACTIONS))
 
 
 @pytest.mark.parametrize("agent", ["vtrace", "sac", "ddpg"])
@@ -154,3 +184,9 @@ def test_the_defaults_solve_cartpole_and_the_export_needs_only_tensorflow(tmp_pa
     blocked = "import runpy, sys; sys.modules['seed_rl_lite'] = None; sys.argv.pop(0); runpy.run_path(sys.argv[0])"
     serve = [sys.executable, "-c", blocked, ROOT / "examples/serve_export.py", tmp_path / "saved_model"]
     assert json.loads(subprocess.run(serve, capture_output=True, text=True, check=True).stdout)["mean_return"] >= 475
+    for kind, runtime in RUNTIMES.items():
+        file = api.export(tmp_path, tmp_path / "device", format=kind)
+        assert file == tmp_path / "device" / runtime.file
+        without = blocked.replace("seed_rl_lite", "tensorflow")
+        played = subprocess.check_output([sys.executable, "-c", without, ROOT / f"examples/serve_{kind}.py", file])
+        assert float(played.split()[-1]) >= 475

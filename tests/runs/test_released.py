@@ -14,7 +14,7 @@ from seed_rl_lite.runs.folder import FORMAT_VERSION, RunFolder, checkpoint_steps
 from seed_rl_lite.runs.state import RunState
 from tests.harness import checkpoint, flat, saved, train
 from tests.runs import first_release
-from tests.runs.make_released import RUNS
+from tests.runs.make_released import RUNS, briefed, write_datasets
 
 FOLDER = Path(__file__).with_name("released")
 RELEASED = sorted(path.parent for path in FOLDER.glob("*/*/flags.cfg"))
@@ -39,10 +39,12 @@ def test_there_is_a_released_run_of_every_agent_and_add_on():
 @pytest.mark.first_cases(11)
 def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, tmp_path, restored):
     run = Path(shutil.copytree(released, tmp_path / "run"))
+    if RunFolder(run).read_flags().get("dataset"):
+        write_datasets()
     expected = json.loads((run / "expected.json").read_text())
 
     def assert_acts_as_it_did(model):
-        policy = load_policy(model)
+        policy = briefed(load_policy(model))
         np.testing.assert_allclose([policy.act(x) for x in expected["observations"]], expected["actions"], atol=1e-5)
 
     if (run / "saved_model").exists():

@@ -10,7 +10,8 @@ from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Loss, Report
 from seed_rl_lite.named_state import Part, trainable
 from seed_rl_lite.networks.encoders import Encoder, dense
-from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.policy import History
+from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from ..regression import squared
@@ -55,7 +56,7 @@ class Critics(Part):
 
     def outputs(self, history: History, draws: tf.Tensor) -> tf.Tensor:
         """[critics, B, size], for critics that give more than a number."""
-        inputs = self._policy.preprocessor.transform(history.observation)
+        inputs = self._policy.preprocessor.transform(history.observation, history.columns)
         context = [
             self._policy.distribution.features(draws[0]),
             *self._policy.context(history.reward[0], history.state[0]),

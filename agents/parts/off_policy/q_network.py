@@ -5,7 +5,8 @@ import tensorflow as tf
 
 from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.networks.heads import ActionValueHead
-from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.policy import History, Observation
+from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from .config import QConfig
@@ -26,6 +27,13 @@ class QNetwork(TowerPolicy):
 
     def choose(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         return self.distribution.greedy(parameters)
+
+    def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        values = self.masked(self.in_reward_units(self.step(observation, state).parameters), observation.leaves)
+        return {"q_values": values, "value": tf.reduce_max(values, -1)}
+
+    def in_reward_units(self, outputs: tf.Tensor) -> tf.Tensor:
+        return outputs
 
     def means(self, atoms: tf.Tensor) -> tf.Tensor:
         return atoms[..., 0] if self._support is None else tf.reduce_sum(tf.nn.softmax(atoms) * self._support, -1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.networks.towers import History
+from seed_rl_lite.networks.policy import History
 
 from ..gathering import gather
 

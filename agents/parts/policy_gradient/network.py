@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.named_state import named, trainable
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.heads import PolicyHead, ValueHead
+from seed_rl_lite.networks.policy import History, Observation
 from seed_rl_lite.networks.statistics import masked_mean
-from seed_rl_lite.networks.towers import History, TowerPolicy
+from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
@@ -36,7 +36,7 @@ class ActorCritic(TowerPolicy):
         self, config: ActorCriticConfig, setup: Setup, may_share: bool = True, core: Callable[[Any], Core] = Core
     ) -> None:
         spaces, encoder = setup.spaces, setup.encoder
-        costly = has_images(spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
+        costly = config.has_convolutions(spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
         shared = may_share and (costly if config.towers == "auto" else config.towers == "shared")
         distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
         super().__init__(config, spaces, encoder, distribution, 1 if shared else 2, core)
@@ -49,8 +49,16 @@ class ActorCritic(TowerPolicy):
 
     def evaluate(self, history: History) -> Outputs:
         parameters, features = self.parameters(history)
-        value_features = self.features(history, tower=1) if len(self.encoders) > 1 else features
+        value_features = self.value_inputs(self.features(history, tower=1) if len(self.encoders) > 1 else features)
         return Outputs(parameters, self.value_head(value_features), features, value_features)
+
+    def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = self.value_inputs(self.step_features(observation, state, len(self.encoders) - 1))
+        return super().inspect(observation, state) | {"value": self.value_head(features)}
+
+    def value_inputs(self, features: tf.Tensor) -> tf.Tensor:
+        """The part of its tower's features that the value head reads."""
+        return features
 
     def log_probs(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
         """[T, B], of the actions that were taken."""
@@ -62,7 +70,7 @@ class ActorCritic(TowerPolicy):
 
     def observe_within(self, unroll: Unroll, max_kl: tf.Tensor | float | None) -> None:
         """Moves the normalisers. That changes the policy too, so it may take up only a part of `max_kl`."""
-        statistics = self.preprocessor.weights
+        statistics = list(named(self.preprocessor.moments).values())
         if max_kl is None or not statistics:
             return self.observe(unroll.now.observation, unroll.real)
         before, first = self.parameters(unroll.now)[0], self.is_blind()

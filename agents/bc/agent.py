@@ -1,0 +1,50 @@
+import tensorflow as tf
+
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.networks.policy import History
+from seed_rl_lite.networks.statistics import masked_mean
+
+from .config import HELD_OUT, BCConfig
+from .feed import Context, Demonstrations, Lesson
+from .loss import cloning_loss
+from .network import Clone, FewShotClone
+
+
+class BC(Agent[Lesson]):
+    feed = Demonstrations
+    config: BCConfig
+    policy: Clone
+
+    def __init__(self, config: BCConfig, setup: Setup) -> None:
+        super().__init__(config, setup, (FewShotClone if config.context_episodes else Clone)(config, setup))
+        self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
+
+    def update(self, batch: Lesson, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        self.observe(batch.unroll)
+        self.add_ons.observe(batch.unroll)
+        report = self.descent.step(self.loss, *batch, pace=self.descent.schedule(progress))
+        return Report(report.logs, self._next_state(*batch))
+
+    def assess(self, batch: Lesson) -> Report:
+        return Report({HELD_OUT: self.loss(*batch).value}, self._next_state(*batch))
+
+    def loss(self, unroll: Unroll, context: Context | tuple[()]) -> Loss:
+        distribution = self.policy.distribution
+        parameters, features = self.policy.parameters(self._on_task(unroll.now, context))
+        # Of the action, not the draw: one on a bound has all the mass that the tanh puts there.
+        log_probs = distribution.log_prob(parameters, distribution.to_action(unroll.actions))
+        loss, entropy = cloning_loss(log_probs, unroll.real), distribution.draw_entropy(parameters)
+        return Loss(loss, {"losses/policy": loss, "policy/entropy": masked_mean(entropy, unroll.real)}, features)
+
+    def _on_task(self, history: History, context: Context | tuple[()]) -> History:
+        if not isinstance(self.policy, FewShotClone):
+            return history
+        return self.policy.on_task(history, self.policy.embed(*tf.nest.map_structure(lambda x: x[0], context)))
+
+    def _next_state(self, unroll: Unroll, context: Context | tuple[()]) -> tf.Tensor | None:
+        if not self.config.has_memory:
+            return None
+        return self.policy.burnt_in(self._on_task(unroll.history, context), self.config.unroll_length).state

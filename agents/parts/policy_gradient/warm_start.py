@@ -1,0 +1,95 @@
+"""Going on from a policy that comes without a value function, such as a clone."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.distributions.continuous import scale_parameter
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.named_state import Part, named, trainable
+from seed_rl_lite.networks.heads import PolicyHead
+from seed_rl_lite.networks.policy import MASKED
+from seed_rl_lite.networks.statistics import count, masked_mean, statistic
+
+from .config import ActorCriticConfig
+from .network import ActorCritic
+
+# The policy is held still for these steps and these episodes of each environment, but at most this share of the run.
+_STEPS, _EPISODES, _SHARE = 16_000, 2, 0.1
+_LEAST_STD = 0.4  # Of --initial_std.
+_LEAST_ENTROPY = 0.35  # Of that of uniform choices.
+_SCALES = 2 ** -np.arange(0, 8, 0.25, dtype=np.float32)  # What logits may be multiplied by at a time.
+
+
+class WarmStart(Part):
+    """The policy holds still while values are learned, then takes as long to come up to its learning rate.
+
+    While it is still, it is made random enough to explore, in ways that change no greedy action.
+    """
+
+    may_be_absent = True
+
+    def __init__(self, config: ActorCriticConfig, policy: ActorCritic) -> None:
+        self._config, self._policy = config, policy
+        self.left = statistic(0.0)  # Falls from 2 to 1 while the policy is still, and to 0 as it thaws.
+
+    def members(self) -> Mapping[str, object]:
+        return {"left": self.left}
+
+    def begin(self, lacking: Collection[str]) -> bool:
+        """If only the value function is `lacking`."""
+        policy = self._policy
+        valuing = named({"policy": policy}).keys() - named({"policy": self._acting()}).keys()
+        continuous = (policy.distribution.roles() == "scale").any()
+        if set(lacking) != valuing or (continuous and self._config.action_bounding != "tanh"):
+            return False
+        self.left.assign(2.0)
+        return True
+
+    @property
+    def speeds(self) -> dict[str, float | Callable[[], tf.Tensor | float]]:
+        """For a `Descent` that knows the policy as `policy`."""
+        return {**dict.fromkeys(trainable({"policy": self._acting()}), self._speed), **self._policy.speeds}
+
+    def follow(self, unroll: Unroll) -> None:
+        """Comes at the end of each update."""
+        if self._is_under_way:
+            tf.cond(self.left.value > 1, functools.partial(self._loosen, unroll), lambda: None)
+            config, steps, ends = self._config, count(unroll.real), count(unroll.real & unroll.history.done[1:])
+            seen = tf.minimum(steps / _STEPS, ends / (_EPISODES * config.num_envs))
+            spent = steps * config.num_action_repeats / (_SHARE * config.total_environment_frames)
+            self.left.assign(tf.nn.relu(self.left - tf.maximum(seen, spent)))
+
+    @property
+    def _is_under_way(self) -> bool:
+        """As the update is traced. Any other run's graph holds none of this."""
+        with tf.init_scope():
+            return bool(self.left.numpy() > 0)
+
+    def _speed(self) -> tf.Tensor | float:
+        return tf.nn.relu(1 - self.left) if self._is_under_way else 1.0
+
+    def _acting(self) -> dict[str, object]:
+        policy = self._policy
+        towers = {"encoders": policy.encoders[:1], "cores": policy.cores[:1]}
+        return {"preprocessor": policy.preprocessor, "head": policy.head, **towers}
+
+    def _loosen(self, unroll: Unroll) -> None:
+        head, distribution = self._policy.head, self._policy.distribution
+        assert isinstance(head, PolicyHead)
+        roles, parameters = distribution.roles(), self._policy.parameters(unroll.now)[0]
+        is_logit = np.isin(roles, ("logit", "bit"))
+
+        def entropy(scale: tf.Tensor | float) -> tf.Tensor:
+            scaled = tf.where(is_logit & (tf.abs(parameters) < -MASKED), scale * parameters, parameters)
+            return masked_mean(distribution.draw_entropy(scaled), unroll.real)
+
+        # Only the discrete parts differ between these, and at an endless scale they have none.
+        none, most = entropy(1e4), entropy(0.0)
+        enough = tf.map_fn(entropy, tf.constant(_SCALES)) - none >= _LEAST_ENTROPY * (most - none)
+        factors = tf.where(is_logit, tf.reduce_max(tf.where(enough, _SCALES, _SCALES[-1])), 1.0)
+        least = scale_parameter(max(_LEAST_STD * self._config.initial_std, 0.002))
+        head.projection.kernel.assign(head.projection.kernel * factors)
+        head.bias.assign(tf.where(roles == "scale", tf.maximum(head.bias, least), head.bias * factors))

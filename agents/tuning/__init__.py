@@ -1,0 +1,1 @@
+"""The `tune` command: a search over flags, on Optuna."""

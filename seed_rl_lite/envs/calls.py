@@ -1,0 +1,58 @@
+"""Calls of an environment's own methods, in a form that travels to actors and lasts in a run folder."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seed_rl_lite.errors import UserError
+
+
+class EnvCall(NamedTuple):
+    method: str
+    arguments: str  # JSON, so that a resumed run reads no pickle.
+
+    @classmethod
+    def of(cls, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "EnvCall":
+        if not isinstance(method, str):
+            raise UserError(f"call_envs takes the name of a method, not {method!r}")
+        return cls(method, json.dumps(_encoded([list(args), dict(kwargs)])))
+
+    def apply(self, env: Any) -> None:
+        """To the outermost wrapper that has the method, or through a vector environment's `call`."""
+        args, kwargs = _decoded(json.loads(self.arguments))
+        while not hasattr(env, self.method) and hasattr(env, "env"):
+            env = env.env
+        if not hasattr(env, self.method) and hasattr(env, "num_envs"):
+            if not hasattr(env, "call"):
+                raise AttributeError(f"its vector version has no {self.method}: pass --vectorization=python")
+            env.call(self.method, *args, **kwargs)
+        else:
+            getattr(env if hasattr(env, self.method) else env.unwrapped, self.method)(*args, **kwargs)
+
+
+def _encoded(value: Any) -> Any:
+    """Each container is a list that begins with its kind."""
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return ["array", value.dtype.str, value.shape, value.ravel().tolist()]
+    if isinstance(value, Mapping):
+        return ["dict", *(_encoded(item) for item in value.items())]
+    if isinstance(value, list | tuple):
+        return ["list" if isinstance(value, list) else "tuple", *map(_encoded, value)]
+    value = value.item() if isinstance(value, np.generic) else value
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise UserError(
+        f"call_envs cannot store a {type(value).__name__} for a resume: pass numbers, texts, arrays, or lists, tuples "
+        "and dicts of them"
+    )
+
+
+def _decoded(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    kind, *items = value
+    if kind == "array":
+        return np.array(items[2], items[0]).reshape(items[1])
+    return {"dict": dict, "list": list, "tuple": tuple}[kind](map(_decoded, items))

@@ -1,0 +1,40 @@
+"""From `--env_name` to a registered spec, or to a function that makes environments."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from seed_rl_lite import user_code
+from seed_rl_lite.envs import pooled, registry
+from seed_rl_lite.errors import UserError, missing_extra
+from seed_rl_lite.settings import require
+
+
+def find(name: str, first_release: bool) -> EnvSpec | Callable[..., Any]:
+    """An id wins over a callable of the same name."""
+    require(bool(name), "no environment was given: pass --env_name, such as --env_name=CartPole-v1")
+    module_name, _, env_id = name.rpartition(":")
+    module = user_code.import_module(module_name, "--env_name") if module_name else None
+    if module_name == pooled.MODULE and not first_release:
+        return pooled.maker(module, env_id)
+    if env_id not in gym.registry:
+        if module and callable(found := user_code.lookup(module, env_id)):
+            return found
+        try:
+            importlib.import_module("ale_py")  # Importing it registers the Atari games.
+        except ImportError:
+            if env_id.startswith("ALE/"):
+                raise missing_extra(env_id, "atari") from None
+    try:
+        spec = gym.spec(env_id)
+    except gym.error.Error as error:
+        versions = [known.id for known in gym.registry.values() if known.id.rpartition("-v")[0] == env_id]
+        hint = f"Did you mean {versions[-1]}?" if versions else str(error)
+        raise UserError(
+            f"unknown --env_name {name!r}. {hint} For your own, use module:Id or module:callable"
+        ) from error
+    return dataclasses.replace(registry.by_value(spec), order_enforce=False)
