@@ -1,0 +1,123 @@
+"""What a larger dataset, evaluation, a saved buffer and each export format cost. Run it on an idle machine."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+import timeit
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+import psutil
+
+from benchmarks.harness import ENDLESS, TRAIN, print_table, running
+from seed_rl_lite.agents import SACConfig, VTraceConfig, train
+from seed_rl_lite.learner.devices import import_tensorflow
+from seed_rl_lite.runs.folder import RunFolder
+
+WORK_A = {"env_name": "CartPole-v1", "vectorization": "python", "num_envs": 64, "batch_size": 64, "unroll_length": 32}
+
+
+def datasets(root: Path) -> None:
+    import minari
+    from minari.data_collector import EpisodeBuffer
+
+    os.environ["MINARI_DATASETS_PATH"] = str(root)
+    rng, rows, length = np.random.default_rng(0), [], 1000
+    spaces = {"observation_space": gym.spaces.Box(0, 1, (128,)), "action_space": gym.spaces.Discrete(4)}
+
+    def episode() -> EpisodeBuffer:
+        steps = rng.random((length + 1, 128), np.float32), rng.integers(4, size=length), np.zeros(length)
+        return EpisodeBuffer(None, None, None, *steps, np.arange(length) == length - 1, np.zeros(length, bool))
+
+    for episodes in (100, 1000):
+        with warnings.catch_warnings(action="ignore"):
+            minari.create_dataset_from_buffers(f"noise-v{episodes}", [episode() for _ in range(episodes)], **spaces)
+        with running([*TRAIN, ENDLESS, "--agent=bc", f"--dataset=noise-v{episodes}"]) as run:
+            begin = run.wait_for(lambda row: row["steps"] > 200_000)
+            end = run.wait_for(lambda row, since=begin["seconds"]: row["seconds"] > since + 8)
+            per_step = (end["seconds"] - begin["seconds"]) / (end["steps"] - begin["steps"])
+            memory = psutil.Process(run.process.pid).memory_info().rss
+        rows.append([f"{episodes * length:,}", f"{episodes * length * 512 / 1e6:.0f}", f"{memory / 1e6:,.0f}"])
+        rows[-1].append(f"{per_step * 1e6:.1f}")
+    print_table(["Steps in the dataset", "Its MB", "Learner, MB", "µs a step"], rows)
+
+
+def watching(root: Path) -> None:
+    """Two runs differ by more than this costs, so it is timed inside one, without the episodes themselves."""
+    import_tensorflow()
+    from seed_rl_lite.runs import examiner, training
+
+    spent = {"examining": 0.0, "playing": 0.0, "calling": 0.0}
+
+    def timing(owner: Any, name: str, key: str) -> Any:
+        def timed(*args: Any, _inner: Any = getattr(owner, name), **kwargs: Any) -> Any:  # noqa: B008
+            began = time.perf_counter()
+            result = _inner(*args, **kwargs)
+            spent[key] += time.perf_counter() - began
+            return result
+
+        return mock.patch.object(owner, name, timed)
+
+    config = VTraceConfig(logdir=str(root), total_environment_frames=2_000_000, eval_every_frames=100_000, **WORK_A)
+    with timing(examiner.Examiner, "follow", "examining"), timing(examiner, "play", "playing"):  # noqa: SIM117
+        with timing(training, "Run", "calling"):
+            train(config, callbacks=[lambda run: None])
+    seconds = RunFolder(root).read_metrics()[-1]["seconds"] - spent["playing"]
+    rest = spent["examining"] - spent["playing"] + spent["calling"]
+    row = [f"{seconds:.1f}", f"{spent['playing']:.1f}", f"{rest / seconds:.1%}"]
+    print_table(["Work A, seconds", "20 evaluations' episodes, seconds", "The rest of them, and a callback"], [row])
+
+
+def saved_replay(root: Path) -> None:
+    import_tensorflow()
+    from seed_rl_lite.runs import companions
+    from seed_rl_lite.runs.recipe import Recipe
+    from seed_rl_lite.runs.state import RunState
+
+    config = SACConfig(env_name="HalfCheetah-v5", replay_buffer_size=10**6, save_replay=True, unroll_length=1000)
+    state, folder = RunState(Recipe(config, config.source())), RunFolder(root)
+    feed, batch = state.make_feed(np.random.default_rng(0)), state.agent.layout.empty(1000, config.num_envs)
+    batch.env[0] = np.arange(config.num_envs)
+    while feed.buffer.steps_added < config.replay_buffer_size:
+        feed.buffer.add(batch)
+    folder.checkpoints.mkdir(parents=True)
+    seconds = timeit.repeat(lambda: companions.write_contents(folder, 1, feed.contents()), number=1, repeat=5)
+    row = [f"{_bytes(root) / 1e6:.0f}", f"{statistics.median(seconds):.2f}"]
+    print_table(["A million steps of HalfCheetah, MB", "Seconds to save"], [row])
+
+
+def formats(root: Path) -> None:
+    from seed_rl_lite.runs.runtimes import RUNTIMES
+    from seed_rl_lite.runs.served import load_model
+
+    saved, rows = train(VTraceConfig(logdir=str(root), total_environment_frames=20_000), "CartPole-v1").saved_model, []
+    model, _ = load_model(saved)
+    calls = {"SavedModel": (saved, lambda x: model.signatures["serving_default"](**x)["action"].numpy())}
+    for name, runtime in RUNTIMES.items():
+        subprocess.run([TRAIN[0], "export", f"--logdir={root}", f"--export_dir={root}", f"--format={name}"], check=True)
+        calls[runtime.title] = root / runtime.file, runtime.load((root / runtime.file).read_bytes())
+    inputs = {"observation": np.zeros((1, 4), np.float32)}
+    for title, (path, act) in calls.items():
+        seconds = statistics.median(timeit.repeat(lambda act=act: act(inputs), number=1, repeat=5000))
+        rows.append([title, f"{_bytes(path) / 1e3:.0f}", f"{seconds * 1e6:.0f}"])
+    print_table(["Format", "kB", "µs an action"], rows)
+
+
+def _bytes(path: Path) -> int:
+    return sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (datasets, watching, saved_replay, formats)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
+    for name in parser.parse_args().parts:
+        with tempfile.TemporaryDirectory() as root:
+            parts[name](Path(root))
