@@ -98,12 +98,12 @@ class TowerPolicy(Policy):
         return history.rows(rows, None)._replace(state=tf.stop_gradient(state)[None])
 
     def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:
-        """The optional inputs. Logarithms keep rewards and times of any size near 1."""
+        """The optional inputs. Logarithms keep rewards and times of any size near 1. ONNX has no log1p."""
         context = [note[:, : self.distribution.feature_size]] if self.config.use_last_action else []
         if self.config.use_time_step:
-            context.append(tf.math.log1p(note[:, -1:]) / 2)
+            context.append(tf.math.log(1 + note[:, -1:]) / 2)
         if self.config.use_last_reward:
-            context.append((tf.sign(reward) * tf.math.log1p(tf.abs(reward)))[:, None])
+            context.append((tf.sign(reward) * tf.math.log(1 + tf.abs(reward)))[:, None])
         return context
 
     def next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:

@@ -58,7 +58,7 @@ def _to_onnx(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
         inner = (x.g for node in graph.node for x in node.attribute if x.HasField("g"))
         return [*graph.node, *(node for subgraph in inner for node in operations(subgraph))]
 
-    if lacking := [node.op_type for node in operations(model.graph) if node.domain or not onnx.defs.has(node.op_type)]:
+    if lacking := [x.op_type for x in operations(model.graph) if x.domain or not onnx.defs.has(x.op_type, _OPSET)]:
         raise Unsupported(lacking)
     return model.SerializeToString()
 

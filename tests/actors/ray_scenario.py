@@ -59,7 +59,7 @@ def steer_and_play(logdir, address):
     assert abs(game.episode_return - 152 / 3) < 1e-6
 
 
-def main(scratch):
+def losing_and_steering(scratch):
     folder = RunFolder(scratch / "run")
 
     def steps():
@@ -100,7 +100,15 @@ def main(scratch):
             run.kill()
             print((scratch / "log").read_text())
         assert (folder.model() / "saved_model.pb").exists()
+        subprocess.run(
+            [sys.executable, "-m", __spec__.name, "steer_and_play", scratch / "steered", cluster.address], check=True
+        )
 
+
+def faults_info_and_agents(scratch):
+    with local_cluster() as cluster:
+        cluster.add_node(num_cpus=2)
+        on_ray = [*COMMAND, f"--ray_address={cluster.address}"]
         faulty = [
             "--env_name=tests.toy_envs:Faulty-v0",
             '--env_kwargs={"fault": "raise"}',
@@ -119,12 +127,10 @@ def main(scratch):
             subprocess.run([*on_ray, *goals, "--mlp_sizes=8", f"--logdir={scratch / agent}"], check=True)
             assert RunFolder(scratch / agent).read_metrics()[-1]["gradient_norm"] > 0
 
-        subprocess.run([sys.executable, "-m", __spec__.name, scratch / "steered", cluster.address], check=True)
-
         leased = ["--env_name=tests.toy_envs:Leased-v0", f'--env_kwargs={{"folder": "{scratch}", "seconds": 0.2}}']
         subprocess.run([*on_ray, *leased, "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"], check=True)
         assert not list(scratch.glob("lease-*"))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1])) if len(sys.argv) == 2 else steer_and_play(*sys.argv[1:])
+    globals()[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

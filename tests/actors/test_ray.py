@@ -8,9 +8,11 @@ from tests.harness import ROOT
 
 
 @pytest.mark.skipif(not cluster.can_isolate(), reason="Ray is started only in a network namespace of its own")
-def test_training_on_a_cluster_outlives_a_node_and_uses_it_again(tmp_path):
+@pytest.mark.parametrize("scenario", ["losing_and_steering", "faults_info_and_agents"])
+@pytest.mark.first_cases(1)
+def test_training_on_a_cluster(tmp_path, scenario):
     result = cluster.run_isolated(
-        [sys.executable, "-m", "tests.actors.ray_scenario", str(tmp_path)],
+        [sys.executable, "-m", "tests.actors.ray_scenario", scenario, str(tmp_path)],
         cwd=ROOT,
         capture_output=True,
         timeout=350,

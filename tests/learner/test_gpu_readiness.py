@@ -16,7 +16,7 @@ from seed_rl_lite.agents.parts.gathering import gather
 from seed_rl_lite.learner import cards
 from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.networks.encoders import pooled_by_slices
-from tests.harness import metrics, train
+from tests.harness import metrics, train, write_dataset
 from tests.toy_envs import Reach
 
 pytestmark = pytest.mark.no_export
@@ -36,6 +36,10 @@ CASES = {
     "naf": {"curiosity": "rnd"},
     "tdm": {"horizon_encoding": "binary"},
     "feudal": {"curiosity": "rnd"},
+    "ppo with a VAE": {"vae_latent_size": 2},
+    "dqn on a grid": {"cnn": "grid"},
+    "bc": {"dataset": "a-v0", "core": "gru"},
+    "bc from few shots": {"dataset": "a-v0,b-v0", "context_episodes": 2},
 }
 
 
@@ -107,7 +111,10 @@ def test_xla_compiles_every_agent_whole_and_a_gpu_has_each_kernel(tmp_path, call
         "device": "cpu:1",
         "total_environment_frames": 1 if name in ("vtrace", "trpo") else 80,
     } | CASES[name]
-    train(tmp_path, Reach if name == "tdm" else functools.partial(Camera, name in CONTINUOUS), name, **settings)
+    agent = name.split()[0]
+    for dataset in settings["dataset"].split(",") if agent == "bc" else ():
+        write_dataset(dataset, Camera())
+    train(tmp_path, Reach if agent == "tdm" else functools.partial(Camera, agent in CONTINUOUS), agent, **settings)
     assert metrics(tmp_path)[-1]["skipped_updates"] == 0
     assert len(calls) >= 2
     for device in (("XLA_GPU_JIT",), ("GPU", "DEFAULT")):

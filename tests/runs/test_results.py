@@ -9,7 +9,7 @@ from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.source import resolve
-from seed_rl_lite.runs.evaluation import EvaluationConfig, score
+from seed_rl_lite.runs.evaluation import PlayConfig, play
 from seed_rl_lite.runs.plots import on_common_frames
 from tests.harness import metrics, train
 from tests.toy_envs import Counter
@@ -22,9 +22,8 @@ def frames_of(video):
 
 def test_short_episodes_are_not_favoured(tmp_path):
     policy, lengths = load_policy(train(tmp_path, Counter).saved_model), itertools.cycle([1, 100])
-    scores = score(
-        policy, resolve(EnvConfig(), lambda: Counter(next(lengths))), EvaluationConfig(num_episodes=4), num_envs=2
-    )
+    source = resolve(EnvConfig(), lambda: Counter(next(lengths)))
+    scores = play(policy, source, PlayConfig(num_episodes=4), num_envs=2).scores()
     assert scores == {"episodes": 4, "mean_return": 50.5, "std_return": 49.5, "mean_length": 50.5}
     with pytest.raises(UserError, match="outlasted --max_episode_steps=2"):
         evaluate(tmp_path, Counter, max_episode_steps=2)
