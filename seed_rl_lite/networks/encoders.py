@@ -27,11 +27,21 @@ def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwa
     return keras.layers.Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs)
 
 
+class Conv(keras.layers.Conv2D):
+    """Pads by itself where the kernel is larger than its input. There, oneDNN's gradient is 100 times as slow."""
+
+    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        (size, _), (stride, _), sides = self.kernel_size, self.strides, inputs.shape[1:3]
+        if min(sides) >= size:
+            return super().convolution_op(inputs, kernel)
+        margins = [max(size - 1 - (side - 1) % stride, 0) for side in sides]
+        padded = tf.pad(inputs, [[0, 0], *([x // 2, x - x // 2] for x in margins), [0, 0]])
+        return keras.ops.conv(padded, kernel, stride, "valid", "channels_last")
+
+
 def _conv(filters: int, size: int, stride: int, padding: str, activation: str | None, gain: float) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(gain)
-    return keras.layers.Conv2D(
-        filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer
-    )
+    return Conv(filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer)
 
 
 class PlainCnn(Part):

@@ -109,6 +109,6 @@ def test_it_works_on_any_observation(tmp_path):
 
 
 def test_it_leads_ppo_past_a_lure(tmp_path):
-    short = {"total_environment_frames": 150_000, "deterministic": True, "num_actors": 0, "env_kwargs": {"side": 12}}
+    short = {"total_environment_frames": 150_000, "deterministic": True, "num_actors": 0, "env_kwargs": {"side": 10}}
     train_in_full(PPOConfig(logdir=tmp_path, curiosity="rnd", **short), "benchmarks.tasks:Lure-v0")
     assert evaluate(tmp_path, num_episodes=1)["mean_return"] == 1

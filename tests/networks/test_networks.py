@@ -6,6 +6,7 @@ from gymnasium import spaces
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.config import NetworkConfig
+from seed_rl_lite.networks.encoders import Conv
 from seed_rl_lite.networks.heads import ValueHead
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.preprocessing import Preprocessor
@@ -102,3 +103,11 @@ def test_burn_in_warms_the_state_but_gets_no_gradient():
     np.testing.assert_allclose(features, policy.features(history)[2:], atol=1e-6)
     assert not gradient[:2].any()
     assert gradient[2:].all()
+
+
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (4, 2), (8, 4)])
+def test_a_convolution_that_pads_by_itself_pads_as_tensorflow_does(size, stride):
+    layer = Conv(2, size, stride, "same", use_bias=False)
+    for sides in [(1, 1), (2, 2), (2, 9), (7, 2), (3, 5)]:
+        x = tf.constant(RNG.normal(size=(2, *sides, 3)), tf.float32)
+        np.testing.assert_allclose(layer(x), tf.nn.conv2d(x, layer.kernel, stride, "SAME"), atol=1e-5)
