@@ -91,10 +91,10 @@ def _children(node: object) -> Mapping[Any, object]:
     if isinstance(node, Part):
         return node.members()
     if isinstance(node, keras.Layer):
-        # Keras's plain layers call their weights kernel, bias and so on. In any other, a name may hold a counter
-        # of the layers that the process has made, so the position is used.
+        # Keras's plain layers, and ours, call their weights kernel, bias and so on. In any other, a name may hold
+        # a counter of the layers that the process has made, so the position is used.
         by_name = {weight.name: weight for weight in node.weights}
-        plain = type(node).__module__.startswith("keras.") and not isinstance(node, keras.Model)
+        plain = type(node).__module__.startswith(("keras.", "seed_rl_lite.")) and not isinstance(node, keras.Model)
         return by_name if plain and len(by_name) == len(node.weights) else dict(enumerate(node.weights))
     if isinstance(node, keras.optimizers.Optimizer | tf.Module):
         return dict(enumerate(node.variables))

@@ -4,7 +4,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.named_state import trainable
+from seed_rl_lite.named_state import named, trainable
 from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.encoders import Conv
 from seed_rl_lite.networks.heads import ValueHead
@@ -111,3 +111,4 @@ def test_a_convolution_that_pads_by_itself_pads_as_tensorflow_does(size, stride)
     for sides in [(1, 1), (2, 2), (2, 9), (7, 2), (3, 5)]:
         x = tf.constant(RNG.normal(size=(2, *sides, 3)), tf.float32)
         np.testing.assert_allclose(layer(x), tf.nn.conv2d(x, layer.kernel, stride, "SAME"), atol=1e-5)
+    assert named(layer).keys() == {"kernel"}  # As checkpoints have it.
