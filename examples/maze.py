@@ -1,4 +1,4 @@
-"""An environment of your own, for docs/guide.md and curriculum.py."""
+"""An environment of your own, for curriculum.py."""
 
 import gymnasium as gym
 import numpy as np

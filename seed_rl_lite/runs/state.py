@@ -158,7 +158,7 @@ class RunState:
         for _, part in walk(self.agent):
             if isinstance(part, WeightCopy):
                 part.follow()
-        left = f"; {_brief(fresh, taken)} start fresh" if fresh else ""
+        left = f"; {_brief(fresh, offered | taken)} start fresh" if fresh else ""
         say(f"Took {_brief(offered | taken, fresh)} from --init_checkpoint{left}.")
 
     def _is_own(self, agent: str) -> bool:
