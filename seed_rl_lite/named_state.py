@@ -16,11 +16,13 @@ class Part:
     Checkpoints use the attributes' names, so renaming one needs a migration.
     """
 
-    may_be_absent = False  # From an older checkpoint, without a warning: as it starts, it does what was done then.
-
     def members(self) -> Mapping[str, object]:
         """Where to look for variables, by name."""
         return {name.lstrip("_"): member for name, member in vars(self).items()}
+
+    def stand_in(self) -> bool:
+        """For a checkpoint that lacks this part: if it can do what was done without it, it sets itself so."""
+        return False
 
     @property
     def weights(self) -> list[Any]:

@@ -2,46 +2,35 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.replay import Replay
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.descent import Descent
+from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.learner.reports import Loss, Report
-from seed_rl_lite.named_state import trainable
-from seed_rl_lite.networks.weight_copy import WeightCopy
 
+from ..parts.off_policy.q_agent import ERROR, QAgent
 from ..parts.off_policy.q_network import QNetwork
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import C51Config
 from .loss import categorical_loss, project
 
 
-class C51(Agent[Sample]):
-    feed = Replay
+class C51(QAgent):
     config: C51Config
-    policy: QNetwork
 
     def __init__(self, config: C51Config, setup: Setup) -> None:
         self._support = np.linspace(config.min_value, config.max_value, config.num_atoms, dtype=np.float32)
         super().__init__(config, setup, QNetwork(config, setup, self._support))
-        self.target = WeightCopy(trainable(self.policy))
-        self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
-
-    def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return self.config.epsilon(steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         targets = project(tf.nn.softmax(self.policy.double_q(later, self.target)), reward, discount, self._support)
-        pace = self.descent.schedule(progress)
-        report = self.descent.step(self.loss, batch.unroll.first_step(), targets, batch.weights, pace=pace)
-        self.target.follow_if(self.descent.steps % self.config.update_target_every_n_step == 0)
-        return report
+        return self.learn(self.loss, batch.unroll.first_step(), targets, batch.weights, progress=progress)
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         features = self.policy.features(step.now)
         logits = self.policy.of_actions(features, step.actions)
         losses = categorical_loss(logits, targets)
         loss = tf.reduce_mean(weights * losses)
-        logs = {"losses/Q": loss, "Q/value": tf.reduce_mean(self.policy.means(logits))}
+        values = self.policy.means(logits)
+        errors = tf.reduce_sum(targets * self._support, -1) - values
+        logs = {"losses/Q": loss, "Q/value": tf.reduce_mean(values), ERROR: tf.reduce_mean(tf.abs(errors))}
         return Loss(loss, logs, features, feedback=losses[0])

@@ -1,5 +1,7 @@
 """Warnings that several agents give, each under the key by which it is said only once."""
 
+import math
+
 import gymnasium as gym
 import numpy as np
 
@@ -7,6 +9,10 @@ from seed_rl_lite.runs.review import Review
 
 _STUCK_ENTROPY = -8.0  # For each dimension. The least deviation gives -5.5, so only a saturated tanh gets here.
 _NO_ENTROPY = 0.01
+_LONG, _SHORT = 8.0, 1 / 3  # Episodes, in horizons.
+_IDLE = 0.02  # The share of its first costs that a policy has left when it does nothing.
+_DIVERGED = 10.0  # Times the largest value that the returns could explain.
+_LEAST_RATIO, _STEPS_TO_JUDGE_A_VAE = 1.1, 500
 
 
 def collapse(review: Review) -> dict[str, str]:
@@ -31,3 +37,57 @@ def unsuited_scale(review: Review, least: float, most: float, other_remedy: str 
         return {}
     remedy = "scale the rewards to about 1" + f", or pass {other_remedy}" * bool(other_remedy)
     return {"scale": f"{fault} this agent learns well: {remedy}"}
+
+
+def no_reward(review: Review, curious: bool) -> dict[str, str]:
+    """All returns are alike, or the policy has only learned to spare itself costs until the time is up."""
+    returns, first = review.returns, review.first_returns
+    if not (review.over and returns.size and first.size):
+        return {}
+    if np.ptp([*returns, *first]) == 0:
+        seen = f"every recent episode returned {returns[0]:g}, as the first ones did"
+    elif returns.max() < 0 and np.ptp(review.lengths) == 0 and returns.mean() > _IDLE * first.mean():
+        seen = "episodes now cost next to nothing, but none has paid, and all last equally long"
+    else:
+        return {}
+    remedy = "a higher --curiosity_weight" if curious else "--curiosity=rnd"
+    return {"reward": f"no reward yet: {seen}. If there is one to find, try {remedy}"}
+
+
+def unsuited_horizon(review: Review, discounting: float) -> dict[str, str]:
+    """Whether late rewards matter cannot be seen from a run, so a short horizon is named even in one that rose."""
+    if not (review.over and review.lengths.size):
+        return {}
+    length, horizon = review.lengths.mean(), 1 / (1 - discounting) if discounting < 1 else math.inf
+    if length >= _LONG * horizon * (1 - 1e-6):
+        nines = "9" * min(round(math.log10(length)) + 1, 6)
+        advice = f"if the score is short of what you expect, try --discounting=0.{nines}"
+    elif review.failed and np.ptp(review.lengths) == 0 and 4 <= length <= _SHORT * horizon and np.ptp(review.returns):
+        advice = f"if a time limit ends them, try --discounting={1 - 2.5 / length:.2g} or --time_limits=terminal"
+    else:
+        return {}
+    seen = f"episodes last {length:,.0f} steps, and --discounting={discounting:g} looks {horizon:,.0f} ahead"
+    return {"horizon": f"{seen}: {advice}"}
+
+
+def divergence(review: Review, discounting: float) -> dict[str, str]:
+    """Bonuses add to the values too, so this counts only in a run that failed."""
+    value = review.metrics.get("Q/value", review.metrics.get("V/value function"))
+    if not (review.failed and review.returns.size and value and discounting < 1):
+        return {}
+    for_ever = review.returns / review.lengths / (1 - discounting)  # A time limit bootstraps.
+    most = np.abs([*for_ever, *review.returns, *review.first_returns]).max()
+    if not 0 < _DIVERGED * most < abs(value):
+        return {}
+    seen = f"the values are diverging: they average {value:.3g}, and the returns explain {most:.3g} at most"
+    return {"divergence": f"{seen}; lower --learning_rate or --discounting"}
+
+
+def ignored_latent(review: Review) -> dict[str, str]:
+    ratio, steps = review.metrics.get("vae/prior_error_ratio"), review.metrics.get("vae/steps") or 0
+    if ratio is None or ratio >= _LEAST_RATIO or steps < _STEPS_TO_JUDGE_A_VAE:
+        return {}
+    return {
+        "vae": f"the VAE's decoder ignores the latent, so the agent sees next to nothing: a sample from the prior has "
+        f"only {ratio:.2f} times the error of a reconstruction; lower --vae_beta"
+    }

@@ -11,7 +11,7 @@ from seed_rl_lite.runs import config
 from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, require, settings
 
-_LEAST_RATIO, _STEPS_TO_JUDGE_A_VAE = 1.1, 500
+from .concerns import divergence, ignored_latent, no_reward, unsuited_horizon
 
 
 @settings
@@ -44,11 +44,10 @@ class RunConfig(config.RunConfig):
         )
 
     def concerns(self, review: Review) -> Mapping[str, str]:
-        ratio, steps = review.metrics.get("vae/prior_error_ratio"), review.metrics.get("vae/steps") or 0
-        if ratio is None or ratio >= _LEAST_RATIO or steps < _STEPS_TO_JUDGE_A_VAE:
-            return super().concerns(review)
-        warning = (
-            f"the VAE's decoder ignores the latent, so the agent sees next to nothing: a sample from the prior has "
-            f"only {ratio:.2f} times the error of a reconstruction; lower --vae_beta"
-        )
-        return {**super().concerns(review), "vae": warning}
+        return {
+            **super().concerns(review),
+            **no_reward(review, curious=self.curiosity != "none"),
+            **unsuited_horizon(review, self.discounting),
+            **divergence(review, self.discounting),
+            **ignored_latent(review),
+        }

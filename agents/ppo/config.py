@@ -12,6 +12,7 @@ class PPOConfig(EpochsConfig):
     title = "PPO"
 
     learning_rate: float = 1e-3
+    barrier_cost: float = 0.01
     policy_loss: Annotated[Literal["clip", "kl_penalty", "awr", "vmpo"], About("The policy loss.")] = "clip"
     clip_epsilon: Annotated[float, About("How far the clip loss lets pi / mu leave 1.", above=0)] = 0.2
     desired_kl: Annotated[float, About("The KL that kl_penalty and vmpo aim at.", above=0)] = 0.01

@@ -1,5 +1,7 @@
 from typing import Annotated, Literal
 
+import numpy as np
+
 from seed_rl_lite.settings import About, require, settings
 
 from ..parts.off_policy.config import QConfig
@@ -29,6 +31,10 @@ class R2D2Config(QConfig):
     @property
     def item_length(self) -> int:
         return self.burn_in + self.unroll_length
+
+    def epsilon(self, envs: np.ndarray, steps: int) -> np.ndarray:
+        """Horgan et al., 2018, section 4.1."""
+        return self.base_epsilon ** (1 + self.epsilon_alpha * envs / max(1, self.num_envs - 1))
 
     def check(self) -> None:
         super().check()

@@ -44,5 +44,6 @@ class TDMConfig(DeterministicConfig):
         super().check_environment(spaces, make_env)
 
     def concerns(self, review: Review) -> Mapping[str, str]:
-        """It learns from distances, so the units of the rewards are nothing to it."""
-        return {key: warning for key, warning in super().concerns(review).items() if key != "scale"}
+        """It learns from distances, so rewards and their discount are nothing to it."""
+        beside_the_point = ("scale", "reward", "horizon", "divergence")
+        return {key: warning for key, warning in super().concerns(review).items() if key not in beside_the_point}

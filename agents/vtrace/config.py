@@ -18,6 +18,7 @@ class VTraceConfig(ActorCriticConfig):
     learning_rate: float = 1.5e-3
     value_speed: float = 4.0
     entropy_cost: float = 0.001
+    barrier_cost: float = 0.002
     normalize_advantages: bool = False
     clip_norm: float | None = None
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0

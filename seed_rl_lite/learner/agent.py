@@ -36,6 +36,7 @@ class Agent(Part, abc.ABC, Generic[Batch]):
 
     feed: type[Feed[Batch]]
     transferable: ClassVar[tuple[str, ...]] = ()  # What --init_checkpoint takes beside the policy, by name.
+    persistence = 1  # The most steps for which one random action of its `exploration` is repeated.
 
     def __init__(self, config: LearnerConfig, setup: Setup, policy: Policy) -> None:
         self.config, self.policy = config, policy

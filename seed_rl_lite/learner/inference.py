@@ -1,5 +1,6 @@
 """Batched inference for whichever groups are ready, by the cheapest engine that gives the right answer."""
 
+import collections
 import logging
 import math
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.learner.agent import Agent
 from seed_rl_lite.learner.devices import Placement
 from seed_rl_lite.learner.engines import Arrays, Graph, LiteRtEngine, TensorFlowEngine
+from seed_rl_lite.learner.exploration import Spells
 from seed_rl_lite.learner.snapshot import Snapshot
 from seed_rl_lite.learner.tracks import Track
 from seed_rl_lite.named_state import size_of
@@ -45,6 +47,9 @@ class Inference:
         policy = agent.policy
         self._noise_shape = (group_size, policy.distribution.noise_size)
         self._explores = agent.exploration(np.arange(1), 0) is not None
+        self._spells: dict[Track, Spells] = collections.defaultdict(
+            lambda: Spells(agent.persistence, self._noise_shape, rng)
+        )
         rows = [(leaf.space.shape, leaf.space.dtype) for leaf in policy.spaces.observation_leaves]
         rows += [(self._noise_shape[1:], np.float32), *[((policy.state_size,), np.float32)] * bool(policy.state_size)]
         rows += [((), np.float32)] * policy.reads_reward + [((), np.bool_)] * self._explores
@@ -75,7 +80,7 @@ class Inference:
             inputs.append(track.steps.reward)
         if self._explores:
             chance = self._agent.exploration(track.rollout.env[0], steps)
-            inputs.append(self._rng.random(len(noise)) < (0.0 if chance is None else chance))
+            inputs.append(self._spells[track].at_random(0.0 if chance is None else chance, noise, track.steps.done))
         return inputs
 
     def _acting(self, weights: Sequence[tf.Tensor], *inputs: tf.Tensor) -> list[tf.Tensor]:

@@ -31,7 +31,7 @@ class NetworkConfig(Settings):
     use_last_reward: Annotated[bool, About("Give the network the previous reward.", fixed=True)] = False
     use_time_step: Annotated[bool, About("Give the network the step within the episode.", fixed=True)] = False
     normalize_observations: Annotated[
-        bool, About("Standardise Box observations, other than images, by running statistics.", fixed=True)
+        bool, About("Standardise Boxes, other than images, by running statistics, and scale one-hots.", fixed=True)
     ] = True
     normalize_images: Annotated[
         bool, About("Subtract the running mean image, and divide by the deviation of all pixels.", fixed=True)

@@ -16,11 +16,12 @@ from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.encoders import LatentEncoder
 from seed_rl_lite.networks.policy import History
-from seed_rl_lite.networks.statistics import RunningMoments
+from seed_rl_lite.networks.statistics import Addition, RunningMoments
 
 _CLIP = 10.0  # Deviations. A feature that has been constant so far must not swamp the others.
 _MIN_STD = 1e-6
 _MIN_IMAGE_STD = 0.03  # Of the pixels' range.
+_MOST_GAIN = 32.0
 _LATENT = "latent/{}"
 
 
@@ -28,10 +29,14 @@ class Preprocessor(Part):
     """Images become [N, H, W, C] or a VAE's latent means, discrete leaves one-hot, and other Boxes are standardised.
 
     A leaf whose statistics have seen no data reads as 0, so that its units never reach the network.
+    With `amplify`, a one-hot of n is √n high. Its entries then have a mean square of 1, like standardised ones; at a
+    height of 1, the states of a large space would all look alike to a new network.
     """
 
-    def __init__(self, spaces: Spaces, config: NetworkConfig) -> None:
+    def __init__(self, spaces: Spaces, config: NetworkConfig, amplify: bool = False) -> None:
         self._spaces, self._config = spaces, config
+        discrete = any(leaf.choices is not None for leaf in spaces.observation_leaves)
+        self.amplified = Addition(float(amplify and config.normalize_observations)) if discrete else None
         self.moments = [_moments(leaf, config) for leaf in spaces.observation_leaves]
         layouts = enumerate(image_layout(leaf.space) for leaf in spaces.observation_leaves)
         size = config.vae_latent_size
@@ -84,7 +89,9 @@ class Preprocessor(Part):
         leaf, moments = self._spaces.observation_leaves[index], self.moments[index]
         if leaf.choices is not None:
             indices = tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
-            return tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
+            one_hots = tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
+            gains = np.minimum(np.sqrt(np.repeat(leaf.choices, leaf.choices)), _MOST_GAIN).astype(np.float32)
+            return one_hots if self.amplified is None else one_hots * (1 + self.amplified.amount * (gains - 1))
         if grid := self._config.grid(leaf):
             x = _channels_last(grid, x)
         elif layout := image_layout(leaf.space):

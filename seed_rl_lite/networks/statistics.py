@@ -66,3 +66,14 @@ class RunningMoments(Part):
         variance = (1 - share) * (self.variance + share * tf.square(shift)) + share * batch_variance
         finite = tf.math.is_finite(variance)  # Squares of finite numbers can overflow.
         return tf.where(finite, self.mean + share * shift, self.mean), tf.where(finite, variance, self.variance)
+
+
+class Addition(Part):
+    """A number that older checkpoints lack. At 0 it changes nothing, so that is what they get."""
+
+    def __init__(self, value: float) -> None:
+        self.amount = statistic(value)
+
+    def stand_in(self) -> bool:
+        self.amount.assign(0.0)
+        return True

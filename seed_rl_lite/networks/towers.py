@@ -35,7 +35,7 @@ class TowerPolicy(Policy):
     ) -> None:
         super().__init__(spaces, distribution or get_parametric_distribution_for_action_space(spaces.action))
         self.config, self.reads_reward = config, config.use_last_reward
-        self.preprocessor = Preprocessor(spaces, config)
+        self.preprocessor = Preprocessor(spaces, config, amplify=encoder is None)
         self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
         self.cores = [core(config) for _ in range(towers)]
         self.note_size = config.use_last_action * self.distribution.feature_size + config.use_time_step

@@ -23,6 +23,9 @@ class Review(NamedTuple):
     values: np.ndarray  # Roughly the same, discounted.
     spaces: Spaces
     failed: bool  # The run is over, and its return never rose, or fell back.
+    over: bool = False  # It has used up its budget.
+    lengths: np.ndarray = np.zeros(0)  # Of the episodes that gave `returns`.
+    first_returns: np.ndarray = np.zeros(0)  # Of the episodes with which the run began.
 
 
 class Reviewer:
@@ -34,13 +37,15 @@ class Reviewer:
         self._config, self._concerns, self._spaces, self._ledger = config, concerns, spaces, ledger
         self._said: set[str] = set()
 
-    def follow(self, row: Mapping[str, Any], failed: bool = False) -> None:
+    def follow(self, row: Mapping[str, Any], failed: bool = False, over: bool = False) -> None:
         config, recent = self._config, self._ledger.episodes.recent
         returns, lengths = np.reshape(recent if len(recent) >= _LEAST_EPISODES else [], (-1, 2)).T
         if config.max_abs_reward:
             returns = np.clip(returns, -config.max_abs_reward * lengths, config.max_abs_reward * lengths)
         values = returns / np.maximum(1, lengths * (1 - config.discounting))
-        for key, warning in self._concerns(Review(row, returns, values, self._spaces, failed)).items():
+        first = np.array(self._ledger.episodes.opening)
+        review = Review(row, returns, values, self._spaces, failed, over, lengths, first)
+        for key, warning in self._concerns(review).items():
             if key not in self._said:
                 self._said.add(key)
                 _log.warning("%s", warning)
@@ -48,7 +53,7 @@ class Reviewer:
     def conclude(self, row: Mapping[str, Any]) -> None:
         """For a run that has used up its budget."""
         verdict = self._verdict()
-        self.follow(row, failed=bool(verdict))
+        self.follow(row, failed=bool(verdict), over=True)
         if verdict:
             _log.warning("%s", verdict)
 

@@ -94,9 +94,8 @@ class RunState:
         record, config = checkpoint.record, self._config
         self._check_fit(record, "or start a new run in another --logdir")
         checkpoint = format_1.migrated(checkpoint, self.agent) if checkpoint.version == 1 else checkpoint
-        fresh = _assign(named(self.agent), checkpoint.variables)
-        optional = [name for name, part in walk(self.agent) if isinstance(part, Part) and part.may_be_absent]
-        if fresh := [name for name in fresh if not _under(optional, {name: None})]:
+        stood_in = _stand_in(self.agent, checkpoint.variables)
+        if fresh := [name for name in _assign(named(self.agent), checkpoint.variables) if name not in stood_in]:
             _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
         episodes = Episodes(config.num_envs, config.info_keys, record["episodes"], record.get("info"))
         episodes.opening, episodes.later_count = record.get("opening", ([], episodes.later_count))
@@ -125,6 +124,7 @@ class RunState:
         self._check_fit(checkpoint.record, "or start a new run in another --logdir")
         if checkpoint.version == 1:
             checkpoint = format_1.networks(checkpoint, self.agent, with_critics=False)
+        _stand_in(self.agent, checkpoint.variables)
         _assign(
             self._policy, _under(("policy",), checkpoint.best if best and checkpoint.best else checkpoint.variables)
         )
@@ -142,7 +142,7 @@ class RunState:
             if checkpoint.version == 1:
                 checkpoint = format_1.networks(checkpoint, self.agent, with_critics=same_agent)
             offered = _under(("policy",), checkpoint.variables)
-            lacking = self._policy.keys() - offered.keys()
+            lacking = self._policy.keys() - offered.keys() - _stand_in({"policy": self.agent.policy}, offered)
             require(
                 not lacking or self.agent.start_without(lacking),
                 f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}",
@@ -190,6 +190,12 @@ class RunState:
 def _set_dtypes(floatx: str, policy: Any) -> None:
     keras.config.set_floatx(floatx)
     keras.config.set_dtype_policy(policy)
+
+
+def _stand_in(node: object, arrays: Arrays) -> set[str]:
+    """Lets the parts that `arrays` lack do what was done without them, and returns their variables' names."""
+    parts = {name: part for name, part in walk(node) if isinstance(part, Part) and name and not _under([name], arrays)}
+    return set(_under([name for name, part in parts.items() if part.stand_in()], named(node)))
 
 
 def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:

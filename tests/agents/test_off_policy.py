@@ -67,7 +67,9 @@ def test_huber():
 
 @pytest.mark.parametrize("delta", [0.3, 1.0, 10.0])
 def test_dqn_takes_the_online_networks_action_and_the_target_networks_value(delta):
-    agent = make_agent(BOX, spaces.Discrete(3), "dqn", update_target_every_n_step=2, huber_delta=delta)
+    agent = make_agent(
+        BOX, spaces.Discrete(3), "dqn", update_target_every_n_step=2, huber_delta=delta, normalize_values=False
+    )
     unroll, reward, discount = with_other_targets(agent, agent.target)
     online = agent.policy.parameters(unroll.history)[0].numpy()
     with agent.target.in_use():
@@ -165,7 +167,7 @@ def test_exploration_differs_by_environment_in_r2d2_and_by_time_in_dqn():
     r2d2_agent, dqn_agent = (make_agent(BOX, spaces.Discrete(2), name, num_envs=8) for name in ("r2d2", "dqn"))
     np.testing.assert_allclose(r2d2_agent.exploration(np.arange(8), 0), 0.4 ** np.arange(1, 9))
     np.testing.assert_allclose(
-        [dqn_agent.exploration(np.arange(1), n) for n in (0, 20, 40, 200)], [1, 0.51, 0.02, 0.02]
+        [dqn_agent.exploration(np.arange(1), n) for n in (0, 40, 80, 200)], [1, 0.51, 0.02, 0.02]
     )
 
 

@@ -136,12 +136,14 @@ def test_an_absurd_learning_rate_is_said_to_have_collapsed_the_policy(tmp_path, 
     assert caplog.text.count("the policy has collapsed, and no longer explores") == 1
 
 
-def warnings_on(caplog, phases, agent="vtrace", row=None, **settings):
-    """Each phase is the mean return of 100 episodes, which last 10 steps."""
+def warnings_on(caplog, phases, agent="vtrace", row=None, length=10, spread=0.5, **settings):
+    """Each phase is the mean return of 100 episodes."""
     config, ledger, rng = tiny_config(agent, **settings), Ledger(Episodes(20)), np.random.default_rng(1)
     for mean in phases:
-        ends = np.tile(np.arange(50)[:, None] % 10 == 9, 20)
-        ledger.episodes.add(slice(0, 20), mean * rng.normal(0.1, 0.05, ends.shape), np.ones_like(ends), ends, {})
+        ends = np.tile(np.arange(5 * length)[:, None] % length == length - 1, 20)
+        ledger.episodes.add(
+            slice(0, 20), mean / length * rng.normal(1, spread, ends.shape), np.ones_like(ends), ends, {}
+        )
         ledger.consider(())
     Reviewer(config, config.concerns, Spaces(BOX, spaces.Discrete(2)), ledger).conclude(row or {})
     return caplog.text
@@ -157,12 +159,20 @@ def warnings_on(caplog, phases, agent="vtrace", row=None, **settings):
         ([], {}, "no episode ended"),
         ([2e7, 5e8], {}, None),
         ([2e7, 5e8], {"normalize_values": False}, "or pass --normalize_values"),
-        *(
-            ([2e7, 5e8], {"agent": agent}, "far more than this agent learns well")
-            for agent in ("dqn", "r2d2", "sac", "ddpg")
-        ),
-        ([0.002, 0.02], {"agent": "dqn"}, "far less than this agent learns well"),
-        ([2e7, 5e8], {"agent": "dqn", "max_abs_reward": 1}, None),
+        *(([2e7, 5e8], {"agent": agent}, "far more than this agent learns well") for agent in ("r2d2", "sac", "ddpg")),
+        ([2e7, 5e8], {"agent": "dqn"}, None),
+        ([0.002, 0.02], {"agent": "dqn", "normalize_values": False}, "far less than this agent learns well"),
+        ([2e7, 5e8], {"agent": "r2d2", "max_abs_reward": 1}, None),
+        ([-200, -200], {"spread": 0}, "returned -200, as the first ones did. If there is one to find, try --curiosity"),
+        ([0, 0], {"curiosity": "rnd"}, "try a higher --curiosity_weight"),
+        ([-30, -0.1], {}, "episodes now cost next to nothing"),
+        ([-1200, -150], {}, None),
+        ([1, 30], {"length": 1000, "discounting": 0.99}, "looks 100 ahead: if the score is short of what you"),
+        ([1, 30], {"length": 1000, "discounting": 0.99}, "try --discounting=0.9999"),
+        ([1, 30], {"length": 1000, "discounting": 1.0}, None),
+        ([-28, -33], {"length": 25}, "try --discounting=0.9 or --time_limits=terminal"),
+        ([20, 19], {"agent": "dqn", "row": {"Q/value": 1e5}}, "the values are diverging: they average 1e+05"),
+        ([20, 90], {"agent": "dqn", "row": {"Q/value": 1e5}}, None),
         ([20, 90], {"agent": "c51"}, None),
         ([20, 900], {"agent": "c51"}, "fit --min_value=-100 and --max_value=100"),
     ],

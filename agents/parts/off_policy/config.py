@@ -49,18 +49,28 @@ class QConfig(OffPolicyConfig):
     dueling: Annotated[bool, About("Split Q into a state value and advantages.", fixed=True)] = True
     update_target_every_n_step: Annotated[int, About("Updates between copies to the target network.", least=1)] = 100
     eval_epsilon: Annotated[float, About("Epsilon of the export's sample signature.", least=0, most=1)] = 0.01
+    exploration_persistence: Annotated[
+        int, About("The most steps for which a random action is repeated.", least=1, most=100_000, before=1)
+    ] = 64
+    exploration_temperature: Annotated[
+        float, About("Of the softmax that picks all other actions, in mean TD errors; 0: greedy.", least=0, before=0.0)
+    ] = 2.0
 
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
         return isinstance(spaces.action, gym.spaces.Discrete)
 
+    def epsilon(self, envs: np.ndarray, steps: int) -> np.ndarray | float:
+        """The share of random actions in these environments, after so many steps."""
+        raise NotImplementedError
+
 
 @settings
 class FeedForwardQConfig(QConfig):
     final_epsilon: Annotated[float, About("Where epsilon ends, falling from 1.", least=0, most=1)] = 0.02
-    exploration_fraction: Annotated[float, About("The part of the run over which it falls.", above=0, most=1)] = 0.2
+    exploration_fraction: Annotated[float, About("The part of the run over which it falls.", above=0, most=1)] = 0.4
 
-    def epsilon(self, steps: int) -> float:
+    def epsilon(self, envs: np.ndarray, steps: int) -> float:
         progress = steps * self.num_action_repeats / self.total_environment_frames
         return 1 + (self.final_epsilon - 1) * min(1, progress / self.exploration_fraction)
 

@@ -1,4 +1,4 @@
-"""The epsilon-greedy network of action values that DQN, C51 and R2D2 share."""
+"""The network of action values that DQN, C51 and R2D2 share."""
 
 import numpy as np
 import tensorflow as tf
@@ -6,10 +6,13 @@ import tensorflow as tf
 from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.networks.heads import ActionValueHead
 from seed_rl_lite.networks.policy import History, Observation
+from seed_rl_lite.networks.statistics import Addition
 from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from .config import QConfig
+
+_TEMPERATURE_RATE = 0.01
 
 
 class QNetwork(TowerPolicy):
@@ -18,15 +21,25 @@ class QNetwork(TowerPolicy):
     `q_head` gives atoms [T, B, actions, atoms]: the values in a last axis of 1, or logits over the support.
     """
 
+    config: QConfig
+
     def __init__(self, config: QConfig, setup: Setup, support: np.ndarray | None = None) -> None:
         super().__init__(config, setup.spaces, setup.encoder)
         self.sampling_epsilon, self._support = config.eval_epsilon, support
         atoms = 1 if support is None else len(support)
         self.q_head = ActionValueHead(self.distribution.param_size, atoms, config.dueling)
         self.head = lambda features: self.means(self.q_head(features))
+        self.temperature = Addition(0.0)
 
     def choose(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return self.distribution.greedy(parameters)
+        if not self.config.exploration_temperature:
+            return self.distribution.greedy(parameters)
+        return self.distribution.perturb(parameters, self.temperature.amount * noise)
+
+    def follow_error(self, error: tf.Tensor, progress: tf.Tensor) -> None:
+        """Actions whose values differ by less than the mean TD `error` cannot be told apart, so all get their turn."""
+        temperature, wanted = self.temperature.amount, self.config.exploration_temperature * error * (1 - progress)
+        temperature.assign_add(tf.where(tf.math.is_finite(wanted), _TEMPERATURE_RATE * (wanted - temperature), 0.0))
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
         values = self.masked(self.in_reward_units(self.step(observation, state).parameters), observation.leaves)

@@ -30,6 +30,9 @@ class ActorCriticConfig(RunConfig):
     entropy_cost: Annotated[float, About("Weight of the entropy bonus; with a target, its start.", least=0)] = 0.0
     target_entropy: Annotated[float | None, About("Learn the entropy cost so as to keep this entropy.")] = None
     entropy_cost_adjustment_speed: Annotated[float, About("How fast that cost is learned.", above=0, fixed=True)] = 10.0
+    barrier_cost: Annotated[
+        float, About("Weight of KL(uniform || policy), which keeps every discrete action in play.", least=0, before=0.0)
+    ] = 0.0
     kl_cost: Annotated[float, About("Weight of the KL between the acting policy and the learned one.", least=0)] = 0.0
     normalize_advantages: Annotated[bool, About("Standardise the advantages of each batch.")] = True
     normalize_values: Annotated[bool, About("Learn values in running units, with PopArt.")] = True

@@ -1,10 +1,12 @@
 """The entropy bonus and the KL penalty, each at a fixed cost or at one that is learned towards a target."""
 
+import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.reports import Loss
+from seed_rl_lite.networks.policy import MASKED
 from seed_rl_lite.networks.statistics import masked_mean
 
 from ..multiplier import Multiplier, adjustment_loss
@@ -28,14 +30,31 @@ def kl_term(kl: tf.Tensor, cost: tf.Tensor | float, target: float | None = None)
     return Loss(term if target is None else term + adjustment_loss(cost, target - kl), logs)
 
 
+def barrier(distribution: ParametricDistribution, parameters: tf.Tensor) -> tf.Tensor:
+    """KL(uniform || policy) over the discrete actions that the mask allows: [..., param_size] gives [...].
+
+    The entropy's pull on an action fades with its probability, so one that was punished early never returns. This
+    pull does not fade (Agarwal et al., 2021).
+    """
+    free = np.isin(distribution.roles(), ("logit", "bit")) & (tf.abs(parameters) < -MASKED)
+    return distribution.kl(tf.where(free, 0.0, tf.stop_gradient(parameters)), parameters)
+
+
 class EntropyBonus(Multiplier):
+    """With the barrier, which is logged as a part of `losses/entropy`."""
+
     def __init__(self, config: ActorCriticConfig, distribution: ParametricDistribution) -> None:
         super().__init__(config.entropy_cost, config.target_entropy is not None, config.entropy_cost_adjustment_speed)
         self._distribution, self._target = distribution, config.target_entropy
+        self._barrier_cost = config.barrier_cost * np.isin(distribution.roles(), ("logit", "bit")).any()
 
     def loss(self, parameters: tf.Tensor, unroll: Unroll) -> Loss:
         entropy = masked_mean(self._distribution.draw_entropy(parameters), unroll.real)
-        return entropy_term(entropy, self.cost, self._target)
+        term = entropy_term(entropy, self.cost, self._target)
+        if not self._barrier_cost:
+            return term
+        more = float(self._barrier_cost) * masked_mean(barrier(self._distribution, parameters), unroll.real)
+        return Loss(term.value + more, term.logs | {"losses/entropy": term.logs["losses/entropy"] + more})
 
 
 class KlPenalty(Multiplier):

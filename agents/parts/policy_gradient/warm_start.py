@@ -29,14 +29,15 @@ class WarmStart(Part):
     While it is still, it is made random enough to explore, in ways that change no greedy action.
     """
 
-    may_be_absent = True
-
     def __init__(self, config: ActorCriticConfig, policy: ActorCritic) -> None:
         self._config, self._policy = config, policy
         self.left = statistic(0.0)  # Falls from 2 to 1 while the policy is still, and to 0 as it thaws.
 
     def members(self) -> Mapping[str, object]:
         return {"left": self.left}
+
+    def stand_in(self) -> bool:
+        return True
 
     def begin(self, lacking: Collection[str]) -> bool:
         """If only the value function is `lacking`."""
