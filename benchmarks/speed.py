@@ -27,7 +27,7 @@ from seed_rl_lite.runs.folder import RunFolder
 
 US, INLINE = "seed-rl-lite", "seed-rl-lite --num_actors=0"
 GPU_SCALE = 16  # On a GPU, environments and batches are this many times as large, for us and the peers alike.
-SCRIPTS = Path(__file__).with_name("peers")
+SCRIPTS, FLAG_FILES = Path(__file__).with_name("peers"), Path(__file__).with_name("works")
 PEERS = {  # What to install, and what to run.
     "sb3": ("stable-baselines3==2.9.2 gymnasium[mujoco] ale-py", "baselines.py stable_baselines3 {work}"),
     "sbx": ("sbx-rl==0.28.0 {jax} gymnasium[mujoco] ale-py", "baselines.py sbx {work}"),
@@ -39,7 +39,7 @@ THREADS = ["--threads=1", f"--threads={usable_cores()}"]
 class Work(NamedTuple):
     env: EnvConfig
     sizes: dict[str, int]  # The flags that grow on a GPU.
-    flags: str
+    flag_file: str  # In `works`. It names every setting that shapes the work, so that no new default moves it.
     peers: dict[str, list[str]]  # The settings to try.
     first_steps: int = 0
     busy: bool = False  # Whether to time it on a busy machine too.
@@ -49,28 +49,28 @@ WORKS = {
     "A": Work(
         EnvConfig(env_name="CartPole-v1", vectorization="python"),
         {"num_envs": 64, "batch_size": 64},
-        "--unroll_length=32",
+        "vtrace.cfg",
         {"sb3": THREADS, "sbx": [""], "sample-factory": ["--serial", "--workers=1", "--workers=2"]},
         busy=True,
     ),
-    "B": Work(EnvConfig(env_name="CartPole-v1"), {"num_envs": 512, "batch_size": 64}, "--unroll_length=32", {}),
+    "B": Work(EnvConfig(env_name="CartPole-v1"), {"num_envs": 512, "batch_size": 64}, "vtrace.cfg", {}),
     "C": Work(
         EnvConfig(env_name="HalfCheetah-v5"),
         {"num_envs": 8, "batch_size": 8, "minibatch_size": 64},
-        "--agent=ppo --unroll_length=256 --num_epochs=10",
+        "ppo.cfg",
         {"sb3": [*THREADS, "--subprocesses"], "sbx": ["", "--subprocesses"]},
         busy=True,
     ),
     "D": Work(
         EnvConfig(env_name="ALE/Pong-v5"),
         {"num_envs": 16, "batch_size": 16},
-        "--preset=atari --unroll_length=16",
+        "pong.cfg",
         {"sb3": [f"{t} --env_threads={usable_cores()}" for t in THREADS], "sbx": [f"--env_threads={usable_cores()}"]},
     ),
     "E": Work(
         EnvConfig(env_name="Pendulum-v1"),
         {"batch_size": 256},
-        "--agent=sac --num_envs=1 --updates_per_step=1 --replay_buffer_min_size=100",
+        "sac.cfg",
         {"sb3": THREADS, "sbx": ["--train_freq=1", "--train_freq=8"]},
         first_steps=110,
     ),
@@ -111,7 +111,7 @@ def environment_rate(work: Work) -> float:
 def time_work(name: str, given: argparse.Namespace) -> dict[str, list[Timing]]:
     work = WORKS[name]
     ours = [*TRAIN, ENDLESS, f"--env_name={work.env.env_name}", f"--vectorization={work.env.vectorization}"]
-    ours += [f"--device={given.device}", *work.flags.split()]
+    ours += [f"--device={given.device}", *(f"--flagfile={FLAG_FILES / x}" for x in ("common.cfg", work.flag_file))]
     ours += [f"--{flag}={size * given.scale}" for flag, size in work.sizes.items()]
     candidates = {US: [ours]} | ({INLINE: [[*ours, "--num_actors=0"]]} if work.busy else {})
     for peer, settings in work.peers.items():
