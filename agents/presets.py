@@ -31,6 +31,7 @@ _ATARI_ACTOR_CRITIC = {
     "unroll_length": 16,
     "learning_rate": 6e-4,
     "entropy_cost": 0.01,
+    "barrier_cost": 0.0,
     "normalize_values": False,
     "value_speed": 1.0,
 }
@@ -40,6 +41,8 @@ _ATARI_REPLAY = _ATARI | {
     "replay_buffer_size": 100_000,
     "replay_buffer_min_size": 10_000,
     "update_target_every_n_step": 500,
+    "exploration_persistence": 1,
+    "exploration_temperature": 0.0,
 }
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
@@ -68,8 +71,9 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 128},
         "ppo": _ATARI_ACTOR_CRITIC
         | {"unroll_length": 64, "num_epochs": 3, "minibatch_size": 128, "learning_rate": 5e-4},
-        "dqn": _ATARI_REPLAY | {"n_steps": 3, "huber_delta": 1.0},
-        "c51": _ATARI_REPLAY | {"min_value": -10.0, "max_value": 10.0},
+        "dqn": _ATARI_REPLAY
+        | {"n_steps": 3, "huber_delta": 1.0, "normalize_values": False, "exploration_fraction": 0.2},
+        "c51": _ATARI_REPLAY | {"min_value": -10.0, "max_value": 10.0, "exploration_fraction": 0.2},
         "r2d2": _ATARI_REPLAY
         | {
             "max_abs_reward": 0.0,

@@ -25,5 +25,9 @@ class VTraceConfig(ActorCriticConfig):
     clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
 
     def implied_defaults(self) -> dict[str, Any]:
-        """With less entropy, its many small steps commit to the first reward before curiosity has found another."""
-        return super().implied_defaults() | ({"entropy_cost": 0.02} if self.curiosity != "none" else {})
+        implied = super().implied_defaults()
+        if self.curiosity != "none":  # Else its many small steps commit to the first reward before another is found.
+            implied["entropy_cost"] = 0.02
+        if not self.normalize_values:  # Its loss is then SEED RL's.
+            implied["barrier_cost"] = 0.0
+        return implied
