@@ -6,7 +6,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from seed_rl_lite.runs.folder import RunFolder, flag_text
+from seed_rl_lite.runs.folder import RunFolder, flag_text, user_path
 from seed_rl_lite.runs.progress import say
 from seed_rl_lite.settings import defaults, describe
 
@@ -16,6 +16,7 @@ from .presets import presets_of
 
 # Flag texts: the class's defaults under "", and under its name what each preset sets.
 Defaults = dict[str, dict[str, str]]
+_MLP = ("mlp_sizes", "activation")
 
 
 def of_today(config_class: type[RunConfig]) -> Defaults:
@@ -40,11 +41,22 @@ def kept(config_class: type[RunConfig], values: Mapping[str, Any], given: Collec
         texts = _changed(before | folder.read_flags(), then | {"": before | then[""]}, of_today(config_class), values)
     else:  # A `flags.cfg` gives every flag of its day, so any that it lacks came later.
         texts = before if first[""] and first[""].keys() <= set(given) else {}
+    texts = texts | _of_initial_weights(values)
     texts = {name: text for name, text in texts.items() if name not in given}
     if texts:
         flags = " ".join(f"--{name}={text}" for name, text in sorted(texts.items()))
-        say(f"Keeping {flags}: the defaults have changed since these settings were made.")
+        say(f"Keeping {flags}: the run, flag file or checkpoint was not made with today's defaults.")
     return parse_settings(config_class, texts)
+
+
+def _of_initial_weights(values: Mapping[str, Any]) -> dict[str, str]:
+    """An `init_checkpoint` fits only the MLP that it was made with. Once a run has begun, its own flags tell which."""
+    if not (values["init_checkpoint"] and values["logdir"]):
+        return {}
+    own, path = RunFolder(values["logdir"]), user_path(values["init_checkpoint"])
+    sources = (RunFolder(place) for place in (path, *path.parents[:2]) if (place / "checkpoints").is_dir())
+    stored = (own if own.newest_checkpoint_steps() else next(sources, own)).read_flags()
+    return {name: stored[name] for name in _MLP if name in stored and stored[name] != flag_text(values[name])}
 
 
 def _changed(stored: Mapping[str, str], then: Defaults, now: Defaults, values: Mapping[str, Any]) -> dict[str, str]:
