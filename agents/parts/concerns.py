@@ -60,7 +60,7 @@ def unsuited_horizon(review: Review, discounting: float) -> dict[str, str]:
         return {}
     length, horizon = review.lengths.mean(), 1 / (1 - discounting) if discounting < 1 else math.inf
     if length >= _LONG * horizon * (1 - 1e-6):
-        nines = "9" * min(round(math.log10(length)) + 1, 6)
+        nines = "9" * min(math.ceil(math.log10(length) - 0.1), 6)
         advice = f"if the score is short of what you expect, try --discounting=0.{nines}"
     elif review.failed and np.ptp(review.lengths) == 0 and 4 <= length <= _SHORT * horizon and np.ptp(review.returns):
         advice = f"if a time limit ends them, try --discounting={1 - 2.5 / length:.2g} or --time_limits=terminal"

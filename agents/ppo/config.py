@@ -11,6 +11,7 @@ class PPOConfig(EpochsConfig):
     entry_point = ".agent:PPO"
     title = "PPO"
 
+    discounting: float = 0.995
     learning_rate: float = 1e-3
     barrier_cost: float = 0.01
     policy_loss: Annotated[Literal["clip", "kl_penalty", "awr", "vmpo"], About("The policy loss.")] = "clip"

@@ -25,8 +25,8 @@ class R2D2Config(QConfig):
     value_function_rescaling_epsilon: Annotated[
         float, About("Epsilon of the value rescaling.", above=0, fixed=True)
     ] = 1e-3
-    base_epsilon: Annotated[float, About("Epsilon of the environment that explores most.", least=0, most=1)] = 0.4
-    epsilon_alpha: Annotated[float, About("The one that explores least has base ^ (1 + this).", least=0)] = 7.0
+    base_epsilon: Annotated[float, About("Epsilon of the environment that explores most.", least=0, most=1)] = 0.8
+    epsilon_alpha: Annotated[float, About("The one that explores least has base ^ (1 + this).", least=0)] = 15.0
 
     @property
     def item_length(self) -> int:

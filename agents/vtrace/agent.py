@@ -1,3 +1,4 @@
+import functools
 from collections.abc import Collection
 
 import tensorflow as tf
@@ -43,19 +44,21 @@ class VTrace(Agent[Unroll]):
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
-        logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
+        fraction = self.config.entropy_fraction
+        loss = functools.partial(self.loss, fade=tf.maximum(1 - progress / fraction, 0.0) if fraction else 1.0)
+        logs, targets = one_step(loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
         self.warm_start.follow(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
-    def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> Loss:
+    def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, fade: tf.Tensor | float = 1.0) -> Loss:
         """SEED RL's, term for term. Its KL is the estimate mean(log mu - log pi)."""
         log_probs = self.policy.log_probs(outputs.parameters, unroll)
         return total_loss(
             policy_gradient_loss(log_probs, targets.weights * targets.advantages, unroll.real),
             self.baseline.loss(outputs, unroll, targets),
-            self.entropy.loss(outputs.parameters, unroll),
+            self.entropy.loss(outputs.parameters, unroll, fade),
             kl_term(masked_mean(targets.behaviour_log_probs - log_probs, unroll.real), self.config.kl_cost),
             features=outputs.features,
         )

@@ -1,6 +1,6 @@
 from typing import Annotated, Any
 
-from seed_rl_lite.settings import About, settings
+from seed_rl_lite.settings import About, given, require, settings
 
 from ..parts.policy_gradient.config import ActorCriticConfig
 
@@ -14,11 +14,15 @@ class VTraceConfig(ActorCriticConfig):
     unroll_length: int = 64
     batch_size: int = 4
     discounting: float = 0.995
-    lambda_: float = 1.0
+    lambda_: float = 0.97
     learning_rate: float = 1.5e-3
     value_speed: float = 4.0
     entropy_cost: float = 0.001
     barrier_cost: float = 0.002
+    entropy_fraction: Annotated[
+        float | None,
+        About("The part of the run over which entropy bonus and barrier fade; none: they stay.", above=0, before=None),
+    ] = 0.3
     normalize_advantages: bool = False
     clip_norm: float | None = None
     clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
@@ -27,7 +31,16 @@ class VTraceConfig(ActorCriticConfig):
     def implied_defaults(self) -> dict[str, Any]:
         implied = super().implied_defaults()
         if self.curiosity != "none":  # Else its many small steps commit to the first reward before another is found.
-            implied["entropy_cost"] = 0.02
+            implied |= {"entropy_cost": 0.02, "entropy_fraction": None}
         if not self.normalize_values:  # Its loss is then SEED RL's.
-            implied["barrier_cost"] = 0.0
+            implied |= {"barrier_cost": 0.0, "entropy_fraction": None}
+        if self.target_entropy is not None or "entropy_cost" in given(self):  # What a user asks for holds to the end.
+            implied["entropy_fraction"] = None
         return implied
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.target_entropy is None or self.entropy_fraction is None or "entropy_fraction" not in given(self),
+            "--target_entropy holds the entropy to the end, and --entropy_fraction lets it go: give only one",
+        )

@@ -54,7 +54,7 @@ class QConfig(OffPolicyConfig):
     ] = 64
     exploration_temperature: Annotated[
         float, About("Of the softmax that picks all other actions, in mean TD errors; 0: greedy.", least=0, before=0.0)
-    ] = 2.0
+    ] = 1.0
 
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
@@ -67,6 +67,7 @@ class QConfig(OffPolicyConfig):
 
 @settings
 class FeedForwardQConfig(QConfig):
+    mlp_sizes: tuple[int, ...] = (128, 128)
     final_epsilon: Annotated[float, About("Where epsilon ends, falling from 1.", least=0, most=1)] = 0.02
     exploration_fraction: Annotated[float, About("The part of the run over which it falls.", above=0, most=1)] = 0.4
 

@@ -48,12 +48,13 @@ class EntropyBonus(Multiplier):
         self._distribution, self._target = distribution, config.target_entropy
         self._barrier_cost = config.barrier_cost * np.isin(distribution.roles(), ("logit", "bit")).any()
 
-    def loss(self, parameters: tf.Tensor, unroll: Unroll) -> Loss:
+    def loss(self, parameters: tf.Tensor, unroll: Unroll, fade: tf.Tensor | float = 1.0) -> Loss:
+        """`fade` multiplies both costs."""
         entropy = masked_mean(self._distribution.draw_entropy(parameters), unroll.real)
-        term = entropy_term(entropy, self.cost, self._target)
+        term = entropy_term(entropy, fade * self.cost, self._target)
         if not self._barrier_cost:
             return term
-        more = float(self._barrier_cost) * masked_mean(barrier(self._distribution, parameters), unroll.real)
+        more = fade * float(self._barrier_cost) * masked_mean(barrier(self._distribution, parameters), unroll.real)
         return Loss(term.value + more, term.logs | {"losses/entropy": term.logs["losses/entropy"] + more})
 
 
