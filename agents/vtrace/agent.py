@@ -44,7 +44,7 @@ class VTrace(Agent[Unroll]):
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
-        fraction = self.config.entropy_fraction
+        fraction = self.config.entropy_fraction if self.config.target_entropy is None else None
         loss = functools.partial(self.loss, fade=tf.maximum(1 - progress / fraction, 0.0) if fraction else 1.0)
         logs, targets = one_step(loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)

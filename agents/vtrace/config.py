@@ -34,13 +34,13 @@ class VTraceConfig(ActorCriticConfig):
             implied |= {"entropy_cost": 0.02, "entropy_fraction": None}
         if not self.normalize_values:  # Its loss is then SEED RL's.
             implied |= {"barrier_cost": 0.0, "entropy_fraction": None}
-        if self.target_entropy is not None or "entropy_cost" in given(self):  # What a user asks for holds to the end.
+        if self.target_entropy is not None or {"entropy_cost", "barrier_cost"} & given(self):  # It holds to the end.
             implied["entropy_fraction"] = None
         return implied
 
     def check(self) -> None:
         super().check()
         require(
-            self.target_entropy is None or self.entropy_fraction is None or "entropy_fraction" not in given(self),
+            self.target_entropy is None or self.entropy_fraction in (None, VTraceConfig.entropy_fraction),
             "--target_entropy holds the entropy to the end, and --entropy_fraction lets it go: give only one",
         )

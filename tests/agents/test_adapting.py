@@ -11,6 +11,7 @@ from scipy.special import log_softmax, softmax
 
 from seed_rl_lite.agents import api, load_policy
 from seed_rl_lite.agents.parts.policy_gradient.regularisers import barrier
+from seed_rl_lite.errors import UserError
 from seed_rl_lite.learner.exploration import Spells
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.policy import MASKED, Observation
@@ -88,6 +89,21 @@ def test_the_barrier_spans_the_allowed_discrete_actions_and_does_not_fade():
     assert float(value) == pytest.approx(sum(-x.mean() - np.log(len(x)) for x in parts), rel=1e-5)
     (a, b, c), (_, on) = (np.exp(x) - 1 / len(x) for x in parts)
     np.testing.assert_allclose(tape.gradient(value, parameters), [a, 0, b, c, on, 0, 0, 0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("options", "shares"), [({}, [1, 0.5, 0]), ({"target_entropy": 0.5}, [1, 1, 1])])
+def test_vtrace_lets_its_entropy_bonus_and_barrier_fade(options, shares):
+    agent = make_agent(BOX, THREE, learning_rate=0, normalize_observations=False, **options)
+    step, batch = tf.function(agent.update, autograph=False), as_batch(agent, random_unroll(agent))
+    terms = [step(batch, tf.constant(x), tf.constant([0, 0])).logs["losses/entropy"] for x in (0.0, 0.15, 0.6)]
+    np.testing.assert_allclose(np.array(terms) / terms[0], shares, rtol=1e-5)
+
+
+def test_an_entropy_cost_that_was_asked_for_holds_to_the_end(tmp_path):
+    train(tmp_path, entropy_cost=0.01)
+    assert RunFolder(tmp_path).read_metrics()[-1]["policy/entropy_cost"] == pytest.approx(0.01)
+    with pytest.raises(UserError, match="give only one"):
+        train(tmp_path, target_entropy=0.5, entropy_fraction=0.5)
 
 
 def test_one_hots_have_a_mean_square_of_one_unless_they_are_left_alone():
