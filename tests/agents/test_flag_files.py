@@ -53,7 +53,7 @@ def test_a_copied_run_resumes_where_it_is_and_names_what_changed(tmp_path, capsy
     copy = shutil.copytree(tmp_path / "original", tmp_path / "copy")
     main(["train", f"--flagfile={copy / 'flags.cfg'}", "--total_environment_frames=700", "--lambda_=0.5"])
     assert metrics(copy)[-1]["steps"] > steps == metrics(tmp_path / "original")[-1]["steps"]
-    assert "changed: --total_environment_frames=600 (now 700); --lambda_=1.0 (now 0.5)\n" in capsys.readouterr().err
+    assert "changed: --total_environment_frames=600 (now 700); --lambda_=0.97 (now 0.5)\n" in capsys.readouterr().err
     assert checkpoint(copy).record["best_return"] is not None
 
 

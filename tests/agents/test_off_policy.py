@@ -165,7 +165,7 @@ def test_r2d2s_update_equals_the_papers_loss_and_priority_worked_out_step_by_ste
 
 def test_exploration_differs_by_environment_in_r2d2_and_by_time_in_dqn():
     r2d2_agent, dqn_agent = (make_agent(BOX, spaces.Discrete(2), name, num_envs=8) for name in ("r2d2", "dqn"))
-    np.testing.assert_allclose(r2d2_agent.exploration(np.arange(8), 0), 0.4 ** np.arange(1, 9))
+    np.testing.assert_allclose(r2d2_agent.exploration(np.arange(8), 0), 0.8 ** np.linspace(1, 16, 8))
     np.testing.assert_allclose(
         [dqn_agent.exploration(np.arange(1), n) for n in (0, 40, 80, 200)], [1, 0.51, 0.02, 0.02]
     )

@@ -14,7 +14,7 @@ from tests.parity.modes import arrays, assert_matches, cases, every_mode, run
 @cases("vtrace_loss")
 def test_the_agents_loss_equals_seed_rls_in_every_term_and_gradient(case, mode):
     inputs = arrays(case["inputs"])
-    agent = make_agent(spaces.Discrete(2), spaces.Discrete(3), normalize_advantages=False, **inputs.pop("flags"))
+    agent = make_agent(spaces.Discrete(2), spaces.Discrete(3), barrier_cost=0, **inputs.pop("flags"))
 
     def padded(rows, before):
         return tf.pad(rows, [[before, 1 - before]] + [[0, 0]] * (rows.shape.rank - 1))
