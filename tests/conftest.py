@@ -23,7 +23,7 @@ tf.config.list_logical_devices()
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-cases", action="store_true", help="Also run the cases that `first_cases` leaves out.")
+    parser.addoption("--all-cases", action="store_true", help="Also run what `slow` and `first_cases` leave out.")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -31,7 +31,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         seen[item.function] += 1
         marker = item.get_closest_marker("first_cases")
-        if marker and seen[item.function] > marker.args[0] and not config.getoption("--all-cases"):
+        extra = item.get_closest_marker("slow") or (marker and seen[item.function] > marker.args[0])
+        if extra and not config.getoption("--all-cases"):
             left_out.append(item)
     items[:] = [item for item in items if item not in left_out]
     config.hook.pytest_deselected(items=left_out)

@@ -55,7 +55,8 @@ class RunningMoments(Part):
         mean, variance = self.joined(values, real)
         self.mean.assign(mean)
         self.variance.assign(variance)
-        self.count.assign_add(count(real))
+        usable = tf.reduce_any(tf.math.is_finite(masked_moments(values, real)[1]))
+        self.count.assign_add(tf.where(usable, count(real), 0.0))
 
     def joined(self, values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the variance that observing `values` would give."""

@@ -44,6 +44,7 @@ def test_spells_have_a_heavy_tail_and_end_with_the_episode():
 
 
 @pytest.mark.parametrize("name", ["dqn", "c51", "r2d2"])
+@pytest.mark.first_cases(1)
 def test_the_temperature_follows_the_error_and_fades(name):
     agent = make_agent(BOX, THREE, name, exploration_temperature=3.0, **({"burn_in": 1} if name == "r2d2" else {}))
     policy = agent.policy

@@ -64,7 +64,7 @@ def test_dying_does_not_end_the_return_of_the_bonus(monkeypatch, terminated, nex
 
 @pytest.mark.no_export
 @pytest.mark.parametrize("agent", ["tdm", "r2d2", *(name for name in AGENTS if name not in ("tdm", "r2d2", "bc"))])
-@pytest.mark.first_cases(2)
+@pytest.mark.first_cases(1)
 def test_every_agent_trains_the_predictor_and_its_bonus_value_and_never_the_target(tmp_path, agent):
     def run(frames):
         train(
@@ -92,6 +92,7 @@ def test_it_joins_a_run_and_stays_out_of_its_returns_and_its_export(tmp_path):
 
 
 @pytest.mark.no_export
+@pytest.mark.slow
 def test_it_works_on_any_observation(tmp_path):
     image, place = spaces.Box(0, 255, (16, 16, 1), np.uint8), spaces.Discrete(19, start=2)
     observation = spaces.Dict(
@@ -108,6 +109,7 @@ def test_it_works_on_any_observation(tmp_path):
     assert metrics(tmp_path)[-1]["rewards/rnd"] > 0 == metrics(tmp_path)[-1]["skipped_updates"]
 
 
+@pytest.mark.slow
 def test_it_leads_ppo_past_a_lure(tmp_path):
     short = {"total_environment_frames": 150_000, "deterministic": True, "num_actors": 0, "env_kwargs": {"side": 10}}
     train_in_full(PPOConfig(logdir=tmp_path, curiosity="rnd", **short), "benchmarks.tasks:Lure-v0")

@@ -85,6 +85,7 @@ def test_batches_overlap_so_that_the_learner_sees_what_acted_and_each_step_once(
     assert for_worker == steps == for_manager + seen[-1][1].real.numpy()[8:].sum()
 
 
+@pytest.mark.slow
 def test_two_devices_take_the_step_that_one_does():
     results = []
     for device in ("cpu:0", "cpu:0,cpu:1"):
@@ -105,6 +106,7 @@ class Drift(gym.Wrapper):
         return observation, 0.0, *rest
 
 
+@pytest.mark.slow
 def test_the_worker_follows_goals(tmp_path):
     sizes = {"num_envs": 32, "batch_size": 32, "mlp_sizes": (16,), "core_size": 16, "goal_size": 2, "goal_weight": 1}
     train(tmp_path, Drift, "feudal", total_environment_frames=25_000, learning_rate=0.005, deterministic=True, **sizes)

@@ -75,7 +75,7 @@ def test_each_agent_learns_a_delayed_reward(tmp_path, agent, continuous, setting
 
 
 @pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1), ("gru", 0.95, 1), ("none", 0.35, 0.65)])
-@pytest.mark.first_cases(1)
+@pytest.mark.slow
 def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
     config = VTraceConfig(
         logdir=tmp_path, core=core, total_environment_frames=150_000, num_actors=0, deterministic=True, xla="off"

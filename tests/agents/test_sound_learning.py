@@ -169,7 +169,7 @@ def test_an_encoder_that_would_bypass_the_target_network_is_refused(tmp_path):
     ],
     ids=["sequence_mask", "slice"],
 )
-@pytest.mark.first_cases(1)
+@pytest.mark.slow
 def test_an_encoder_whose_shapes_depend_on_data_needs_xla_off(tmp_path, function):
     class Ragged(keras.Layer):
         def call(self, x):
@@ -180,6 +180,7 @@ def test_an_encoder_whose_shapes_depend_on_data_needs_xla_off(tmp_path, function
     assert train(tmp_path, encoder=Ragged, xla="off").steps >= 200
 
 
+@pytest.mark.slow
 def test_the_users_global_dtype_policy_is_left_alone_and_does_no_harm(tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
     try:

@@ -143,6 +143,7 @@ def test_keys_whose_names_would_collide_get_distinct_ones(tmp_path):
         ([1, 0, 0, 1, 1, 1], {(0, 1, 0), (0, 1, 1)}),
     ],
 )
+@pytest.mark.first_cases(1)
 def test_a_mask_covers_multibinary_actions_with_one_entry_a_switch_or_two(tmp_path, mask, expected):
     taken = set()
 
@@ -164,6 +165,7 @@ def test_a_mask_covers_multibinary_actions_with_one_entry_a_switch_or_two(tmp_pa
 
 @pytest.mark.no_export
 @pytest.mark.parametrize("hangs", [False, True])
+@pytest.mark.first_cases(1)
 def test_every_environment_closes_and_only_a_hung_one_is_given_up(tmp_path, caplog, hangs):
     env = functools.partial(Leased, tmp_path, 0.4, tmp_path / "hung" if hangs else None)
     train(
@@ -172,6 +174,7 @@ def test_every_environment_closes_and_only_a_hung_one_is_given_up(tmp_path, capl
     assert len(list(tmp_path.glob("lease-*"))) == caplog.text.count("hung as the run ended") == hangs
 
 
+@pytest.mark.slow
 def test_a_factory_may_use_what_its_script_registered_or_imported(tmp_path):
     script = """
 import ale_py, gymnasium as gym

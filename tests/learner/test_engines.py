@@ -49,6 +49,7 @@ def random_inputs(graph, rng):
 
 
 @pytest.mark.parametrize(("name", "observation", "action", "settings"), CASES)
+@pytest.mark.first_cases(10)
 def test_both_engines_give_the_same_answers(name, observation, action, settings):
     agent, rng = make_agent(observation, action, name, **settings), np.random.default_rng(1)
     inference = inference_of(agent)

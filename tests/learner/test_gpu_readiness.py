@@ -103,7 +103,7 @@ def test_a_missing_kernel_would_be_found():
 
 
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.first_cases(3)
+@pytest.mark.first_cases(1)
 def test_xla_compiles_every_agent_whole_and_a_gpu_has_each_kernel(tmp_path, calls, name):
     settings = {
         "cnn": "small",
@@ -163,6 +163,7 @@ def test_pooling_by_slices_has_the_values_and_gradients_of_max_pool(shape):
     np.testing.assert_array_equal(tape.gradient(ours, x), tape.gradient(theirs, x))
 
 
+@pytest.mark.slow
 def test_a_card_that_cannot_be_used_is_named_with_tensorflows_reason(tmp_path, monkeypatch, caplog):
     if tf.config.list_physical_devices("GPU"):
         pytest.skip("this machine's card works")
@@ -178,6 +179,7 @@ def test_a_card_that_cannot_be_used_is_named_with_tensorflows_reason(tmp_path, m
         train(tmp_path / "gpu", device="gpu")
 
 
+@pytest.mark.slow
 def test_actors_see_no_card_and_the_learner_takes_its_memory_on_demand(tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     train(tmp_path, Camera, cnn="small", num_actors=1, info_keys=("card",))

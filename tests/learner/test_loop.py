@@ -66,6 +66,7 @@ def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated
 
 @pytest.mark.no_export
 @pytest.mark.parametrize(("limit", "num_envs"), [(0, 4), (0, 6), (2, 16)])
+@pytest.mark.first_cases(2)
 def test_no_step_is_staler_than_the_limit(tmp_path, batches, limit, num_envs):
     train(tmp_path, max_policy_lag=limit, num_envs=num_envs, num_actors=2, total_environment_frames=1000)
     lags = np.concatenate([(update - batch.version)[real] for update, (batch, real) in enumerate(batches)])
@@ -87,6 +88,7 @@ def test_inference_and_the_update_are_traced_once_for_each_shape(tmp_path, monke
     assert set(sizes) <= {1, 2, 4, 6}
 
 
+@pytest.mark.slow
 def test_the_model_lives_on_the_chosen_device(tmp_path, updated_agents, capsys):
     train(tmp_path, device="cpu:1", xla="auto")
     variables = map(storage, updated_agents[0].weights)

@@ -1,8 +1,10 @@
 import tensorflow as tf
 from gymnasium import spaces
 
+from seed_rl_lite.agents import VTraceConfig
 from seed_rl_lite.agents.parts.policy_gradient.diagnostics import diagnostics
 from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
+from seed_rl_lite.agents.presets import implied
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.trainer import clipped
 from seed_rl_lite.networks.policy import History
@@ -14,7 +16,8 @@ from tests.parity.modes import arrays, assert_matches, cases, every_mode, run
 @cases("vtrace_loss")
 def test_the_agents_loss_equals_seed_rls_in_every_term_and_gradient(case, mode):
     inputs = arrays(case["inputs"])
-    agent = make_agent(spaces.Discrete(2), spaces.Discrete(3), barrier_cost=0, **inputs.pop("flags"))
+    flags = inputs.pop("flags") | {"normalize_values": False}
+    agent = make_agent(spaces.Discrete(2), spaces.Discrete(3), **flags | implied(VTraceConfig(**flags)))
 
     def padded(rows, before):
         return tf.pad(rows, [[before, 1 - before]] + [[0, 0]] * (rows.shape.rank - 1))

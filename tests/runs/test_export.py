@@ -104,7 +104,7 @@ def assert_devices_agree(logdir, observation_space, action_space):
 
 
 @pytest.mark.parametrize("seed", range(5))
-@pytest.mark.first_cases(1)
+@pytest.mark.slow
 def test_random_nested_spaces_train_and_export(tmp_path, seed):
     rng = np.random.default_rng(seed)
     memory = {
@@ -133,6 +133,7 @@ def test_normalisation_and_action_bounds_are_inside_the_export(tmp_path, agent):
 
 
 @pytest.mark.parametrize("agent", ["vtrace", "ddpg"])
+@pytest.mark.first_cases(1)
 def test_image_normalisation_is_inside_the_export(tmp_path, agent):
     image, action_space = spaces.Box(0, 255, (2, 16, 16), np.uint8), spaces.Box(-1, 1, (2,))
     assert_export_equals_live_policy(tmp_path, image, action_space, agent, cnn="small", normalize_images=True)
@@ -148,6 +149,7 @@ def test_a_masked_action_is_never_taken(tmp_path, agent):
     assert_export_equals_live_policy(tmp_path, observation_space, spaces.Discrete(5, start=-1), agent)
 
 
+@pytest.mark.slow
 def test_saved_model_cli_serves_a_recurrent_policy_with_dict_observations(tmp_path):
     observation_space = spaces.Dict(arm=spaces.Box(0, 1, (2,)), goal=spaces.Tuple([spaces.Discrete(3)]))
     model = train(

@@ -76,6 +76,7 @@ def launched(logdir, **settings):
             learner.kill()
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_console(tmp_path):
     with launched(tmp_path) as learner:
         learner.stderr.close()
@@ -85,6 +86,7 @@ def test_a_run_outlives_the_reader_of_its_console(tmp_path):
     assert load_policy(tmp_path).act([0.0] * 4) in (0, 1)
 
 
+@pytest.mark.slow
 def test_sigterm_saves_while_an_inline_environment_hangs(tmp_path):
     kwargs = {"fault": "hang", "after": 40, "once": str(tmp_path / "hung")}
     with launched(tmp_path, env_name="tests.toy_envs:Faulty-v0", env_kwargs=kwargs) as learner:
@@ -94,6 +96,7 @@ def test_sigterm_saves_while_an_inline_environment_hangs(tmp_path):
     assert learner.returncode == 0 and checkpoint(tmp_path).record["steps"] > 0
 
 
+@pytest.mark.slow
 def test_one_ctrl_c_cuts_a_long_round_of_replay_short(tmp_path):
     with launched(tmp_path, agent="dqn", updates_per_step=10_000, replay_buffer_min_size=40) as learner:
         wait_for(lambda: any(row["steps"] for row in metrics(tmp_path)))
@@ -102,6 +105,7 @@ def test_one_ctrl_c_cuts_a_long_round_of_replay_short(tmp_path):
     assert checkpoint(tmp_path).variables["descent/steps"] < 100_000
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_does_not_wait_for_an_update(tmp_path):
     with launched(tmp_path, agent="ppo", num_epochs=10_000, minibatch_size=1, unroll_length=64) as learner:
         wait_for(lambda: metrics(tmp_path))

@@ -65,6 +65,7 @@ def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, t
 
 @pytest.mark.no_export
 @pytest.mark.parametrize("name", first_release.CASES)
+@pytest.mark.first_cases(5)
 def test_a_run_of_the_first_release_goes_on_for_20_updates_as_it_did_there(name, tmp_path, restored):
     folder = first_release.FOLDER / name
     last, first = checkpoint_steps(folder)

@@ -124,6 +124,7 @@ def test_a_run_without_a_gradient_step_says_why(tmp_path, caplog):
     assert "no gradient step was taken" in caplog.text and "--replay_buffer_min_size=300" in caplog.text
 
 
+@pytest.mark.slow
 def test_compiling_is_a_share_of_its_own_and_writes_no_rows(tmp_path, capsys):
     train(tmp_path, xla="auto")
     rows = metrics(tmp_path)

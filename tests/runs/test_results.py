@@ -42,12 +42,14 @@ def test_evaluate_prints_one_json_object_and_films_every_step(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("env", ["InvertedPendulum-v5", "LunarLander-v3"])
+@pytest.mark.first_cases(1)
 def test_real_suites_train_and_evaluate(tmp_path, env):
     train(tmp_path, env, num_actors=1, total_environment_frames=1000)
     assert metrics(tmp_path)[-1]["episode_length"] > 1
     assert evaluate(tmp_path, num_episodes=1)["mean_length"] > 1
 
 
+@pytest.mark.slow
 def test_the_atari_preset_trains_and_its_film_shows_the_screen(tmp_path):
     short = '--env_kwargs={"max_num_frames_per_episode": 200}'
     small = ["--num_envs=2", "--batch_size=2", "--total_environment_frames=600"]

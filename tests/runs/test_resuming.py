@@ -159,6 +159,7 @@ def test_export_never_replaces_other_files(run, tmp_path):
         api.export(run, tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_profile_captures_a_trace(tmp_path):
     train(tmp_path, profile=True, total_environment_frames=400)
     assert list(tmp_path.glob("plugins/profile/*/*.xplane.pb"))

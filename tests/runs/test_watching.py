@@ -80,6 +80,7 @@ def test_a_mistake_is_named_before_anything_starts(tmp_path, settings, message):
 
 
 @pytest.mark.no_export
+@pytest.mark.slow
 def test_a_level_reaches_a_replaced_actor_and_a_resumed_run_but_no_evaluation(tmp_path):
     killed = []
 
