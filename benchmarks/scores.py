@@ -57,7 +57,7 @@ SUITE = [
         for env, frames, reference in (
             ("Acrobot-v1", 2e5, -77),
             ("MountainCar-v0", 2e5, -101),
-            ("Taxi-v4", 2e5, 7.9),
+            ("Taxi-v4", 5e5, 7.9),
             ("LunarLander-v3", 5e5, 154),
         )
     ),
