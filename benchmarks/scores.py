@@ -6,13 +6,13 @@ Finished runs are kept under --logdir and not repeated, so the command can be st
 import argparse
 import re
 import statistics
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import print_table
 from benchmarks.scoring import Row, random_score, run
+from seed_rl_lite.runs.comparison import interquartile_mean
 
 RECALL, BANDIT = "benchmarks.tasks:Recall-v0", "benchmarks.tasks:Bandit-v0"
 META_RL = "--core=lstm --use_last_action --use_last_reward --use_time_step"
@@ -140,11 +140,6 @@ ROWS = [
 ]
 
 
-def interquartile_mean(values: Sequence[float]) -> float:
-    """Of the middle half. A value at its edge counts in part."""
-    return float(np.repeat(sorted(values), 4)[len(values) : 3 * len(values)].mean())
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logdir", type=Path, default=Path("runs/scores"))
@@ -176,8 +171,10 @@ def main() -> None:
     if not table:
         parser.error(f"no row's name matches {given.only!r}")
     print_table(list(table[0]), [list(cells.values()) for cells in table])
-    if scaled:
-        means = [[name, len(x), f"{interquartile_mean(x):.2f}", f"{min(x):.2f}"] for name, x in scaled.items()]
+    if scaled:  # With four copies of each task, one at the edge of the middle half counts in part.
+        means = [
+            [name, len(x), f"{interquartile_mean(np.repeat(x, 4)):.2f}", f"{min(x):.2f}"] for name, x in scaled.items()
+        ]
         print_table(["Agent", "Tasks", "Interquartile mean", "Lowest"], means)
 
 

@@ -52,16 +52,17 @@ class RunningMoments(Part):
 
     def observe(self, values: tf.Tensor, real: tf.Tensor) -> None:
         """`values` is [T, B, *shape]."""
-        mean, variance = self.joined(values, real)
+        size, (batch_mean, batch_variance) = count(real), masked_moments(values, real)
+        mean, variance = self._merged(size, batch_mean, batch_variance)
         self.mean.assign(mean)
         self.variance.assign(variance)
-        usable = tf.reduce_any(tf.math.is_finite(masked_moments(values, real)[1]))
-        self.count.assign_add(tf.where(usable, count(real), 0.0))
+        self.count.assign_add(tf.where(tf.reduce_any(tf.math.is_finite(batch_variance)), size, 0.0))
 
     def joined(self, values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The mean and the variance that observing `values` would give."""
-        batch_mean, batch_variance = masked_moments(values, real)
-        size = count(real)
+        return self._merged(count(real), *masked_moments(values, real))
+
+    def _merged(self, size: tf.Tensor, batch_mean: tf.Tensor, batch_variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         share = tf.where(size > 0, tf.maximum(size / (self.count + size), self._rate), 0.0)
         shift = batch_mean - self.mean
         variance = (1 - share) * (self.variance + share * tf.square(shift)) + share * batch_variance
