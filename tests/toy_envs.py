@@ -150,6 +150,26 @@ def goal_space(goal):
     return spaces.Dict(achieved_goal=goal, desired_goal=goal, observation=spaces.Box(-3, 3, (3,)))
 
 
+class AsGoals(gym.Wrapper):
+    """A `Counter` that every method can train on. Its achieved goal is the array that changes in place."""
+
+    observation_space, action_space = goal_space(spaces.Box(0, np.inf, (1,))), spaces.Box(-1, 1, (1,))
+
+    def reset(self, **arguments):
+        time, info = super().reset(**arguments)
+        return self._observe(time), info
+
+    def step(self, action):
+        time, *rest = super().step(int(action[0] > 0))
+        return self._observe(time), *rest
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return np.ones(achieved_goal.shape[:-1])
+
+    def _observe(self, time):
+        return {"observation": self.np_random.random(3, np.float32), "achieved_goal": time, "desired_goal": [3.0]}
+
+
 class Reach(gym.Env):
     """A point has 12 steps to get to a goal and stay there. Like Fetch's, its `compute_terminated` gives one False."""
 

@@ -49,10 +49,12 @@ def random_space(rng, leaves, depth=2):
     )
 
 
-def assert_export_equals_live_policy(logdir, observation_space, action_space, agent="vtrace", **settings):
+def assert_export_equals_live_policy(
+    logdir, observation_space, action_space, agent="vtrace", kind=AnySpaces, **settings
+):
     """Training and evaluating also prove each action to be in its space, since `AnySpaces` checks them."""
     env, both = (
-        functools.partial(AnySpaces, observation_space, action_space),
+        functools.partial(kind, observation_space, action_space),
         Spaces(observation_space, action_space),
     )
     exported = load_policy(
