@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import defaults, given, mark_given, require
 
 from .parts.config import RunConfig
@@ -51,7 +52,10 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "vtrace": _MUJOCO_ACTOR_CRITIC
         | {
             "num_envs": 16,
-            "learning_rate": 1e-3,
+            "batch_size": 16,
+            "num_epochs": 6,
+            "minibatch_size": 256,
+            "learning_rate": 5e-4,
             "value_speed": 2.0,
             "entropy_cost": 3e-4,
             "entropy_fraction": None,
@@ -102,10 +106,10 @@ def preset_values(name: str, config_class: type[RunConfig]) -> dict[str, Any]:
     return offered[name]
 
 
-def implied(config: RunConfig) -> dict[str, Any]:
+def implied(config: RunConfig, spaces: Spaces) -> dict[str, Any]:
     """Its `implied_defaults`, for the settings that neither the user nor a preset has set."""
     usual, values = defaults(type(config)), config.values()
-    wanted = config.implied_defaults().items()
+    wanted = config.implied_defaults(spaces).items()
     return {name: value for name, value in wanted if name not in given(config) and values[name] == usual[name]}
 
 

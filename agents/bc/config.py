@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from seed_rl_lite.envs import datasets
 from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.source import EnvFactory, EnvSource
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.config import DatasetConfig
 from seed_rl_lite.runs.config import Criterion
 from seed_rl_lite.settings import About, given, require, settings
@@ -38,17 +39,17 @@ class BCConfig(DatasetConfig, RunConfig):
     context_steps: Annotated[int, About("How many steps of each such episode an update draws.", least=1)] = 32
     embedding_size: Annotated[int, About("Of the task that those episodes show.", least=1, fixed=True)] = 16
 
-    def implied_defaults(self) -> dict[str, Any]:
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         opened = self.datasets()
-        least, most = _BUDGETS_WITH_IMAGES if has_images(opened[0].spaces) else _BUDGETS
+        least, most = _BUDGETS_WITH_IMAGES if has_images(spaces) else _BUDGETS
         steps = min(max(_PASSES * sum(dataset.steps for dataset in opened), least), most)
         implied: dict[str, Any] = {"total_environment_frames": steps * self.num_action_repeats}
-        implied |= {"learning_rate": 5e-4} if has_images(opened[0].spaces) else {}
+        implied |= {"learning_rate": 5e-4} if has_images(spaces) else {}
         implied |= {"batch_size": 32, "unroll_length": 8} if self.context_episodes else {}
         if self.context_episodes and "optimizer" not in given(self):  # Or it learns its tasks by heart.
             implied |= {"optimizer": "adamw", "weight_decay": 0.3}
         implied |= {"batch_size": 16, "unroll_length": 32} if self.core != "none" else {}
-        return super().implied_defaults() | implied
+        return super().implied_defaults(spaces) | implied
 
     @property
     def criterion(self) -> Criterion:

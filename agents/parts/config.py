@@ -28,8 +28,8 @@ class RunConfig(config.RunConfig):
     ] = 0.8
     vae_beta: Annotated[float, About("The weight of the KL in the loss of --vae_latent_size.", least=0)] = 1.0
 
-    def implied_defaults(self) -> dict[str, Any]:
-        """Defaults that follow from other settings. A VAE would spend its first efforts on a still background."""
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
+        """Those that follow from other settings or the spaces. A VAE would first learn a still background."""
         return {"normalize_images": True} if self.vae_latent_size else {}
 
     def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:

@@ -59,7 +59,8 @@ class PPO(Agent[Unroll]):
         def targets_of_epoch() -> Targets:
             return self.baseline.targets(unroll) if config.recompute_advantages else targets
 
-        logs = epochs(step, unroll, targets_of_epoch, config, seed, config.early_stop_kl)
+        sizes = config.num_epochs, config.minibatch_size
+        logs = epochs(step, unroll, targets_of_epoch, config, *sizes, seed, config.early_stop_kl)
         self.baseline.adapt(unroll, targets)
         self.policy.observe_within(unroll, config.kl_bound)
         if config.policy_loss == "kl_penalty":

@@ -54,7 +54,8 @@ class TRPO(Agent[Unroll]):
         self.policy.observe_within(unroll, max_kl)
         logs = self._improve_policy(unroll, targets, before.parameters[:-1], max_kl)
         fit = functools.partial(self.descent.step, self.loss, pace=pace)
-        logs |= epochs(fit, unroll, lambda: targets, self.config, seed)
+        sizes = self.config.num_epochs, self.config.minibatch_size
+        logs |= epochs(fit, unroll, lambda: targets, self.config, *sizes, seed)
         self.baseline.adapt(unroll, targets)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 

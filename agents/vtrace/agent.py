@@ -1,4 +1,5 @@
 import functools
+import math
 from collections.abc import Collection
 
 import tensorflow as tf
@@ -15,11 +16,11 @@ from ..parts.policy_gradient.diagnostics import diagnostics
 from ..parts.policy_gradient.estimators import Estimate
 from ..parts.policy_gradient.loss import policy_gradient_loss, total_loss
 from ..parts.policy_gradient.network import ActorCritic, Outputs
-from ..parts.policy_gradient.passes import one_step
+from ..parts.policy_gradient.passes import epochs, one_step
 from ..parts.policy_gradient.regularisers import EntropyBonus, kl_term
 from ..parts.policy_gradient.warm_start import WarmStart
 from .config import VTraceConfig
-from .loss import vtrace_targets
+from .loss import vtrace_targets, within_reach
 
 
 class VTrace(Agent[Unroll]):
@@ -30,6 +31,7 @@ class VTrace(Agent[Unroll]):
 
     def __init__(self, config: VTraceConfig, setup: Setup) -> None:
         super().__init__(config, setup, ActorCritic(config, setup))
+        self._epochs = config.num_epochs or 1
         self.baseline = Baseline(config, self.policy, self.add_ons, self._estimate)
         self.entropy = EntropyBonus(config, self.policy.distribution)
         parts = {"policy": self.policy, "bonuses": self.baseline.bonuses, "entropy": self.entropy}
@@ -43,20 +45,32 @@ class VTrace(Agent[Unroll]):
         """The normalisers move at the end of `update`, so that it sees the very network that acted."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
-        fraction = self.config.entropy_fraction if self.config.target_entropy is None else None
+        config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
+        fraction = config.entropy_fraction if config.target_entropy is None else None
         loss = functools.partial(self.loss, fade=tf.maximum(1 - progress / fraction, 0.0) if fraction else 1.0)
-        logs, targets = one_step(loss, unroll, self.policy, self.baseline, self.descent, pace)
+
+        def step(minibatch: Unroll, targets: Targets) -> Report:
+            return self.descent.step(
+                lambda part, own: loss(self.policy.evaluate(part.now), part, own), minibatch, targets, pace=pace
+            )
+
+        if self._epochs == 1:
+            logs, targets = one_step(loss, unroll, self.policy, self.baseline, self.descent, pace)
+        else:
+            targets, size = self.baseline.targets(unroll), config.minibatch_size or math.prod(unroll.real.shape)
+            logs = epochs(step, unroll, lambda: self.baseline.targets(unroll), config, self._epochs, size, seed)
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
         self.warm_start.follow(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, fade: tf.Tensor | float = 1.0) -> Loss:
-        """SEED RL's, term for term. Its KL is the estimate mean(log mu - log pi)."""
-        log_probs = self.policy.log_probs(outputs.parameters, unroll)
+        """With one pass, it is SEED RL's, term for term. Its KL is the estimate mean(log mu - log pi)."""
+        log_probs, advantages = self.policy.log_probs(outputs.parameters, unroll), targets.weights * targets.advantages
+        if self._epochs > 1:
+            advantages = within_reach(advantages, log_probs - targets.behaviour_log_probs, self.config.clip_epsilon)
         return total_loss(
-            policy_gradient_loss(log_probs, targets.weights * targets.advantages, unroll.real),
+            policy_gradient_loss(log_probs, advantages, unroll.real),
             self.baseline.loss(outputs, unroll, targets),
             self.entropy.loss(outputs.parameters, unroll, fade),
             kl_term(masked_mean(targets.behaviour_log_probs - log_probs, unroll.real), self.config.kl_cost),

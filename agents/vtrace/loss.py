@@ -35,3 +35,8 @@ def vtrace_targets(
     advantages = rewards + discounts * tf.concat([targets[1:], values[-1:]], 0) - values[:-1]
     rhos = tf.exp(log_rhos) if clip_pg_rho_threshold is None else tf.minimum(tf.exp(log_rhos), clip_pg_rho_threshold)
     return targets, tf.where(real, advantages, 0.0), rhos
+
+
+def within_reach(advantages: tf.Tensor, log_rhos: tf.Tensor, epsilon: float) -> tf.Tensor:
+    """The `advantages`, but 0 for those that have pushed pi / mu further than `epsilon` from 1. All are [T, B]."""
+    return tf.where(tf.sign(advantages) * (tf.exp(log_rhos) - 1) > epsilon, 0.0, advantages)

@@ -22,7 +22,7 @@ def parsed(monkeypatch):
     ("flags", "message"),
     [
         ("--learning_rte=1", "unknown flag --learning_rte: did you mean --learning_rate?"),
-        ("--num_epochs=3", "--num_epochs is not a flag of vtrace, but of --agent=ppo, trpo"),
+        ("--target_kl=3", "--target_kl is not a flag of vtrace, but of --agent=ppo, a2c"),
         ("--agent=impala", "--agent must be one of vtrace, ppo"),
         ("--preset=doom", "--preset must be one of mujoco, atari"),
         ("--preset=atari --agent=sac", "--preset=atari is not for sac"),

@@ -13,6 +13,7 @@ from tests.harness import as_batch, make_agent, random_unroll
         ("a2c", {"advantage_estimator": "n_step", "core": "lstm", "use_time_step": True}),
         ("ppo", {"policy_loss": "vmpo", "early_stop_kl": 0.1, "recompute_advantages": True}),
         ("trpo", {}),
+        ("vtrace", {}),
         ("c51", {}),
         ("r2d2", {"burn_in": 2}),
         ("ddpg", {}),

@@ -11,7 +11,7 @@ from seed_rl_lite.agents import api, catalog, presets
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.runs.folder import RunFolder
 from seed_rl_lite.settings import About, settings
-from tests.harness import TINY, tiny_flags, train
+from tests.harness import ROOT, TINY, tiny_flags, train
 
 pytestmark = pytest.mark.no_export
 
@@ -28,7 +28,17 @@ def originals(tmp_path_factory):
 
 
 @pytest.fixture
-def later(originals, tmp_path, monkeypatch):
+def launched(monkeypatch):
+    """The configs that would have been."""
+    configs = []
+    monkeypatch.setattr(
+        api, "launch", lambda recipe, _: configs.append(recipe.config) or {"steps": 0, "episode_return": 0}
+    )
+    return configs
+
+
+@pytest.fixture
+def later(originals, launched, tmp_path, monkeypatch):
     """The later release's config class, and the configs that it would have launched."""
 
     @settings
@@ -36,14 +46,10 @@ def later(originals, tmp_path, monkeypatch):
         discounting: float = 0.9
         smoothing: Annotated[float, About("Is new.", before=0.0)] = 0.5
 
-    launched = []
     shutil.copytree(originals, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(catalog.AGENTS, "vtrace", Later)
     monkeypatch.setitem(presets.PRESETS["mujoco"], "vtrace", presets.PRESETS["mujoco"]["vtrace"] | {"initial_std": 0.1})
-    monkeypatch.setattr(
-        api, "launch", lambda recipe, _: launched.append(recipe.config) or {"steps": 0, "episode_return": 0}
-    )
     return Later, launched
 
 
@@ -72,6 +78,25 @@ def test_a_program_means_what_it_meant_and_is_told(later, capsys):
     agents.train(config_class(logdir="plain", discounting=0.9, **TINY), "CartPole-v1")
     agents.train(agents.preset("mujoco", config_class, logdir="preset", **TINY), "CartPole-v1")
     assert [(x.discounting, x.initial_std) for x in launched] == [(0.995, 0.6), (0.9, 0.6), (0.99, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("logdir", "flags", "expected"),
+    [
+        ("new", [], (4, 16, 1e-3)),
+        ("new", ["--num_epochs=8", "--learning_rate=0.0015"], (8, 16, 1.5e-3)),
+        ("new", ["--env_name=CartPole-v1", "--num_epochs=2"], (2, 16, 1e-3)),
+        ("new", ["--env_name=CartPole-v1"], (None, 4, 1.5e-3)),
+        ("new", ["--batch_size=4"], (None, 4, 1.5e-3)),
+        ("new", ["--nonormalize_values"], (None, 4, 1.5e-3)),
+        ("first", [], (1, 4, 1.5e-3)),
+    ],
+)
+def test_only_a_new_run_with_the_default_batch_reuses_it_for_box_actions(launched, tmp_path, logdir, flags, expected):
+    first = RunFolder(shutil.copytree(ROOT / "tests/runs/released/format-1/vtrace", tmp_path / "first"))
+    first.write_flags(first.read_flags() | {"batch_size": "4", "learning_rate": "0.0015"})
+    main(["train", "--env_name=Pendulum-v1", *flags, f"--logdir={tmp_path / logdir}"])
+    assert [(x.num_epochs, x.batch_size, x.learning_rate) for x in launched] == [expected]
 
 
 def test_resuming_leaves_the_record_of_the_defaults_alone(originals, tmp_path):

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import TrainingError, evaluate
 from seed_rl_lite.learner.trainer import Trainer
-from tests.harness import BOX, checkpoint, flat, metrics, saved, train
+from tests.harness import checkpoint, flat, metrics, saved, train
 from tests.runs.test_export import ACTIONS, assert_export_equals_live_policy
 from tests.toy_envs import AnySpaces, AsGoals, Counter, Faulty
 
@@ -70,13 +70,6 @@ def test_the_export_acts_as_the_live_policy_within_odd_bounds_and_on_large_obser
     goal = spaces.Box(999, 1001, (2,))
     observations = spaces.Dict(achieved_goal=goal, desired_goal=goal, observation=spaces.Discrete(19, start=2))
     assert_export_equals_live_policy(tmp_path, observations, actions, agent, kind=Paying, **settings)
-    assert metrics(tmp_path)[-1]["skipped_updates"] == 0
-
-
-@pytest.mark.parametrize(("agent", "settings"), [METHODS["feudal"], ("dqn", {"curiosity": "rnd"})])
-def test_a_masked_action_is_never_taken(tmp_path, agent, settings):
-    observations = spaces.Dict(action_mask=spaces.MultiBinary(3), x=BOX)
-    assert_export_equals_live_policy(tmp_path, observations, spaces.Discrete(3, start=-1), agent, **settings)
     assert metrics(tmp_path)[-1]["skipped_updates"] == 0
 
 

@@ -9,6 +9,7 @@ from seed_rl_lite.agents.parts.policy_gradient import loss
 from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
 from seed_rl_lite.agents.ppo import loss as ppo
 from seed_rl_lite.agents.vpg.agent import adapted_step_size
+from seed_rl_lite.agents.vtrace.loss import within_reach
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.networks.policy import History
 from tests.harness import flat, make_agent, random_unroll, update
@@ -37,6 +38,12 @@ ESTIMATORS = [("vtrace", {})] + [
 )
 def test_policy_losses(function, first, arguments, expected):
     assert float(function(tf.constant(first), ADVANTAGES, MASK, *arguments)) == pytest.approx(expected, rel=1e-5)
+
+
+def test_an_advantage_stops_once_it_has_pushed_its_action_far_enough():
+    log_rhos = tf.math.log([[0.7, 0.9, 1.1, 1.3]] * 2)
+    kept = within_reach(tf.constant([[2.0] * 4, [-3.0] * 4]), log_rhos, 0.2)
+    assert kept.numpy().tolist() == [[2, 2, 2, 0], [0, -3, -3, -3]]
 
 
 def test_awr_loss():
@@ -188,15 +195,21 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
 
 
 @pytest.mark.parametrize(
-    ("settings", "steps"),
-    [({}, 3 * 3), ({"core": "gru", "minibatch_size": 17}, 3 * 2), ({"early_stop_kl": 1e-7}, 2)],
+    ("name", "settings", "steps"),
+    [
+        ("ppo", {}, 3 * 3),
+        ("vtrace", {"minibatch_size": None}, 3),
+        ("vtrace", {"core": "gru", "minibatch_size": 1}, 3 * 4),
+        ("ppo", {"core": "gru", "minibatch_size": 17}, 3 * 2),
+        ("ppo", {"early_stop_kl": 1e-7}, 2),
+    ],
 )
-@pytest.mark.first_cases(1)
-def test_ppo_takes_a_step_for_each_minibatch_until_it_stops_early(settings, steps):
+@pytest.mark.first_cases(2)
+def test_each_minibatch_gets_a_step_unless_the_update_stops_early(name, settings, steps):
     agent = make_agent(
         BOX,
         spaces.Discrete(2),
-        "ppo",
+        name,
         **{"num_epochs": 3, "minibatch_size": 10, "learning_rate": 0.01} | settings,
     )
     update(agent, random_unroll(agent))  # 24 transitions in 4 unrolls.

@@ -13,7 +13,7 @@ from seed_rl_lite.agents import api, catalog, evaluate, load_policy
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.runs.runtimes import RUNTIMES
-from tests.harness import ROOT, checkpoint, make_state, saved, tiny_config, train
+from tests.harness import ROOT, checkpoint, make_state, metrics, saved, tiny_config, train
 from tests.toy_envs import AnySpaces
 
 LARGEST = np.finfo(np.float32).max
@@ -144,11 +144,14 @@ def test_image_normalisation_is_inside_the_export(tmp_path, agent):
     )
 
 
-@pytest.mark.parametrize("agent", ["vtrace", "c51", "r2d2"])
+@pytest.mark.parametrize(
+    ("agent", "settings"), [("vtrace", {}), ("c51", {}), ("r2d2", {}), ("feudal", {}), ("dqn", {"curiosity": "rnd"})]
+)
 @pytest.mark.first_cases(1)
-def test_a_masked_action_is_never_taken(tmp_path, agent):
+def test_a_masked_action_is_never_taken(tmp_path, agent, settings):
     observation_space = spaces.Dict(board=spaces.Box(0, 1, (2,)), action_mask=spaces.MultiBinary(5))
-    assert_export_equals_live_policy(tmp_path, observation_space, spaces.Discrete(5, start=-1), agent)
+    assert_export_equals_live_policy(tmp_path, observation_space, spaces.Discrete(5, start=-1), agent, **settings)
+    assert metrics(tmp_path)[-1]["skipped_updates"] == 0
 
 
 @pytest.mark.slow

@@ -28,9 +28,9 @@ class OffPolicyConfig(ReplayBufferConfig, RunConfig):
     def concerns(self, review: Review) -> Mapping[str, str]:
         return {**super().concerns(review), **unsuited_scale(review, 0.1, 1e4)}
 
-    def implied_defaults(self) -> dict[str, Any]:
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         """The later steps of a relabelled sample were taken for another goal, so longer targets are too low."""
-        return super().implied_defaults() | ({"n_steps": 1} if self.hindsight_ratio else {})
+        return super().implied_defaults(spaces) | ({"n_steps": 1} if self.hindsight_ratio else {})
 
     def check_feed_forward(self) -> None:
         require(

@@ -16,6 +16,10 @@ from ..config import RunConfig
 BEHAVIOUR = "behaviour"  # The column with the parameters of the distribution that each action was drawn from.
 
 
+def has_continuous_actions(spaces: Spaces) -> bool:
+    return any(isinstance(leaf.space, gym.spaces.Box) for leaf in spaces.action_leaves)
+
+
 @settings
 class ActorCriticConfig(RunConfig):
     title = "Actor-critic"
@@ -45,9 +49,9 @@ class ActorCriticConfig(RunConfig):
     initial_std: Annotated[float, About("Deviation of continuous actions at the start.", least=0.002)] = 0.6
 
     def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
-        continuous = any(isinstance(leaf.space, gym.spaces.Box) for leaf in spaces.action_leaves)
         unread = {"entropy_cost_adjustment_speed", "kl_cost_adjustment_speed", "scale_rewards", "towers"}
-        return super().unread(spaces, custom_encoder) | unread | (set() if continuous else {"action_bounding"})
+        unread |= set() if has_continuous_actions(spaces) else {"action_bounding"}
+        return super().unread(spaces, custom_encoder) | unread
 
     def concerns(self, review: Review) -> Mapping[str, str]:
         scale = (

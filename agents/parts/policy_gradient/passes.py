@@ -11,7 +11,7 @@ from seed_rl_lite.learner.reports import Logs, Loss, Report, repeat
 
 from ..gathering import gather
 from .baseline import Baseline, Targets
-from .config import EpochsConfig
+from .config import ActorCriticConfig
 from .network import ActorCritic, Outputs
 from .regularisers import KL
 
@@ -44,17 +44,19 @@ def epochs(
     step: Callable[[Unroll, Targets], Report],
     unroll: Unroll,
     targets: Callable[[], Targets],
-    config: EpochsConfig,
+    config: ActorCriticConfig,
+    num_epochs: int,
+    minibatch_size: int,
     seed: tf.Tensor,
     stop_kl: float | None = None,
 ) -> Logs:
     """Calls `step` on each minibatch of each epoch, in one graph, and `targets` before each epoch.
 
-    A minibatch is whole unrolls for an agent with memory, and otherwise single transitions.
+    A minibatch is whole unrolls for an agent with memory, and otherwise single transitions: at least one a device.
     """
     length, width = unroll.real.shape
     total = width if config.has_memory else length * width
-    size = min(total, config.minibatch_size // length if config.has_memory else config.minibatch_size)
+    size = min(total, max(minibatch_size // length if config.has_memory else minibatch_size, len(config.devices), 1))
     count, until = math.ceil(total / size), STOPPED if stop_kl else None
 
     def gathered(x: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
@@ -76,5 +78,5 @@ def epochs(
 
         return repeat(count, minibatch, until)
 
-    logs = repeat(config.num_epochs, epoch, until).logs
+    logs = repeat(num_epochs, epoch, until).logs
     return logs | ({STOPPED: tf.sign(logs[STOPPED])} if stop_kl else {})
