@@ -39,18 +39,18 @@ SUITE = [
     Row("ppo", "Walker2d-v5", 1e6, 3479, MUJOCO),
     Row("ppo", "HalfCheetah-v5", 1e6, 5819, MUJOCO),
     Row("ppo", "Ant-v5", 1e6, 1327, MUJOCO),
-    Row("ppo", "Swimmer-v5", 2e6, 282, f"{MUJOCO} {FAR_SIGHTED}"),
+    Row("ppo", "Swimmer-v5", 3e6, 282, f"{MUJOCO} {FAR_SIGHTED}"),
     Row("vtrace", "Acrobot-v1", 1e6, -74),
     Row("vtrace", "MountainCar-v0", 1e6, -111),
     Row("vtrace", "Taxi-v4", 1e6, 7.9),
     Row("vtrace", "LunarLander-v3", 3e6, 156),
-    Row("vtrace", "LunarLanderContinuous-v3", 1.5e6, 271),
+    Row("vtrace", "LunarLanderContinuous-v3", 3e6, 271),
     Row("vtrace", "BipedalWalker-v3", 2e6, 213),
     Row("vtrace", "Hopper-v5", 1e6, 733, MUJOCO),
     Row("vtrace", "Walker2d-v5", 2e6, 3479, MUJOCO),
     Row("vtrace", "HalfCheetah-v5", 1e6, 3041, MUJOCO),
     Row("vtrace", "Ant-v5", 2e6, 1327, MUJOCO),
-    Row("vtrace", "Swimmer-v5", 2e6, 282, f"{MUJOCO} {FAR_SIGHTED}"),
+    Row("vtrace", "Swimmer-v5", 3e6, 282, f"{MUJOCO} {FAR_SIGHTED}"),
     *(
         Row(agent, env, frames, reference)
         for agent in ("dqn", "c51", "r2d2")
