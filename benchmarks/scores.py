@@ -77,6 +77,16 @@ SUITE = [
     ),
 ]
 
+# The pairs of preset and agent that the suite leaves out.
+PRESETS = [
+    *(Row(agent, "HalfCheetah-v5", 1e6, flags=MUJOCO) for agent in ("a2c", "vpg", "trpo")),
+    *(
+        Row(agent, "ALE/Pong-v5", frames, flags="--preset=atari --cnn=small --mixed_precision", episodes=10)
+        for agents, frames in ((("vtrace", "ppo", "a2c", "vpg", "trpo"), 3e6), (("dqn", "c51", "r2d2"), 1.5e6))
+        for agent in agents
+    ),
+]
+
 ROWS = [
     Row("vtrace", "CartPole-v1", 5e5),
     Row("vtrace", "CartPole-v1", 5e5, flags="--num_actors=0"),
@@ -143,13 +153,16 @@ ROWS = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logdir", type=Path, default=Path("runs/scores"))
-    parser.add_argument("--suite", action="store_true", help="The suite of tasks with references, not the other rows.")
+    tables = parser.add_mutually_exclusive_group()
+    tables.add_argument("--suite", action="store_true", help="The suite of tasks with references, not the other rows.")
+    tables.add_argument("--presets", action="store_true", help="The pairs of preset and agent outside the suite.")
     parser.add_argument("--only", default="", help="A regular expression for row names, such as ppo_Hopper.")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     given = parser.parse_args()
     table: list[dict[str, str]] = []
     scaled: dict[str, list[float]] = {}
-    for row in (row for row in (SUITE if given.suite else ROWS) if re.search(given.only, row.name)):
+    rows = SUITE if given.suite else PRESETS if given.presets else ROWS
+    for row in (row for row in rows if re.search(given.only, row.name)):
         results = [run(row, seed, given.logdir) for seed in given.seeds]
         scores = [result[row.score] / row.unit for result in results]
         median, digits = statistics.median(scores), 2 if max(map(abs, scores)) < 20 else 0

@@ -37,6 +37,7 @@ class Row(NamedTuple):
     flags: str = ""
     unit: float = 1.0  # Of the rewards. Scores are given in it.
     score: str = "mean_return"
+    episodes: int = EPISODES
 
     @property
     def task(self) -> str:
@@ -80,7 +81,7 @@ def run(row: Row, seed: int, root: Path) -> dict[str, float]:
         if row.score == "unseen_success":
             scores = {row.score: demonstrations.unseen_success(logdir)}
         else:
-            evaluate = [TRAIN[0], "evaluate", f"--num_episodes={EPISODES}", run_flag]
+            evaluate = [TRAIN[0], "evaluate", f"--num_episodes={row.episodes}", run_flag]
             scores = json.loads(subprocess.check_output(evaluate, env=variables))
         rows = RunFolder(logdir).read_metrics()
         scores |= {"minutes": rows[-1]["seconds"] / 60, "steps": rows[-1]["steps"]}
