@@ -18,7 +18,7 @@ def trials(folder):
     ("text", "message"),
     [
         ("learnin_rate = [1]", "did you mean --learning_rate"),
-        ("clip_epsilon = [0.1]", "not a flag of vtrace"),
+        ("awr_temperature = [0.1]", "not a flag of vtrace"),
         ("learning_rate = 0.1", "a list of choices, or a range"),
         ("learning_rate = { low = 0, high = 1, log = true }", "low must be above 0"),
         ("learning_rate = { low = 1, high = 0.1 }", "low must be below high"),
