@@ -86,6 +86,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
             "core_size": 512,
             "unroll_length": 80,
             "burn_in": 40,
+            "n_steps": 5,
             "base_epsilon": 0.4,
             "epsilon_alpha": 7.0,
             "updates_per_step": 0.002,

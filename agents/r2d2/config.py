@@ -14,9 +14,9 @@ class R2D2Config(QConfig):
     title = "R2D2"
 
     core: Literal["none", "lstm", "gru"] = "lstm"
-    unroll_length: int = 16
-    batch_size: int = 32
-    n_steps: int = 5
+    mlp_sizes: tuple[int, ...] = (128,)
+    unroll_length: int = 40
+    batch_size: int = 16
     updates_per_step: float = 0.04
     update_target_every_n_step: int = 50
     priority_exponent: float = 0.9
