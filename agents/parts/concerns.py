@@ -39,10 +39,13 @@ def unsuited_scale(review: Review, least: float, most: float, other_remedy: str 
     return {"scale": f"{fault} this agent learns well: {remedy}"}
 
 
-def no_reward(review: Review, curious: bool) -> dict[str, str]:
-    """All returns are alike, or the policy has only learned to spare itself costs until the time is up."""
+def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, str]:
+    """All returns are alike, or the policy has only learned to spare itself costs until the time is up.
+
+    A policy that was `trained_before` may have earned the full reward from its first episode on.
+    """
     returns, first = review.returns, review.first_returns
-    if not (review.over and returns.size and first.size):
+    if not (review.over and returns.size and first.size) or (trained_before and first.min() > 0):
         return {}
     if np.ptp([*returns, *first]) == 0:
         seen = f"every recent episode returned {returns[0]:g}, as the first ones did"

@@ -46,7 +46,7 @@ class RunConfig(config.RunConfig):
     def concerns(self, review: Review) -> Mapping[str, str]:
         return {
             **super().concerns(review),
-            **no_reward(review, curious=self.curiosity != "none"),
+            **no_reward(review, curious=self.curiosity != "none", trained_before=bool(self.init_checkpoint)),
             **unsuited_horizon(review, self.discounting),
             **divergence(review, self.discounting),
             **ignored_latent(review),

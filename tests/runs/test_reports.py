@@ -181,3 +181,9 @@ def warnings_on(caplog, phases, agent="vtrace", row=None, length=10, spread=0.5,
 def test_what_is_said_of_a_run(caplog, phases, options, expected):
     said = warnings_on(caplog, phases, **options)
     assert said == "" if expected is None else expected in said
+
+
+@pytest.mark.parametrize(("score", "unrewarded"), [(500, False), (0, True), (-200, True)])
+def test_a_clone_that_is_paid_from_the_start_is_not_said_to_lack_a_reward(caplog, score, unrewarded):
+    said = warnings_on(caplog, [score, score], spread=0, init_checkpoint="runs/clone")
+    assert ("no reward yet" in said) == unrewarded
