@@ -1,8 +1,9 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.settings import About, require, settings
 
-from ..parts.policy_gradient.config import EpochsConfig
+from ..parts.policy_gradient.config import EpochsConfig, has_continuous_actions
 
 
 @settings
@@ -13,6 +14,7 @@ class PPOConfig(EpochsConfig):
 
     discounting: float = 0.995
     learning_rate: float = 1e-3
+    entropy_cost: float = 0.008
     barrier_cost: float = 0.01
     policy_loss: Annotated[Literal["clip", "kl_penalty", "awr", "vmpo"], About("The policy loss.")] = "clip"
     clip_epsilon: Annotated[float, About("How far the clip loss lets pi / mu leave 1.", above=0)] = 0.2
@@ -28,6 +30,10 @@ class PPOConfig(EpochsConfig):
     def kl_bound(self) -> float | None:
         desired = self.desired_kl if self.policy_loss in ("kl_penalty", "vmpo") else None
         return min((kl for kl in (self.target_kl, self.early_stop_kl, desired) if kl is not None), default=None)
+
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
+        """The bonus keeps a deviation from shrinking to nothing. Discrete actions have the barrier for that."""
+        return super().implied_defaults(spaces) | ({} if has_continuous_actions(spaces) else {"entropy_cost": 0.0})
 
     def check(self) -> None:
         super().check()

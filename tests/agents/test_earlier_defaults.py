@@ -99,6 +99,22 @@ def test_only_a_new_run_with_the_default_batch_reuses_it_for_box_actions(launche
     assert [(x.num_epochs, x.batch_size, x.learning_rate) for x in launched] == [expected]
 
 
+@pytest.mark.parametrize(
+    ("logdir", "flags", "expected"),
+    [
+        ("new", ["--env_name=Pendulum-v1"], 0.008),
+        ("new", ["--env_name=CartPole-v1"], 0.0),
+        ("new", ["--env_name=CartPole-v1", "--entropy_cost=0.008"], 0.008),
+        ("new", ["--env_name=CartPole-v1", "--preset=atari", "--num_action_repeats=1"], 0.01),
+        ("first", ["--env_name=Pendulum-v1"], 0.0),
+    ],
+)
+def test_only_a_new_ppo_run_with_box_actions_gets_an_entropy_bonus(launched, tmp_path, logdir, flags, expected):
+    shutil.copytree(ROOT / "tests/runs/released/format-1/ppo", tmp_path / "first")
+    main(["train", "--agent=ppo", *flags, f"--logdir={tmp_path / logdir}"])
+    assert [x.entropy_cost for x in launched] == [expected]
+
+
 def test_resuming_leaves_the_record_of_the_defaults_alone(originals, tmp_path):
     folder = RunFolder(Path(shutil.copytree(originals / "plain", tmp_path / "run")))
     folder.write_defaults({"": {}})
