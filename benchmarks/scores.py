@@ -171,8 +171,8 @@ def main() -> None:
             "Environment": row.task + " ‡" * (row.env in SET_ASIDE),
             "Flags": f"`{row.flags}`" if row.flags else "",
             "Steps": f"{row.frames or results[0]['steps']:,.0f}",
-            "Median": f"**{median:,.{digits}f}**",
-            f"Seeds {'; '.join(map(str, given.seeds))}": "; ".join(f"{score:,.{digits}f}" for score in scores),
+            "Median": f"**{median:z,.{digits}f}**",
+            f"Seeds {'; '.join(map(str, given.seeds))}": "; ".join(f"{score:z,.{digits}f}" for score in scores),
             "Reference": "" if row.reference is None else f"{row.reference:,g}",
         }
         if given.suite and row.reference is not None:
