@@ -14,7 +14,7 @@ class PPOConfig(EpochsConfig):
 
     discounting: float = 0.995
     learning_rate: float = 1e-3
-    entropy_cost: float = 0.008
+    entropy_cost: float = 0.008  # Unlike any preset's: an equal value would count as unset, and give way to 0 below.
     barrier_cost: float = 0.01
     policy_loss: Annotated[Literal["clip", "kl_penalty", "awr", "vmpo"], About("The policy loss.")] = "clip"
     clip_epsilon: Annotated[float, About("How far the clip loss lets pi / mu leave 1.", above=0)] = 0.2
