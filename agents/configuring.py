@@ -55,4 +55,4 @@ class Configurer:
             require(name in values, f"{self._choice.agent} has no default for --{name}: pass it")
         # Before the config is checked, since today's defaults may not go with an older run's flags.
         kept = earlier_defaults.kept(config_class, values, texts)
-        return mark_given(config_class(**values | kept), [*texts, *kept])
+        return mark_given(config_class(**values | kept), [*texts, *kept], self._preset)

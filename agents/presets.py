@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.settings import defaults, given, mark_given, require
+from seed_rl_lite.settings import defaults, from_preset, given, mark_given, require
 
 from .parts.config import RunConfig
 
@@ -65,7 +65,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "a2c": _MUJOCO_ACTOR_CRITIC,
         "vpg": _MUJOCO_ACTOR_CRITIC,
         "trpo": _MUJOCO_ACTOR_CRITIC,
-        "ppo": _MUJOCO_ACTOR_CRITIC | {"learning_rate": 5e-4, "entropy_cost": 0.002},
+        "ppo": _MUJOCO_ACTOR_CRITIC
+        | {"learning_rate": 5e-4, "entropy_cost": 0.002, "lambda_": 0.97, "value_speed": 4.0},
         "sac": _MUJOCO_REPLAY,
         "ddpg": _MUJOCO_REPLAY,
     },
@@ -97,7 +98,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 def preset(name: str, config_class: type[_C], /, **overrides: Any) -> _C:
     """A config with the preset's settings, as in `preset("mujoco", PPOConfig, seed=2)`."""
-    return mark_given(config_class(**preset_values(name, config_class) | overrides), overrides)
+    values = preset_values(name, config_class)
+    return mark_given(config_class(**values | overrides), overrides, values)
 
 
 def preset_values(name: str, config_class: type[RunConfig]) -> dict[str, Any]:
@@ -108,10 +110,11 @@ def preset_values(name: str, config_class: type[RunConfig]) -> dict[str, Any]:
 
 
 def implied(config: RunConfig, spaces: Spaces) -> dict[str, Any]:
-    """Its `implied_defaults`, for the settings that neither the user nor a preset has set."""
-    usual, values = defaults(type(config)), config.values()
+    """Its `implied_defaults`, for the settings that neither the user, a preset nor a subclass has set."""
+    implying = next(cls for cls in type(config).__mro__ if "implied_defaults" in vars(cls))
+    usual, values, chosen = defaults(implying), config.values(), given(config) | from_preset(config)
     wanted = config.implied_defaults(spaces).items()
-    return {name: value for name, value in wanted if name not in given(config) and values[name] == usual[name]}
+    return {name: value for name, value in wanted if name not in chosen and values[name] == usual.get(name)}
 
 
 def presets_of(config_class: type[RunConfig]) -> dict[str, dict[str, Any]]:

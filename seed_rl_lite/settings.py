@@ -104,7 +104,7 @@ class Settings:
     A subclass changes only the default with `name: type = other`. Rules that span fields go in `check`.
     """
 
-    __slots__ = ("_given",)  # Apart from the fields, so that `vars` gives only those.
+    __slots__ = ("_given", "_preset")  # Apart from the fields, so that `vars` gives only those.
     title: ClassVar[str] = ""
 
     def __new__(cls, **values: Any) -> Self:
@@ -158,8 +158,14 @@ def given(config: Settings) -> frozenset[str]:
     return getattr(config, "_given", frozenset())
 
 
-def mark_given(config: _T, names: Iterable[str]) -> _T:
+def from_preset(config: Settings) -> frozenset[str]:
+    """The settings that a preset names, as far as that is known."""
+    return getattr(config, "_preset", frozenset())
+
+
+def mark_given(config: _T, names: Iterable[str], preset: Iterable[str] = ()) -> _T:
     object.__setattr__(config, "_given", frozenset(names))
+    object.__setattr__(config, "_preset", frozenset(preset))
     return config
 
 

@@ -1,13 +1,16 @@
 import functools
 from collections.abc import Collection
 
+import keras
 import tensorflow as tf
 
+from seed_rl_lite.distributions.continuous import scales_of
 from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
+from seed_rl_lite.networks.heads import PolicyHead
 from seed_rl_lite.networks.statistics import statistic
 
 from ..parts.multiplier import Multiplier
@@ -50,7 +53,7 @@ class PPO(Agent[Unroll]):
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
-        targets = self.baseline.targets(unroll)
+        targets, bias = self.baseline.targets(unroll), tf.identity(self._bias.value)
 
         def step(minibatch: Unroll, targets: Targets) -> Report:
             loss = functools.partial(self.loss, whole=Scored(targets.advantages, targets.weights, minibatch.real))
@@ -61,6 +64,8 @@ class PPO(Agent[Unroll]):
 
         sizes = config.num_epochs, config.minibatch_size
         logs = epochs(step, unroll, targets_of_epoch, config, *sizes, seed, config.early_stop_kl)
+        if config.std_fraction:
+            self._keep_exploring(bias, config.initial_std * (1 - progress / config.std_fraction))
         self.baseline.adapt(unroll, targets)
         self.policy.observe_within(unroll, config.kl_bound)
         if config.policy_loss == "kl_penalty":
@@ -71,6 +76,17 @@ class PPO(Agent[Unroll]):
             self.kl_penalty.assign(tf.where(logs[SKIPPED] < 1, penalty, self.kl_penalty.value))
         self.warm_start.follow(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
+
+    @property
+    def _bias(self) -> keras.Variable:
+        """It alone sets the deviations."""
+        assert isinstance(self.policy.head, PolicyHead)
+        return self.policy.head.bias
+
+    def _keep_exploring(self, old_bias: tf.Tensor, least_std: tf.Tensor) -> None:
+        """Undoes the update as far as it took a deviation under `least_std`. One that was lower already stays."""
+        bias, least = self._bias, tf.minimum(old_bias, scales_of(least_std))
+        bias.assign(tf.where(self.policy.distribution.roles() == "scale", tf.maximum(bias.value, least), bias.value))
 
     def loss(self, unroll: Unroll, targets: Targets, whole: Scored) -> Loss:
         """`unroll` may be one device's share of the `whole` minibatch."""

@@ -14,8 +14,16 @@ class PPOConfig(EpochsConfig):
 
     discounting: float = 0.995
     learning_rate: float = 1e-3
-    entropy_cost: float = 0.008  # Unlike any preset's: an equal value would count as unset, and give way to 0 below.
     barrier_cost: float = 0.01
+    std_fraction: Annotated[
+        float | None,
+        About(
+            "The part of the run over which the deviation may shrink to nothing, at the fastest; none: at any rate. "
+            "For Box actions, the default is 1.",
+            above=0,
+            before=None,
+        ),
+    ] = None
     policy_loss: Annotated[Literal["clip", "kl_penalty", "awr", "vmpo"], About("The policy loss.")] = "clip"
     clip_epsilon: Annotated[float, About("How far the clip loss lets pi / mu leave 1.", above=0)] = 0.2
     desired_kl: Annotated[float, About("The KL that kl_penalty and vmpo aim at.", above=0)] = 0.01
@@ -32,8 +40,13 @@ class PPOConfig(EpochsConfig):
         return min((kl for kl in (self.target_kl, self.early_stop_kl, desired) if kl is not None), default=None)
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
-        """The bonus keeps a deviation from shrinking to nothing. Discrete actions have the barrier for that."""
-        return super().implied_defaults(spaces) | ({} if has_continuous_actions(spaces) else {"entropy_cost": 0.0})
+        """For Box actions. Where credit reaches back only a few steps, a body learns to stand still."""
+        implied = super().implied_defaults(spaces)
+        if has_continuous_actions(spaces):
+            implied |= {"entropy_cost": 0.008, "lambda_": 0.98, "value_speed": 2.0}
+            implied |= {} if self.has_memory else {"unroll_length": 64}  # With memory, it must fit a minibatch.
+            implied |= {"std_fraction": 1.0} if self.target_entropy is None else {}
+        return implied
 
     def check(self) -> None:
         super().check()

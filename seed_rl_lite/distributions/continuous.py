@@ -33,6 +33,12 @@ def deviation(scales: tf.Tensor) -> tf.Tensor:
     return tf.nn.softplus(scales) + MIN_STD
 
 
+def scales_of(std: tf.Tensor) -> tf.Tensor:
+    """The inverse of `deviation`, and minus infinity where that is out of reach."""
+    excess = tf.nn.relu(std - MIN_STD)
+    return excess + tf.math.log(-tf.math.expm1(-excess))
+
+
 class Normal(ParametricDistribution):
     """Independent normals, with parameters `[means, scales]`.
 

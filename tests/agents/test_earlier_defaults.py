@@ -102,17 +102,30 @@ def test_only_a_new_run_with_the_default_batch_reuses_it_for_box_actions(launche
 @pytest.mark.parametrize(
     ("logdir", "flags", "expected"),
     [
-        ("new", ["--env_name=Pendulum-v1"], 0.008),
-        ("new", ["--env_name=CartPole-v1"], 0.0),
-        ("new", ["--env_name=CartPole-v1", "--entropy_cost=0.008"], 0.008),
-        ("new", ["--env_name=CartPole-v1", "--preset=atari", "--num_action_repeats=1"], 0.01),
-        ("first", ["--env_name=Pendulum-v1"], 0.0),
+        ("new", [], (0.008, 0.98, 64, 1.0)),
+        ("new", ["--env_name=CartPole-v1"], (0.0, 0.95, 32, None)),
+        ("new", ["--entropy_cost=0", "--unroll_length=32", "--std_fraction=none"], (0.0, 0.98, 32, None)),
+        ("new", ["--core=gru", "--minibatch_size=32", "--target_entropy=-2"], (0.008, 0.98, 32, None)),
+        ("new", ["--preset=atari", "--num_action_repeats=1"], (0.01, 0.95, 64, 1.0)),
+        ("new", ["--flagfile=first/flags.cfg", "--nonormalize_images", "--unroll_length=32"], (0.0, 0.95, 32, None)),
+        ("first", [], (0.0, 0.95, 32, None)),
     ],
 )
-def test_only_a_new_ppo_run_with_box_actions_gets_an_entropy_bonus(launched, tmp_path, logdir, flags, expected):
+def test_only_a_new_ppo_run_gets_the_defaults_for_box_actions(launched, tmp_path, monkeypatch, logdir, flags, expected):
     shutil.copytree(ROOT / "tests/runs/released/format-1/ppo", tmp_path / "first")
-    main(["train", "--agent=ppo", *flags, f"--logdir={tmp_path / logdir}"])
-    assert [x.entropy_cost for x in launched] == [expected]
+    monkeypatch.chdir(tmp_path)
+    main(["train", "--agent=ppo", "--env_name=Pendulum-v1", *flags, f"--logdir={logdir}"])
+    assert [(x.entropy_cost, x.lambda_, x.unroll_length, x.std_fraction) for x in launched] == [expected]
+
+
+def test_implied_defaults_give_way_to_a_subclass_and_to_a_preset(launched, tmp_path):
+    @settings
+    class Mine(agents.PPOConfig):
+        lambda_: float = 0.5
+
+    agents.train(Mine(logdir=tmp_path), "Pendulum-v1")
+    agents.train(agents.preset("atari", agents.PPOConfig, logdir=tmp_path), "Pendulum-v1")
+    assert [(x.lambda_, x.value_speed) for x in launched] == [(0.5, 2.0), (agents.PPOConfig.lambda_, 1.0)]
 
 
 def test_resuming_leaves_the_record_of_the_defaults_alone(originals, tmp_path):

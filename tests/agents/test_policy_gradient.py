@@ -10,7 +10,9 @@ from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
 from seed_rl_lite.agents.ppo import loss as ppo
 from seed_rl_lite.agents.vpg.agent import adapted_step_size
 from seed_rl_lite.agents.vtrace.loss import within_reach
+from seed_rl_lite.distributions.continuous import deviation, scale_parameter
 from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.reports import Report
 from seed_rl_lite.networks.policy import History
 from tests.harness import flat, make_agent, random_unroll, update
 
@@ -232,3 +234,19 @@ def test_another_seed_shuffles_differently_under_xla():
 
     assert (weights(1) == weights(1)).all()
     assert (weights(1) != weights(2)).any()
+
+
+@pytest.mark.parametrize(("progress", "expected"), [(0.0, [0.6, 0.1]), (0.25, [0.3, 0.1]), (0.75, None)])
+def test_a_deviation_shrinks_no_faster_than_its_schedule_and_is_never_raised(progress, expected):
+    action = spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(2)])
+    agent = make_agent(BOX, action, "ppo", std_fraction=0.5)
+    bias, is_scale = agent.policy.head.bias, agent.policy.distribution.roles() == "scale"
+    start = bias.numpy()
+    start[is_scale] = scale_parameter(0.6), scale_parameter(0.1)
+    bias.assign(start)
+    unroll = random_unroll(agent)
+    agent.descent.step = lambda *_, **__: (bias.assign_sub(tf.ones_like(bias)), Report({}))[1]
+    tf.function(agent.update, autograph=False, jit_compile=True)(unroll, tf.constant(progress), tf.constant([0, 0]))
+    fall = agent.config.num_epochs
+    np.testing.assert_allclose(bias.numpy()[~is_scale], -fall)
+    np.testing.assert_allclose(deviation(bias.numpy()[is_scale]), expected or deviation(start[is_scale] - fall), 1e-5)
