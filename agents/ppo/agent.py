@@ -1,10 +1,9 @@
+import contextlib
 import functools
 from collections.abc import Collection
 
-import keras
 import tensorflow as tf
 
-from seed_rl_lite.distributions.continuous import scales_of
 from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
@@ -53,7 +52,7 @@ class PPO(Agent[Unroll]):
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
-        targets, bias = self.baseline.targets(unroll), tf.identity(self._bias.value)
+        targets = self.baseline.targets(unroll)
 
         def step(minibatch: Unroll, targets: Targets) -> Report:
             loss = functools.partial(self.loss, whole=Scored(targets.advantages, targets.weights, minibatch.real))
@@ -63,9 +62,8 @@ class PPO(Agent[Unroll]):
             return self.baseline.targets(unroll) if config.recompute_advantages else targets
 
         sizes = config.num_epochs, config.minibatch_size
-        logs = epochs(step, unroll, targets_of_epoch, config, *sizes, seed, config.early_stop_kl)
-        if config.std_fraction:
-            self._keep_exploring(bias, config.initial_std * (1 - progress / config.std_fraction))
+        with self._std_floor(progress):
+            logs = epochs(step, unroll, targets_of_epoch, config, *sizes, seed, config.early_stop_kl)
         self.baseline.adapt(unroll, targets)
         self.policy.observe_within(unroll, config.kl_bound)
         if config.policy_loss == "kl_penalty":
@@ -77,16 +75,12 @@ class PPO(Agent[Unroll]):
         self.warm_start.follow(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
-    @property
-    def _bias(self) -> keras.Variable:
-        """It alone sets the deviations."""
-        assert isinstance(self.policy.head, PolicyHead)
-        return self.policy.head.bias
-
-    def _keep_exploring(self, old_bias: tf.Tensor, least_std: tf.Tensor) -> None:
-        """Undoes the update as far as it took a deviation under `least_std`. One that was lower already stays."""
-        bias, least = self._bias, tf.minimum(old_bias, scales_of(least_std))
-        bias.assign(tf.where(self.policy.distribution.roles() == "scale", tf.maximum(bias.value, least), bias.value))
+    def _std_floor(self, progress: tf.Tensor) -> contextlib.AbstractContextManager[None]:
+        config, head = self.config, self.policy.head
+        if not config.std_fraction:
+            return contextlib.nullcontext()
+        assert isinstance(head, PolicyHead)
+        return head.keeping_std(config.initial_std * (1 - progress / config.std_fraction))
 
     def loss(self, unroll: Unroll, targets: Targets, whole: Scored) -> Loss:
         """`unroll` may be one device's share of the `whole` minibatch."""

@@ -23,20 +23,14 @@ _QUANTILE_RATIO = (
 )
 
 
-def scale_parameter(std: float) -> float:
-    """The parameter that gives deviation `std`."""
-    excess = std - MIN_STD
-    return excess + math.log(-math.expm1(-excess))
-
-
 def deviation(scales: tf.Tensor) -> tf.Tensor:
     return tf.nn.softplus(scales) + MIN_STD
 
 
-def scales_of(std: tf.Tensor) -> tf.Tensor:
-    """The inverse of `deviation`, and minus infinity where that is out of reach."""
-    excess = tf.nn.relu(std - MIN_STD)
-    return excess + tf.math.log(-tf.math.expm1(-excess))
+def scale_parameter(std: tf.Tensor | float) -> tf.Tensor:
+    """The inverse of `deviation`, and minus infinity where `std` is out of its reach."""
+    excess = tf.nn.relu(tf.convert_to_tensor(std, dtype_hint=tf.float64) - MIN_STD)
+    return tf.cast(excess + tf.math.log(-tf.math.expm1(-excess)), tf.float32)
 
 
 class Normal(ParametricDistribution):

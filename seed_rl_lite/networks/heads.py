@@ -1,5 +1,8 @@
 """The last layers: distribution parameters, state values and action values."""
 
+import contextlib
+from collections.abc import Iterator
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -16,19 +19,32 @@ _POPART_MIN_STD = 1e-2  # Of the size of a reward.
 
 def neutral_parameters(distribution: ParametricDistribution, std: float) -> np.ndarray:
     """Equal logits, zero means, and deviation `std`."""
-    return np.where(distribution.roles() == "scale", scale_parameter(std), 0).astype(np.float32)
+    with tf.init_scope():
+        return np.where(distribution.roles() == "scale", scale_parameter(std), 0).astype(np.float32)
 
 
 class PolicyHead(Part):
     """Starts all but blind to the observation, which Andrychowicz et al., 2021 found to matter most."""
 
     def __init__(self, distribution: ParametricDistribution, initial_std: float, state_dependent_std: bool) -> None:
-        self._follows_state = ((distribution.roles() != "scale") | state_dependent_std).astype(np.float32)
+        self._is_scale = distribution.roles() == "scale"
+        self._follows_state = (~self._is_scale | state_dependent_std).astype(np.float32)
         self.projection = dense(distribution.param_size, gain=0.01, use_bias=False)
         self.bias = keras.Variable(neutral_parameters(distribution, initial_std), dtype="float32")
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
         return self.projection(features) * self._follows_state + self.bias
+
+    def widen(self, least: tf.Tensor) -> None:
+        """Raises the bias of each scale parameter to `least`, a scalar or [param_size]."""
+        self.bias.assign(tf.where(self._is_scale, tf.maximum(self.bias, least), self.bias))
+
+    @contextlib.contextmanager
+    def keeping_std(self, least: tf.Tensor) -> Iterator[None]:
+        """Undoes what is learned within, as far as it takes a deviation under `least`. One that was lower stays."""
+        floor = tf.minimum(self.bias, scale_parameter(least))
+        yield
+        self.widen(floor)
 
 
 class ValueHead(Part):

@@ -80,8 +80,7 @@ class WarmStart(Part):
     def _loosen(self, unroll: Unroll) -> None:
         head, distribution = self._policy.head, self._policy.distribution
         assert isinstance(head, PolicyHead)
-        roles, parameters = distribution.roles(), self._policy.parameters(unroll.now)[0]
-        is_logit = np.isin(roles, ("logit", "bit"))
+        parameters, is_logit = self._policy.parameters(unroll.now)[0], np.isin(distribution.roles(), ("logit", "bit"))
 
         def entropy(scale: tf.Tensor | float) -> tf.Tensor:
             scaled = tf.where(is_logit & (tf.abs(parameters) < -MASKED), scale * parameters, parameters)
@@ -91,6 +90,6 @@ class WarmStart(Part):
         none, most = entropy(1e4), entropy(0.0)
         enough = tf.map_fn(entropy, tf.constant(_SCALES)) - none >= _LEAST_ENTROPY * (most - none)
         factors = tf.where(is_logit, tf.reduce_max(tf.where(enough, _SCALES, _SCALES[-1])), 1.0)
-        least = scale_parameter(max(_LEAST_STD * self._config.initial_std, 0.002))
         head.projection.kernel.assign(head.projection.kernel * factors)
-        head.bias.assign(tf.where(roles == "scale", tf.maximum(head.bias, least), head.bias * factors))
+        head.bias.assign(head.bias * factors)
+        head.widen(scale_parameter(max(_LEAST_STD * self._config.initial_std, 0.002)))
