@@ -18,7 +18,7 @@ from seed_rl_lite.runs.launch import launch
 from seed_rl_lite.runs.progress import say
 from seed_rl_lite.runs.recipe import Recipe
 from seed_rl_lite.runs.served import PORTABLE, SEEDED, read_manifest
-from seed_rl_lite.settings import from_preset, given, mark_given, require
+from seed_rl_lite.settings import given, require, with_choices
 
 from . import catalog, earlier_defaults, presets, trained
 from .parts.config import RunConfig
@@ -67,16 +67,15 @@ def train(
         isinstance(callbacks, Sequence) and all(map(callable, callbacks)),
         f"callbacks must be a list of functions, not {callbacks!r}",
     )
-    kept = earlier_defaults.kept(type(config), config.values(), given(config))
-    config, chosen = dataclasses.replace(config, **kept), (given(config) | kept.keys(), from_preset(config))
+    config = with_choices(config, **earlier_defaults.kept(type(config), config.values(), given(config)))
     if env is not None:
         require(config.env_name in ("", env), "give the environment once: as env, or as config.env_name")
     if isinstance(env, str):
-        config, env = dataclasses.replace(config, env_name=env), None
+        config, env = with_choices(config, env_name=env), None
     folder = RunFolder(config.logdir)
     source = config.source(env, folder.is_of_first_release)
     if not folder.is_of_first_release:  # Which implied no defaults.
-        config = dataclasses.replace(config, **presets.implied(mark_given(config, *chosen), source.spaces))
+        config = dataclasses.replace(config, **presets.implied(config, source.spaces))
     eval_source = _eval_source(config, source, env, folder)
     config = _seated(_counting_frames(config, source, folder), source)
     able = [name for name, other in catalog.AGENTS.items() if other.handles(source.spaces)]

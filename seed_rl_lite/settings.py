@@ -15,6 +15,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, dataclass_t
 from seed_rl_lite.errors import UserError
 
 _T = TypeVar("_T")
+_S = TypeVar("_S", bound="Settings")
 _SCALARS = (bool, int, float, str)
 
 
@@ -167,6 +168,11 @@ def mark_given(config: _T, names: Iterable[str], preset: Iterable[str] = ()) -> 
     object.__setattr__(config, "_given", frozenset(names))
     object.__setattr__(config, "_preset", frozenset(preset))
     return config
+
+
+def with_choices(config: _S, **values: Any) -> _S:
+    """A copy in which `values` count as given, and which still knows what else was."""
+    return mark_given(dataclasses.replace(config, **values), given(config) | values.keys(), from_preset(config))
 
 
 def require(holds: bool, message: str) -> None:

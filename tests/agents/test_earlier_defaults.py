@@ -104,6 +104,8 @@ def test_only_a_new_run_with_the_default_batch_reuses_it_for_box_actions(launche
     [
         ("new", [], (0.008, 0.98, 64, 1.0)),
         ("new", ["--env_name=CartPole-v1"], (0.0, 0.95, 32, None)),
+        ("new", ["--env_name=CartPole-v1", "--entropy_cost=0.1"], (0.1, 0.95, 32, None)),
+        ("new", ["--env_name=CartPole-v1", "--preset=atari", "--num_action_repeats=1"], (0.01, 0.95, 64, None)),
         ("new", ["--entropy_cost=0", "--unroll_length=32", "--std_fraction=none"], (0.0, 0.98, 32, None)),
         ("new", ["--core=gru", "--minibatch_size=32", "--target_entropy=-2"], (0.008, 0.98, 32, None)),
         ("new", ["--preset=atari", "--num_action_repeats=1"], (0.01, 0.95, 64, 1.0)),
