@@ -51,6 +51,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         # Few environments keep the lag short.
         "vtrace": _MUJOCO_ACTOR_CRITIC
         | {
+            "activation": "tanh",
             "num_envs": 16,
             "batch_size": 16,
             "num_epochs": 6,

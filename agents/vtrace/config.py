@@ -1,6 +1,7 @@
 from typing import Annotated, Any
 
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.settings import About, given, require, settings
 
 from ..parts.policy_gradient.config import ActorCriticConfig, has_continuous_actions
@@ -12,6 +13,7 @@ class VTraceConfig(ActorCriticConfig):
     entry_point = ".agent:VTrace"
     title = "V-trace"
 
+    activation: Activation = "relu_norm"
     unroll_length: int = 64
     batch_size: int = 4
     discounting: float = 0.995

@@ -6,7 +6,7 @@ from seed_rl_lite.envs.images import ImageLayout, grid_layout, has_images
 from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces
 from seed_rl_lite.settings import About, Settings, require, settings
 
-Activation = Literal["tanh", "relu", "elu", "silu"]
+Activation = Literal["tanh", "relu", "elu", "silu", "relu_norm"]
 
 
 @settings

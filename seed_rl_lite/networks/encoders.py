@@ -23,8 +23,19 @@ _PLAIN_CNNS = {  # Filters, size and stride of each convolution, then the units 
 }
 
 
+def relu_norm(x: tf.Tensor) -> tf.Tensor:
+    """relu, then layer normalisation without weights. That would erase most of a layer of under 8 units: skip it."""
+    x = tf.nn.relu(x)
+    if x.shape[-1] < 8:
+        return x
+    exact = tf.cast(x, tf.float32)
+    centred = exact - tf.reduce_mean(exact, -1, keepdims=True)
+    return tf.cast(centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + 0.01), x.dtype)
+
+
 def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwargs: object) -> keras.Layer:
-    return keras.layers.Dense(units, activation, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs)
+    function = relu_norm if activation == "relu_norm" else activation
+    return keras.layers.Dense(units, function, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs)
 
 
 class Conv(keras.layers.Conv2D):

@@ -6,7 +6,7 @@ from gymnasium import spaces
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.named_state import named, trainable
 from seed_rl_lite.networks.config import NetworkConfig
-from seed_rl_lite.networks.encoders import Conv
+from seed_rl_lite.networks.encoders import Conv, relu_norm
 from seed_rl_lite.networks.heads import ValueHead
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.preprocessing import Preprocessor
@@ -112,3 +112,13 @@ def test_a_convolution_that_pads_by_itself_pads_as_tensorflow_does(size, stride)
         x = tf.constant(RNG.normal(size=(2, *sides, 3)), tf.float32)
         np.testing.assert_allclose(layer(x), tf.nn.conv2d(x, layer.kernel, stride, "SAME"), atol=1e-5)
     assert named(layer).keys() == {"kernel"}  # As checkpoints have it.
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(tf.float32, 1e-5), (tf.bfloat16, 0.03)])
+def test_relu_norm_standardises_each_row_but_leaves_a_narrow_layer_its_signal(dtype, tolerance):
+    x = tf.cast(RNG.normal(size=(3, 512)) * [[0], [1], [1e4]], dtype)
+    kept = np.maximum(x.numpy().astype(np.float64), 0)
+    expected = (kept - kept.mean(-1, keepdims=True)) / np.sqrt(kept.var(-1, keepdims=True) + 0.01)
+    assert relu_norm(x).dtype == dtype
+    np.testing.assert_allclose(tf.cast(relu_norm(x), tf.float32), expected, atol=tolerance)
+    assert relu_norm(tf.constant([[2.0], [-1.0]])).numpy().tolist() == [[2], [0]]

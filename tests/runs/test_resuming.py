@@ -114,7 +114,7 @@ def test_a_damaged_newest_checkpoint_falls_back_with_a_warning(run, caplog, suff
 def test_init_checkpoint_starts_a_new_run_from_old_weights(run, tmp_path):
     networks = ("policy/encoders", "policy/head", "policy/value_head")
     frozen = {"learning_rate": 0, "normalize_values": False, "total_environment_frames": 1, "seed": 5}
-    assert train(tmp_path / "new", agent="a2c", activation="tanh", init_checkpoint=run, **frozen).steps <= 32
+    assert train(tmp_path / "new", agent="a2c", init_checkpoint=run, **frozen).steps <= 32
     np.testing.assert_array_equal(flat(saved(tmp_path / "new", networks)), flat(saved(run, networks)))
     with pytest.raises(UserError, match="--mlp_sizes=8"):
         train(tmp_path / "other", init_checkpoint=run, mlp_sizes=(9,))
