@@ -68,7 +68,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": _MUJOCO_ACTOR_CRITIC,
         "ppo": _MUJOCO_ACTOR_CRITIC
         | {"learning_rate": 5e-4, "entropy_cost": 0.002, "lambda_": 0.97, "value_speed": 4.0},
-        "sac": _MUJOCO_REPLAY,
+        "sac": _MUJOCO_REPLAY | {"mlp_sizes": (256, 256), "activation": "relu", "n_steps": 1},
         "ddpg": _MUJOCO_REPLAY,
     },
     "atari": {

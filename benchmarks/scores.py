@@ -66,8 +66,8 @@ SUITE = [
         for agent in ("sac", "ddpg")
         for env, frames, reference, flags in (
             ("LunarLanderContinuous-v3", 5e4, 271, ""),
-            ("Hopper-v5", 6e4, 2326, MUJOCO),
-            ("HalfCheetah-v5", 6e4, 9535, MUJOCO),
+            ("Hopper-v5", 4e4, 2326, MUJOCO),
+            ("HalfCheetah-v5", 4e4, 9535, MUJOCO),
         )
     ),
     *(

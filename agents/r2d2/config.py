@@ -2,6 +2,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.settings import About, require, settings
 
 from ..parts.off_policy.config import QConfig
@@ -15,6 +16,7 @@ class R2D2Config(QConfig):
 
     core: Literal["none", "lstm", "gru"] = "lstm"
     mlp_sizes: tuple[int, ...] = (128,)
+    activation: Activation = "relu_norm"
     unroll_length: int = 40
     batch_size: int = 16
     updates_per_step: float = 0.04

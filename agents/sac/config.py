@@ -1,6 +1,7 @@
 from collections.abc import Mapping
 from typing import Annotated
 
+from seed_rl_lite.networks.config import Activation
 from seed_rl_lite.runs.review import Review
 from seed_rl_lite.settings import About, settings
 
@@ -14,7 +15,8 @@ class SACConfig(CriticConfig):
     entry_point = ".agent:SAC"
     title = "SAC"
 
-    n_steps: int = 1
+    mlp_sizes: tuple[int, ...] = (128, 128)
+    activation: Activation = "relu_norm"
     entropy_cost: Annotated[float, About("The temperature at the start.", above=0)] = 1.0
     target_entropy: Annotated[
         float | None, About("What the temperature is tuned to. Unset: -1 for each dimension.")
