@@ -124,7 +124,8 @@ def test_acting_is_a_pure_function_of_plain_operations(name):
     assert not [op.type for op in operations if op.op_def.is_stateful or "Call" in op.type or "While" in op.type]
     for weight, value in zip(policy.weights, weights, strict=True):
         weight.assign(value)
-    np.testing.assert_allclose(traced(*inputs).columns["parameters"], policy.step(*inputs[1:3]).parameters, rtol=1e-5)
+    step = tf.function(lambda *given: policy.step(*given).parameters, autograph=False)  # Eager code rounds otherwise.
+    np.testing.assert_allclose(traced(*inputs).columns["parameters"], step(*inputs[1:3]), rtol=1e-5)
 
 
 class Linear(Policy):
