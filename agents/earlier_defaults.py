@@ -16,7 +16,7 @@ from .presets import presets_of
 
 # Flag texts: the class's defaults under "", and under its name what each preset sets.
 Defaults = dict[str, dict[str, str]]
-_MLP = ("mlp_sizes", "activation")
+_NETWORK = ("mlp_sizes", "activation", "core_size")
 
 
 def of_today(config_class: type[RunConfig]) -> Defaults:
@@ -50,13 +50,13 @@ def kept(config_class: type[RunConfig], values: Mapping[str, Any], given: Collec
 
 
 def _of_initial_weights(values: Mapping[str, Any]) -> dict[str, str]:
-    """An `init_checkpoint` fits only the MLP that it was made with. Once a run has begun, its own flags tell which."""
+    """An `init_checkpoint` fits only the sizes that it was made with. Once a run has begun, its own flags tell which."""
     if not (values["init_checkpoint"] and values["logdir"]):
         return {}
     own, path = RunFolder(values["logdir"]), user_path(values["init_checkpoint"])
     sources = (RunFolder(place) for place in (path, *path.parents[:2]) if (place / "checkpoints").is_dir())
     stored = (own if own.newest_checkpoint_steps() else next(sources, own)).read_flags()
-    return {name: stored[name] for name in _MLP if name in stored and stored[name] != flag_text(values[name])}
+    return {name: stored[name] for name in _NETWORK if name in stored and stored[name] != flag_text(values[name])}
 
 
 def _changed(stored: Mapping[str, str], then: Defaults, now: Defaults, values: Mapping[str, Any]) -> dict[str, str]:

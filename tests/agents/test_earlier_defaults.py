@@ -138,12 +138,12 @@ def test_resuming_leaves_the_record_of_the_defaults_alone(originals, tmp_path):
 
 
 def test_initial_weights_bring_their_network_and_the_run_resumes_without_them(tmp_path):
-    flags = [x for x in tiny_flags(tmp_path / "new") if not x.startswith("--mlp_sizes")]
-    train(tmp_path / "old", mlp_sizes=(5,), activation="elu")
-    flags.append(f"--init_checkpoint={tmp_path / 'old' / 'checkpoints'}")
+    flags = [x for x in tiny_flags(tmp_path / "new") if not x.startswith(("--mlp_sizes", "--core_size"))]
+    train(tmp_path / "old", mlp_sizes=(5,), activation="elu", core="gru", core_size=3)
+    flags += ["--core=gru", f"--init_checkpoint={tmp_path / 'old' / 'checkpoints'}"]
     main(["train", *flags])
     shutil.rmtree(tmp_path / "old")
     main(["train", *flags, "--total_environment_frames=600"])
     folder = RunFolder(tmp_path / "new")
-    assert [folder.read_flags()[name] for name in ("mlp_sizes", "activation")] == ["5", "elu"]
+    assert [folder.read_flags()[name] for name in ("mlp_sizes", "activation", "core_size")] == ["5", "elu", "3"]
     assert folder.newest_checkpoint_steps() >= 600
