@@ -75,23 +75,28 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "vtrace": _ATARI_ACTOR_CRITIC,
         "a2c": _ATARI_ACTOR_CRITIC,
         "vpg": _ATARI_ACTOR_CRITIC,
-        "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 128},
+        # Each step of conjugate gradient costs about two passes of training through the CNN.
+        "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 32, "cg_iterations": 4, "num_epochs": 2, "minibatch_size": 128},
         "ppo": _ATARI_ACTOR_CRITIC
         | {"unroll_length": 64, "num_epochs": 3, "minibatch_size": 128, "learning_rate": 5e-4},
         "dqn": _ATARI_REPLAY
         | {"n_steps": 3, "huber_delta": 1.0, "normalize_values": False, "exploration_fraction": 0.2},
-        "c51": _ATARI_REPLAY | {"min_value": -10.0, "max_value": 10.0, "exploration_fraction": 0.2},
+        "c51": _ATARI_REPLAY
+        | {"min_value": -10.0, "max_value": 10.0, "exploration_fraction": 0.2, "learning_rate": 2.5e-4},
+        # The paper's long sequences would leave room for few updates in this budget.
         "r2d2": _ATARI_REPLAY
         | {
             "max_abs_reward": 0.0,
-            "discounting": 0.997,
-            "core_size": 512,
-            "unroll_length": 80,
-            "burn_in": 40,
+            "core_size": 256,
+            "batch_size": 16,
+            "unroll_length": 20,
+            "burn_in": 4,
             "n_steps": 5,
             "base_epsilon": 0.4,
             "epsilon_alpha": 7.0,
-            "updates_per_step": 0.002,
+            "updates_per_step": 0.02,
+            "learning_rate": 5e-4,
+            "update_target_every_n_step": 100,
         },
     },
 }

@@ -81,8 +81,15 @@ SUITE = [
 PRESETS = [
     *(Row(agent, "HalfCheetah-v5", 1e6, flags=MUJOCO) for agent in ("a2c", "vpg", "trpo")),
     *(
-        Row(agent, "ALE/Pong-v5", frames, flags="--preset=atari --cnn=small --mixed_precision", episodes=10)
-        for agents, frames in ((("vtrace", "ppo", "a2c", "vpg", "trpo"), 3e6), (("dqn", "c51", "r2d2"), 1.5e6))
+        Row(agent, "ALE/Pong-v5", frames, flags=f"--preset=atari --cnn=small{precision}", episodes=10)
+        for agents, frames, precision in (
+            (("vtrace", "vpg"), 3e6, " --mixed_precision"),
+            (("dqn",), 1.5e6, " --mixed_precision"),
+            (("a2c",), 3e6, ""),
+            (("ppo",), 2e6, ""),
+            (("r2d2",), 1.5e6, ""),
+            (("trpo", "c51"), 1e6, ""),
+        )
         for agent in agents
     ),
 ]
