@@ -81,14 +81,15 @@ SUITE = [
 PRESETS = [
     *(Row(agent, "HalfCheetah-v5", 1e6, flags=MUJOCO) for agent in ("a2c", "vpg", "trpo")),
     *(
-        Row(agent, "ALE/Pong-v5", frames, flags=f"--preset=atari --cnn=small{precision}", episodes=10)
-        for agents, frames, precision in (
+        Row(agent, "ALE/Pong-v5", frames, flags=f"--preset=atari --cnn=small{more}", episodes=10)
+        for agents, frames, more in (
             (("vtrace", "vpg"), 3e6, " --mixed_precision"),
             (("dqn",), 1.5e6, " --mixed_precision"),
             (("a2c",), 3e6, ""),
             (("ppo",), 2e6, ""),
             (("r2d2",), 1.5e6, ""),
-            (("trpo", "c51"), 1e6, ""),
+            (("c51",), 1e6, ""),
+            (("trpo",), 3e6, " --target_return=-15"),
         )
         for agent in agents
     ),
