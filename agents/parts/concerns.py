@@ -57,7 +57,7 @@ def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, 
     return {"reward": f"no reward yet: {seen}. If there is one to find, try {remedy}"}
 
 
-def unsuited_horizon(review: Review, discounting: float) -> dict[str, str]:
+def unsuited_horizon(review: Review, discounting: float, bootstraps: bool) -> dict[str, str]:
     """Whether late rewards matter cannot be seen from a run, so a short horizon is named even in one that rose."""
     if not (review.over and review.lengths.size):
         return {}
@@ -66,7 +66,8 @@ def unsuited_horizon(review: Review, discounting: float) -> dict[str, str]:
         nines = "9" * min(math.ceil(math.log10(length) - 0.1), 6)
         advice = f"if the score is short of what you expect, try --discounting=0.{nines}"
     elif review.failed and np.ptp(review.lengths) == 0 and 4 <= length <= _SHORT * horizon and np.ptp(review.returns):
-        advice = f"if a time limit ends them, try --discounting={1 - 2.5 / length:.2g} or --time_limits=terminal"
+        advice = f"if a time limit ends them, try --discounting={1 - 2.5 / length:.2g}"
+        advice += " or --time_limits=terminal" * bootstraps
     else:
         return {}
     seen = f"episodes last {length:,.0f} steps, and --discounting={discounting:g} looks {horizon:,.0f} ahead"

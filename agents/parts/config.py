@@ -47,7 +47,7 @@ class RunConfig(config.RunConfig):
         return {
             **super().concerns(review),
             **no_reward(review, curious=self.curiosity != "none", trained_before=bool(self.init_checkpoint)),
-            **unsuited_horizon(review, self.discounting),
+            **unsuited_horizon(review, self.discounting, self.time_limits == "bootstrap"),
             **divergence(review, self.discounting),
             **ignored_latent(review),
         }

@@ -21,13 +21,16 @@ class Episodes:
         info_keys: Iterable[str] = (),
         recent: Iterable[Iterable[float]] = (),
         recent_info: Mapping[str, Sequence[Any]] | None = None,
+        seats: int = 1,
     ) -> None:
+        """`num_envs` counts rows, of which one environment takes up `seats`."""
         self.info = InfoMeans(metric_columns(info_keys), WINDOW, recent_info or {})
         self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)  # (return, length)
         self._running = np.zeros((num_envs, 2))
         # The first returns of each environment, since the first to come in at all are those of short episodes.
         self.opening: list[float] = []
-        self._openings_due = np.full(num_envs, 0 if self.recent else -(-_OPENING // num_envs))
+        self._owners, count = np.arange(num_envs) // seats, -(-num_envs // seats)
+        self._openings_due = np.full(count, 0 if self.recent else -(-_OPENING // count))
         self.later_count = len(self.recent)  # Of the other episodes.
 
     def add(
@@ -42,13 +45,14 @@ class Episodes:
             columns, times = np.nonzero(ends.T)
             finished = self._summed(envs, np.stack([rewards * real, real], -1), columns, times)
         self.later_count += len(finished)
-        if self._openings_due[envs].any():
-            for column, total in zip(columns.tolist(), finished[:, 0].tolist(), strict=True):
-                if self._openings_due[envs][column]:
-                    self._openings_due[envs][column] -= 1
+        order = np.argsort(times, kind="stable")
+        if self._openings_due.any():
+            for owner, total in zip(self._owners[envs][columns[order]], finished[order, 0].tolist(), strict=True):
+                if self._openings_due[owner]:
+                    self._openings_due[owner] -= 1
                     self.opening.append(total)
                     self.later_count -= 1
-        latest = np.argsort(times, kind="stable")[-WINDOW:]
+        latest = order[-WINDOW:]
         self.recent.extend(map(tuple, finished[latest].tolist()))
         for name, values in finals.items() if latest.size else ():
             self.info.add(name, values[times[latest], columns[latest]].tolist())

@@ -1,6 +1,7 @@
 """Between a live run and its checkpoints: building the agent, recording it, and restoring it."""
 
 import dataclasses
+import functools
 import logging
 import random
 from collections.abc import Collection, Iterable, Mapping
@@ -59,7 +60,8 @@ class RunState:
             random.setstate(outer_state)
             _set_dtypes(*outer_dtypes)
         self._criterion = "" if config.criterion == TRAINING_RETURN else config.criterion.metric
-        self.ledger = Ledger(Episodes(config.num_envs, config.info_keys), standing=Standing(self._criterion))
+        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=recipe.source.seats)
+        self.ledger = Ledger(self._episodes(), standing=Standing(self._criterion))
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
         self._feed_state: Arrays = {}
@@ -97,7 +99,7 @@ class RunState:
         stood_in = _stand_in(self.agent, checkpoint.variables)
         if fresh := [name for name in _assign(named(self.agent), checkpoint.variables) if name not in stood_in]:
             _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
-        episodes = Episodes(config.num_envs, config.info_keys, record["episodes"], record.get("info"))
+        episodes = self._episodes(record["episodes"], record.get("info"))
         episodes.opening, episodes.later_count = record.get("opening", ([], episodes.later_count))
         best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
         self.ledger = Ledger(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
@@ -109,7 +111,7 @@ class RunState:
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
         if goes_on and changes.keys() & _OF_THE_TASK:
             _log.warning("the environment has changed, so the best policy and the recent returns start afresh")
-            self.ledger.episodes = Episodes(config.num_envs, config.info_keys)
+            self.ledger.episodes = self._episodes()
             self._forget_best()
         elif goes_on and (standing.criterion != self._criterion or (self._criterion and changes.keys() & _OF_THE_TEST)):
             _log.warning("the best policy is now judged otherwise, so it starts afresh")

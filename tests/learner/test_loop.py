@@ -138,6 +138,15 @@ def test_nan_logits_end_the_run(tmp_path, monkeypatch):
         train(tmp_path)
 
 
+def test_a_game_has_as_many_opening_episodes_as_any_task_whoever_leaves_it_last():
+    episodes, ends = Episodes(24, seats=3), np.ones((5, 24), bool)
+    returns = np.full((5, 24), np.nan)
+    for game, last_player in enumerate([2, 1, 0, 0, 0]):
+        returns[game, last_player::3] = game
+    episodes.add(slice(0, 24), np.zeros((5, 24)), ends, ends, {"game/return": returns, "game/length": returns + 1})
+    assert (episodes.opening, episodes.later_count) == ([0.0] * 8 + [1.0] * 8, 24)
+
+
 def test_episodes_are_summed_across_unrolls():
     rng = np.random.default_rng(0)
     rewards, ends = rng.normal(size=(60, 3)), rng.random((60, 3)) < 0.3
