@@ -50,7 +50,7 @@ def kept(config_class: type[RunConfig], values: Mapping[str, Any], given: Collec
 
 
 def _of_initial_weights(values: Mapping[str, Any]) -> dict[str, str]:
-    """An `init_checkpoint` fits only the sizes that it was made with. Once a run has begun, its own flags tell which."""
+    """An `init_checkpoint` fits only the sizes it was made with. Once a run has begun, its own flags tell which."""
     if not (values["init_checkpoint"] and values["logdir"]):
         return {}
     own, path = RunFolder(values["logdir"]), user_path(values["init_checkpoint"])
