@@ -82,16 +82,16 @@ PRESETS = [
     *(Row(agent, "HalfCheetah-v5", 1e6, flags=MUJOCO) for agent in ("a2c", "vpg", "trpo")),
     *(
         Row(agent, "ALE/Pong-v5", frames, flags=f"--preset=atari --cnn=small{more}", episodes=10)
-        for agents, frames, more in (
-            (("vtrace", "vpg"), 3e6, " --mixed_precision"),
-            (("dqn",), 1.5e6, " --mixed_precision"),
-            (("a2c",), 3e6, ""),
-            (("ppo",), 2e6, ""),
-            (("r2d2",), 1.5e6, ""),
-            (("c51",), 1e6, ""),
-            (("trpo",), 3e6, " --target_return=-15"),
+        for agent, frames, more in (
+            ("vtrace", 3e6, " --mixed_precision"),
+            ("vpg", 3e6, " --mixed_precision"),
+            ("dqn", 1.5e6, " --mixed_precision"),
+            ("a2c", 3e6, ""),
+            ("ppo", 2e6, ""),
+            ("r2d2", 1.5e6, ""),
+            ("c51", 1e6, ""),
+            ("trpo", 3e6, " --target_return=-15"),
         )
-        for agent in agents
     ),
 ]
 
