@@ -75,7 +75,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "vtrace": _ATARI_ACTOR_CRITIC,
         "a2c": _ATARI_ACTOR_CRITIC,
         "vpg": _ATARI_ACTOR_CRITIC,
-        # Each step of conjugate gradient costs about two passes of training through the CNN.
+        # Each step of conjugate gradient differentiates twice through the CNN, so there are few.
         "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 32, "cg_iterations": 4, "num_epochs": 2, "minibatch_size": 128},
         "ppo": _ATARI_ACTOR_CRITIC
         | {"unroll_length": 64, "num_epochs": 3, "minibatch_size": 128, "learning_rate": 5e-4},
