@@ -5,16 +5,17 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seed_rl_lite.errors import TrainingError, UserError
-    from seed_rl_lite.runs.served import load_policy
 
     from .a2c.config import A2CConfig
-    from .api import Result, evaluate, train
     from .bc.config import BCConfig
     from .c51.config import C51Config
+    from .commands.evaluate import evaluate
+    from .commands.train import Result, train
     from .ddpg.config import DDPGConfig
     from .dqn.config import DQNConfig
     from .feudal.config import FeudalConfig
     from .naf.config import NAFConfig
+    from .policy import load_policy
     from .ppo.config import PPOConfig
     from .presets import preset
     from .r2d2.config import R2D2Config
@@ -48,9 +49,9 @@ __all__ = [
     "train",
 ]
 
-_MODULES = {"preset": ".presets", "load_policy": "seed_rl_lite.runs.served"}
+_MODULES = {"preset": ".presets", "load_policy": ".policy", "evaluate": ".commands.evaluate"}
 _MODULES |= dict.fromkeys(("TrainingError", "UserError"), "seed_rl_lite.errors")
-_MODULES |= dict.fromkeys(("Result", "evaluate", "train"), ".api")
+_MODULES |= dict.fromkeys(("Result", "train"), ".commands.train")
 
 
 def __getattr__(name: str) -> Any:

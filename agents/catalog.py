@@ -1,20 +1,20 @@
 """From flags to code: the config class that `--agent` names, and the add-ons that other flags ask for."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from seed_rl_lite import user_code
-from seed_rl_lite.errors import UserError
-from seed_rl_lite.learner.devices import import_tensorflow
-from seed_rl_lite.settings import require
+from seed_rl_lite.errors import UserError, require
+from seed_rl_lite.hardware.devices import import_tensorflow
 
 from .a2c.config import A2CConfig
 from .bc.config import BCConfig
 from .c51.config import C51Config
+from .config import RunConfig
 from .ddpg.config import DDPGConfig
 from .dqn.config import DQNConfig
 from .feudal.config import FeudalConfig
 from .naf.config import NAFConfig
-from .parts.config import RunConfig
 from .ppo.config import PPOConfig
 from .r2d2.config import R2D2Config
 from .sac.config import SACConfig
@@ -26,22 +26,8 @@ from .vtrace.config import VTraceConfig
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
 
-_CONFIGS: list[type[RunConfig]] = [
-    VTraceConfig,
-    PPOConfig,
-    A2CConfig,
-    VPGConfig,
-    TRPOConfig,
-    R2D2Config,
-    DQNConfig,
-    C51Config,
-    SACConfig,
-    DDPGConfig,
-    NAFConfig,
-    TDMConfig,
-    FeudalConfig,
-    BCConfig,
-]
+_CONFIGS: list[type[RunConfig]] = [VTraceConfig, PPOConfig, A2CConfig, VPGConfig, TRPOConfig]
+_CONFIGS += [R2D2Config, DQNConfig, C51Config, SACConfig, DDPGConfig, NAFConfig, TDMConfig, FeudalConfig, BCConfig]
 AGENTS = {config.agent: config for config in _CONFIGS}
 
 
@@ -51,6 +37,7 @@ def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
         known = f"one of {', '.join(AGENTS)}, or module:ConfigClass"
         require(name.lower() in AGENTS, f"--agent must be {known}, not {agent!r}")
         return AGENTS[name.lower()]
+    require(module != "__main__", f"the agent {agent} is defined in a script: run that script to train or resume it")
     import_tensorflow(onednn)  # The module will, and its settings are read only once.
     found = user_code.find(agent.strip(), "--agent")
     if not (isinstance(found, type) and issubclass(found, RunConfig)):
@@ -58,11 +45,19 @@ def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
     return found
 
 
-def add_ons(config: RunConfig) -> "list[AddOn]":
-    if config.curiosity == "none" and not config.vae_latent_size:
-        return list(config.make_add_ons())
+def add_ons(config: RunConfig, own: "Sequence[AddOn]" = ()) -> "list[AddOn]":
+    """Returns the add-ons that the settings ask for, then the user's `own`."""
+    others = [*config.make_add_ons(), *own]
+    if not (others or config.curiosity == "rnd" or config.vae_latent_size):
+        return []
     import_tensorflow(config.onednn)
-    from .rnd.add_on import RND
-    from .vae.add_on import VAE
+    from seed_rl_lite.learner.add_ons import AddOn
 
-    return [*[RND()] * (config.curiosity == "rnd"), *[VAE()] * bool(config.vae_latent_size), *config.make_add_ons()]
+    from .add_ons.rnd.add_on import RND
+    from .add_ons.vae.add_on import VAE
+
+    for add_on in others:
+        require(
+            isinstance(add_on, AddOn), f"an add-on must be an instance of a class derived from AddOn, not {add_on!r}"
+        )
+    return [*[RND()] * (config.curiosity == "rnd"), *[VAE()] * bool(config.vae_latent_size), *others]

@@ -12,10 +12,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     """Exits with 2 for a user's mistake and 1 for a run that failed."""
     # An import that is interrupted may raise any error at all.
     earlier = signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
-    from . import commands
+    from .commands.main import run
 
     try:
         signal.signal(signal.SIGINT, earlier)
-        commands.run(sys.argv[1:] if argv is None else argv)
+        run(sys.argv[1:] if argv is None else argv)
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)  # An ordinary exit would wait for an update that is still running.

@@ -1,15 +1,16 @@
 """All that an agent or an add-on of your own may build on. Importing it imports TensorFlow."""
 
-from seed_rl_lite.learner.devices import import_tensorflow
+from seed_rl_lite.hardware.devices import import_tensorflow
 
 import_tensorflow()
 
+from seed_rl_lite.config.fields import AUTO, About, settings
 from seed_rl_lite.envs.columns import FromInfo, FromPolicy
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.config import ReplayBufferConfig
 from seed_rl_lite.feeds.feed import Feed, Fresh
-from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.add_ons import AddOn
 from seed_rl_lite.learner.agent import Agent, Setup
@@ -20,12 +21,12 @@ from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
 from seed_rl_lite.networks.statistics import masked_mean
 from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
-from seed_rl_lite.runs.review import Review
-from seed_rl_lite.settings import About, settings
+from seed_rl_lite.training.health_checks import Review
 
-from .parts.config import RunConfig
+from .config import RunConfig
 
 __all__ = [
+    "AUTO",
     "About",
     "AddOn",
     "Agent",

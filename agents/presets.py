@@ -2,10 +2,10 @@
 
 from typing import Any, TypeVar
 
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.settings import defaults, from_preset, given, mark_given, require
+from seed_rl_lite.config.runtime import lineage
+from seed_rl_lite.errors import require
 
-from .parts.config import RunConfig
+from .config import RunConfig
 
 _C = TypeVar("_C", bound=RunConfig)
 
@@ -103,27 +103,20 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
 
 
 def preset(name: str, config_class: type[_C], /, **overrides: Any) -> _C:
-    """A config with the preset's settings, as in `preset("mujoco", PPOConfig, seed=2)`."""
-    values = preset_values(name, config_class)
-    return mark_given(config_class(**values | overrides), overrides, values)
+    """Returns a config with a preset's settings, as in `preset("mujoco", PPOConfig, seed=2)`.
+
+    Args:
+        name: The preset, "mujoco" or "atari".
+        config_class: The agent's config class.
+        **overrides: Settings that win over the preset's.
+    """
+    return config_class(**preset_values(name, config_class) | overrides)
 
 
 def preset_values(name: str, config_class: type[RunConfig]) -> dict[str, Any]:
+    """Returns what a preset sets for an agent. A user's agent has the presets of the nearest one it derives from."""
     require(name.lower() in PRESETS, f"--preset must be one of {', '.join(PRESETS)}, not {name!r}")
-    name, offered = name.lower(), presets_of(config_class)
-    require(name in offered, f"--preset={name} is not for {config_class.agent}: use it with {', '.join(PRESETS[name])}")
-    return offered[name]
-
-
-def implied(config: RunConfig, spaces: Spaces) -> dict[str, Any]:
-    """Its `implied_defaults`, for the settings that neither the user, a preset nor a subclass has set."""
-    implying = next(cls for cls in type(config).__mro__ if "implied_defaults" in vars(cls))
-    usual, values, chosen = defaults(implying), config.values(), given(config) | from_preset(config)
-    wanted = config.implied_defaults(spaces).items()
-    return {name: value for name, value in wanted if name not in chosen and values[name] == usual.get(name)}
-
-
-def presets_of(config_class: type[RunConfig]) -> dict[str, dict[str, Any]]:
-    """A user's agent has those of the nearest one that it derives from."""
-    lineage = reversed(config_class.lineage())
-    return {name: by_agent[agent] for agent in lineage for name, by_agent in PRESETS.items() if agent in by_agent}
+    by_agent = PRESETS[name.lower()]
+    agents = [agent for agent in lineage(config_class) if agent in by_agent]
+    require(bool(agents), f"--preset={name} is not for {config_class.agent}: use it with {', '.join(by_agent)}")
+    return by_agent[agents[0]]

@@ -18,10 +18,18 @@ import psutil
 
 from benchmarks.harness import ENDLESS, TRAIN, print_table, running
 from seed_rl_lite.agents import SACConfig, VTraceConfig, train
-from seed_rl_lite.learner.devices import import_tensorflow
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.config.resolving import Sources, changed_fields, resolve
+from seed_rl_lite.envs.source import make_source
+from seed_rl_lite.hardware.devices import import_tensorflow
+from seed_rl_lite.storage.folder import RunFolder
 
-WORK_A = {"env_name": "CartPole-v1", "vectorization": "python", "num_envs": 64, "batch_size": 64, "unroll_length": 32}
+VTRACE_CARTPOLE = {
+    "env_name": "CartPole-v1",
+    "vectorization": "python",
+    "num_envs": 64,
+    "batch_size": 64,
+    "unroll_length": 32,
+}
 
 
 def datasets(root: Path) -> None:
@@ -46,13 +54,13 @@ def datasets(root: Path) -> None:
             memory = psutil.Process(run.process.pid).memory_info().rss
         rows.append([f"{episodes * length:,}", f"{episodes * length * 512 / 1e6:.0f}", f"{memory / 1e6:,.0f}"])
         rows[-1].append(f"{per_step * 1e6:.1f}")
-    print_table(["Steps in the dataset", "Its MB", "Learner, MB", "µs a step"], rows)
+    print_table(["Steps in the dataset", "Its MB", "Learner, MB", "µs per step"], rows)
 
 
 def watching(root: Path) -> None:
     """Two runs differ by more than this costs, so it is timed inside one, without the episodes themselves."""
     import_tensorflow()
-    from seed_rl_lite.runs import examiner, training
+    from seed_rl_lite.training import periodic_eval, run
 
     spent = {"examining": 0.0, "playing": 0.0, "calling": 0.0}
 
@@ -65,49 +73,55 @@ def watching(root: Path) -> None:
 
         return mock.patch.object(owner, name, timed)
 
-    config = VTraceConfig(logdir=str(root), total_environment_frames=2_000_000, eval_every_frames=100_000, **WORK_A)
-    with timing(examiner.Examiner, "follow", "examining"), timing(examiner, "play", "playing"):  # noqa: SIM117
-        with timing(training, "Run", "calling"):
-            train(config, callbacks=[lambda run: None])
+    config = VTraceConfig(
+        logdir=str(root), total_environment_frames=2_000_000, eval_every_frames=100_000, **VTRACE_CARTPOLE
+    )
+    with timing(periodic_eval.PeriodicEval, "run_due", "examining"), timing(periodic_eval, "play", "playing"):  # noqa: SIM117
+        with timing(run, "Run", "calling"):
+            train(config, callbacks=[lambda _: None])
     seconds = RunFolder(root).read_metrics()[-1]["seconds"] - spent["playing"]
     rest = spent["examining"] - spent["playing"] + spent["calling"]
     row = [f"{seconds:.1f}", f"{spent['playing']:.1f}", f"{rest / seconds:.1%}"]
-    print_table(["Work A, seconds", "20 evaluations' episodes, seconds", "The rest of them, and a callback"], [row])
+    print_table(
+        ["vtrace-cartpole, seconds", "20 evaluations' episodes, seconds", "The rest of them, and a callback"], [row]
+    )
 
 
 def saved_replay(root: Path) -> None:
     import_tensorflow()
-    from seed_rl_lite.runs import companions
-    from seed_rl_lite.runs.recipe import Recipe
-    from seed_rl_lite.runs.state import RunState
+    from seed_rl_lite.learner.run_spec import RunSpec
+    from seed_rl_lite.storage import sidecar_files
+    from seed_rl_lite.storage.state import RunState
 
     config = SACConfig(env_name="HalfCheetah-v5", replay_buffer_size=10**6, save_replay=True, unroll_length=1000)
-    state, folder = RunState(Recipe(config, config.source())), RunFolder(root)
+    source = make_source(config)
+    config = resolve(Sources(SACConfig, changed_fields(config)), source.spaces)
+    state, folder = RunState(RunSpec(config, source)), RunFolder(root)
     feed, batch = state.make_feed(np.random.default_rng(0)), state.agent.layout.empty(1000, config.num_envs)
     batch.env[0] = np.arange(config.num_envs)
     while feed.buffer.steps_added < config.replay_buffer_size:
         feed.buffer.add(batch)
     folder.checkpoints.mkdir(parents=True)
-    seconds = timeit.repeat(lambda: companions.write_contents(folder, 1, feed.contents()), number=1, repeat=5)
+    seconds = timeit.repeat(lambda: sidecar_files.write_contents(folder, 1, feed.contents()), number=1, repeat=5)
     row = [f"{_bytes(root) / 1e6:.0f}", f"{statistics.median(seconds):.2f}"]
     print_table(["A million steps of HalfCheetah, MB", "Seconds to save"], [row])
 
 
 def formats(root: Path) -> None:
-    from seed_rl_lite.runs.runtimes import RUNTIMES
-    from seed_rl_lite.runs.served import load_model
+    from seed_rl_lite.export.converters import CONVERTERS
+    from seed_rl_lite.export.loaded_policy import load_model
 
     saved, rows = train(VTraceConfig(logdir=str(root), total_environment_frames=20_000), "CartPole-v1").saved_model, []
     model, _ = load_model(saved)
     calls = {"SavedModel": (saved, lambda x: model.signatures["serving_default"](**x)["action"].numpy())}
-    for name, runtime in RUNTIMES.items():
+    for name, runtime in CONVERTERS.items():
         subprocess.run([TRAIN[0], "export", f"--logdir={root}", f"--export_dir={root}", f"--format={name}"], check=True)
         calls[runtime.title] = root / runtime.file, runtime.load((root / runtime.file).read_bytes())
     inputs = {"observation": np.zeros((1, 4), np.float32)}
     for title, (path, act) in calls.items():
         seconds = statistics.median(timeit.repeat(lambda act=act: act(inputs), number=1, repeat=5000))
         rows.append([title, f"{_bytes(path) / 1e3:.0f}", f"{seconds * 1e6:.0f}"])
-    print_table(["Format", "kB", "µs an action"], rows)
+    print_table(["Format", "kB", "µs per action"], rows)
 
 
 def _bytes(path: Path) -> int:

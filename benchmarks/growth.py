@@ -12,8 +12,10 @@ import psutil
 
 from benchmarks.harness import ENDLESS, TRAIN, measure, print_table, running
 from seed_rl_lite.agents import DQNConfig, VTraceConfig, train
-from seed_rl_lite.envs.source import resolve
-from seed_rl_lite.learner.devices import import_tensorflow
+from seed_rl_lite.config.resolving import Sources, changed_fields, resolve
+from seed_rl_lite.envs.source import make_source
+from seed_rl_lite.feeds.replay.config import ReplaySizes
+from seed_rl_lite.hardware.devices import import_tensorflow
 
 CARTPOLE = [*TRAIN, ENDLESS, "--env_name=CartPole-v1", "--batch_size=64"]
 
@@ -32,7 +34,7 @@ def sizes() -> None:
             per_step = (end["seconds"] - begin["seconds"]) / (end["steps"] - begin["steps"])
             actor = max(map(megabytes, learner.children()))
             rows.append([envs, unroll, f"{per_step * 1e6:.1f}", f"{megabytes(learner):.0f}", f"{actor:.0f}"])
-    print_table(["Environments", "Unroll", "µs a step", "Learner, MB", "Largest actor, MB"], rows)
+    print_table(["Environments", "Unroll", "µs per step", "Learner, MB", "Largest actor, MB"], rows)
 
 
 def determinism() -> None:
@@ -40,7 +42,7 @@ def determinism() -> None:
     rows = [
         [flag, f"{measure([*flags, flag], seconds=4).rate:,.0f}"] for flag in ("--nodeterministic", "--deterministic")
     ]
-    print_table(["Work A", "Steps a second"], rows)
+    print_table(["vtrace-cartpole", "Steps per second"], rows)
 
 
 def long_run() -> None:
@@ -55,18 +57,20 @@ def long_run() -> None:
 
 def replay() -> None:
     import_tensorflow()
-    from seed_rl_lite.feeds.buffer import Buffer
-    from seed_rl_lite.runs.recipe import Recipe
-    from seed_rl_lite.runs.state import RunState
+    from seed_rl_lite.feeds.replay.buffer import Buffer
+    from seed_rl_lite.learner.run_spec import RunSpec
+    from seed_rl_lite.storage.state import RunState
 
     rows, rng = [], np.random.default_rng(0)
     for size in (100_000, 1_000_000):
         config = DQNConfig(
             env_name="CartPole-v1", replay_buffer_size=size, batch_size=256, priority_exponent=0.6, unroll_length=125
         )
-        batch = RunState(Recipe(config, resolve(config))).agent.layout.empty(125, config.num_envs)
+        source = make_source(config)
+        config = resolve(Sources(DQNConfig, changed_fields(config)), source.spaces)
+        batch = RunState(RunSpec(config, source)).agent.layout.empty(125, config.num_envs)
         batch.env[0] = np.arange(config.num_envs)
-        buffer = Buffer(config, batch, rng)
+        buffer = Buffer(ReplaySizes(config, has_memory=False), batch, rng)
         while buffer.steps_added < size:
             buffer.add(batch)
         sampling, updating = [], []

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from seed_rl_lite.actors.config import usable_cores
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.actors.cores import usable_cores
+from seed_rl_lite.storage.folder import RunFolder
 
 TRAIN = [str(Path(sys.executable).with_name("seed-rl-lite")), "train"]
 ENDLESS = "--total_environment_frames=1e12"

@@ -6,7 +6,7 @@ import time
 from benchmarks import cluster
 from benchmarks.harness import ENDLESS, TRAIN, measure, note, print_table
 from seed_rl_lite.agents import VTraceConfig
-from seed_rl_lite.envs.source import resolve
+from seed_rl_lite.envs.source import make_source
 
 STEP_SECONDS = 0.005
 ENVS_PER_ACTOR = 32
@@ -21,7 +21,7 @@ def rate(actors: int, *flags: str) -> float:
 def round_trip_microseconds(pool_class: type, env_name: str) -> tuple[float, int]:
     """The learner's own processor time for one step of a group of 8, without inference, and the bytes moved."""
     config = VTraceConfig(env_name=env_name, num_envs=16, env_batch_size=8, num_actors=1)
-    pool = pool_class(resolve(config), config, 0)
+    pool = pool_class(make_source(config), config, 0)
     pool.start(0)
     began, trips = 0.0, 0
     while trips < 520:
@@ -56,8 +56,8 @@ def main() -> None:
         [actors, f"{best:,.0f}", *(f"{got:,.0f} ({got / best:.0%})" for got in rates)]
         for actors, best, *rates in zip(counts, ideal, local, remote, strict=True)
     ]
-    print_table(["Actors", "Ideal steps a second", "Local", "Ray"], rows)
-    print_table(["Environment", "Pool", "Learner's µs for a round trip of 8", "Bytes a step"], trips)
+    print_table(["Actors", "Ideal steps per second", "Local", "Ray"], rows)
+    print_table(["Environment", "Pool", "Learner's µs for a round trip of 8", "Bytes per step"], trips)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import print_table
 from benchmarks.scoring import Row, random_score, run
-from seed_rl_lite.runs.comparison import interquartile_mean
+from seed_rl_lite.analysis.comparison import interquartile_mean
 
 RECALL, BANDIT = "benchmarks.tasks:Recall-v0", "benchmarks.tasks:Bandit-v0"
 META_RL = "--core=lstm --use_last_action --use_last_reward --use_time_step"

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks import demonstrations
 from benchmarks.harness import TRAIN, note
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.storage.folder import RunFolder
 
 EPISODES = 100
 _SETTLED = 32_000  # Steps: a whole episode of LunarLander in each environment.

@@ -16,7 +16,7 @@ import psutil
 from benchmarks.harness import TRAIN, note
 from seed_rl_lite.actors.process_pool import SHARED_MEMORY
 from seed_rl_lite.agents import evaluate
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.storage.folder import RunFolder
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 COMMON = ["--num_actors=2", "--save_checkpoint_secs=0.3", "--xla=off"]

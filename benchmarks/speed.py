@@ -18,57 +18,59 @@ from typing import NamedTuple
 
 import seed_rl_lite.agents
 from benchmarks.harness import ENDLESS, PARTS, TRAIN, Timing, measure, note, print_table
-from seed_rl_lite.actors.config import usable_cores
-from seed_rl_lite.envs.config import EnvConfig
-from seed_rl_lite.envs.source import resolve
-from seed_rl_lite.envs.stepping import make_group
+from seed_rl_lite.actors.cores import usable_cores
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.groups.factory import make_group
+from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.storage.folder import RunFolder
 
 US, INLINE = "seed-rl-lite", "seed-rl-lite --num_actors=0"
 GPU_SCALE = 16  # On a GPU, environments and batches are this many times as large, for us and the peers alike.
-SCRIPTS, FLAG_FILES = Path(__file__).with_name("peers"), Path(__file__).with_name("works")
+SCRIPTS, FLAG_FILES = Path(__file__).with_name("peers"), Path(__file__).with_name("flags")
 PEERS = {  # What to install, and what to run.
-    "sb3": ("stable-baselines3==2.9.2 gymnasium[mujoco] ale-py", "baselines.py stable_baselines3 {work}"),
-    "sbx": ("sbx-rl==0.28.0 {jax} gymnasium[mujoco] ale-py", "baselines.py sbx {work}"),
+    "sb3": ("stable-baselines3==2.9.2 gymnasium[mujoco] ale-py", "baselines.py stable_baselines3 {benchmark}"),
+    "sbx": ("sbx-rl==0.28.0 {jax} gymnasium[mujoco] ale-py", "baselines.py sbx {benchmark}"),
     "sample-factory": ("sample-factory==2.1.1", "factory.py"),
 }
 THREADS = ["--threads=1", f"--threads={usable_cores()}"]
 
 
-class Work(NamedTuple):
-    env: EnvConfig
+class Benchmark(NamedTuple):
+    env: RuntimeConfig
     sizes: dict[str, int]  # The flags that grow on a GPU.
-    flag_file: str  # In `works`. It names every setting that shapes the work, so that no new default moves it.
+    flag_file: str  # In `flags`. It names every setting that shapes the work, so that no new default moves it.
     peers: dict[str, list[str]]  # The settings to try.
     first_steps: int = 0
     busy: bool = False  # Whether to time it on a busy machine too.
 
 
-WORKS = {
-    "A": Work(
-        EnvConfig(env_name="CartPole-v1", vectorization="python"),
+BENCHMARKS = {
+    "vtrace-cartpole": Benchmark(
+        RuntimeConfig(env_name="CartPole-v1", vectorization="python"),
         {"num_envs": 64, "batch_size": 64},
         "vtrace.cfg",
         {"sb3": THREADS, "sbx": [""], "sample-factory": ["--serial", "--workers=1", "--workers=2"]},
         busy=True,
     ),
-    "B": Work(EnvConfig(env_name="CartPole-v1"), {"num_envs": 512, "batch_size": 64}, "vtrace.cfg", {}),
-    "C": Work(
-        EnvConfig(env_name="HalfCheetah-v5"),
+    "vtrace-vector": Benchmark(
+        RuntimeConfig(env_name="CartPole-v1"), {"num_envs": 512, "batch_size": 64}, "vtrace.cfg", {}
+    ),
+    "ppo-halfcheetah": Benchmark(
+        RuntimeConfig(env_name="HalfCheetah-v5"),
         {"num_envs": 8, "batch_size": 8, "minibatch_size": 64},
         "ppo.cfg",
         {"sb3": [*THREADS, "--subprocesses"], "sbx": ["", "--subprocesses"]},
         busy=True,
     ),
-    "D": Work(
-        EnvConfig(env_name="ALE/Pong-v5"),
+    "vtrace-pong": Benchmark(
+        RuntimeConfig(env_name="ALE/Pong-v5"),
         {"num_envs": 16, "batch_size": 16},
         "pong.cfg",
         {"sb3": [f"{t} --env_threads={usable_cores()}" for t in THREADS], "sbx": [f"--env_threads={usable_cores()}"]},
     ),
-    "E": Work(
-        EnvConfig(env_name="Pendulum-v1"),
+    "sac-pendulum": Benchmark(
+        RuntimeConfig(env_name="Pendulum-v1"),
         {"batch_size": 256},
         "sac.cfg",
         {"sb3": THREADS, "sbx": ["--train_freq=1", "--train_freq=8"]},
@@ -77,7 +79,7 @@ WORKS = {
 }
 
 
-def peer_command(given: argparse.Namespace, name: str, work: str) -> list[str]:
+def peer_command(given: argparse.Namespace, name: str, benchmark: str) -> list[str]:
     requirements, invocation = PEERS[name]
     home = given.peers / (name if given.device == "cpu" else f"{name}-gpu")
     python, installed = home / "bin/python", home / ".installed"
@@ -86,13 +88,13 @@ def peer_command(given: argparse.Namespace, name: str, work: str) -> list[str]:
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", "torch==2.13.0", *wanted], check=True)
         installed.touch()
-    script, *arguments = invocation.format(work=work).split()
+    script, *arguments = invocation.format(benchmark=benchmark).split()
     return [str(python), str(SCRIPTS / script), *arguments, f"--device={given.device}", f"--scale={given.scale}"]
 
 
-def environment_rate(work: Work) -> float:
+def environment_rate(benchmark: Benchmark) -> float:
     """One core, with random actions."""
-    source, count = resolve(work.env), work.sizes.get("num_envs", 1)
+    source, count = make_source(benchmark.env), benchmark.sizes.get("num_envs", 1)
     with contextlib.closing(make_group(source, Steps.allocate(source, count), 0, (0,))) as group:
         actions = [[source.spaces.action.sample() for _ in range(count)] for _ in range(50)]
         group.start()
@@ -108,15 +110,15 @@ def environment_rate(work: Work) -> float:
     return steps / seconds
 
 
-def time_work(name: str, given: argparse.Namespace) -> dict[str, list[Timing]]:
-    work = WORKS[name]
-    ours = [*TRAIN, ENDLESS, f"--env_name={work.env.env_name}", f"--vectorization={work.env.vectorization}"]
-    ours += [f"--device={given.device}", *(f"--flagfile={FLAG_FILES / x}" for x in ("common.cfg", work.flag_file))]
-    ours += [f"--{flag}={size * given.scale}" for flag, size in work.sizes.items()]
-    candidates = {US: [ours]} | ({INLINE: [[*ours, "--num_actors=0"]]} if work.busy else {})
-    for peer, settings in work.peers.items():
+def time_benchmark(name: str, given: argparse.Namespace) -> dict[str, list[Timing]]:
+    benchmark = BENCHMARKS[name]
+    ours = [*TRAIN, ENDLESS, f"--env_name={benchmark.env.env_name}", f"--vectorization={benchmark.env.vectorization}"]
+    ours += [f"--device={given.device}", *(f"--flagfile={FLAG_FILES / x}" for x in ("common.cfg", benchmark.flag_file))]
+    ours += [f"--{flag}={size * given.scale}" for flag, size in benchmark.sizes.items()]
+    candidates = {US: [ours]} | ({INLINE: [[*ours, "--num_actors=0"]]} if benchmark.busy else {})
+    for peer, settings in benchmark.peers.items():
         candidates[peer] = [[*peer_command(given, peer, name), *setting.split()] for setting in settings]
-    timed = functools.partial(measure, seconds=given.seconds, first_steps=work.first_steps, busy=work.busy)
+    timed = functools.partial(measure, seconds=given.seconds, first_steps=benchmark.first_steps, busy=benchmark.busy)
     timings: dict[str, list[Timing]] = {contender: [] for contender in candidates}
     for _ in range(given.rounds):
         for contender, commands in candidates.items():
@@ -163,7 +165,7 @@ def summary(rates: list[float], peer: float | None) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--works", nargs="+", default=[*WORKS, "race"], choices=[*WORKS, "race"])
+    parser.add_argument("--only", nargs="+", default=[*BENCHMARKS, "race"], choices=[*BENCHMARKS, "race"])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4.0, help="Of steady training in each run.")
     parser.add_argument("--peers", type=Path, default=Path(__file__).with_name(".peers"), help="Their environments.")
@@ -179,10 +181,12 @@ def main() -> None:
     for package in (seed_rl_lite, seed_rl_lite.agents):  # As pip does for the peers, and for us outside a checkout.
         compileall.compile_dir(package.__path__[0], quiet=1)
     rows, profiles, fastest_peer = [], [], {}
-    for name in (name for name in WORKS if name in given.works):
-        timings = time_work(name, given)
+    for name in (name for name in BENCHMARKS if name in given.only):
+        timings = time_benchmark(name, given)
         rates = {who: statistics.median(timing.rate for timing in runs) for who, runs in timings.items()}
-        fastest_peer[name] = max((rates[peer] for peer in WORKS[name].peers), default=fastest_peer.get("A"))
+        fastest_peer[name] = max(
+            (rates[peer] for peer in BENCHMARKS[name].peers), default=fastest_peer.get("vtrace-cartpole")
+        )
         rows += [
             [
                 name,
@@ -192,17 +196,19 @@ def main() -> None:
             ]
             for who, runs in timings.items()
         ]
-        rows.append([name, "environments alone, one core", f"{environment_rate(WORKS[name]):,.0f}", "", "", ""])
-        if WORKS[name].busy:
+        rows.append([name, "environments alone, one core", f"{environment_rate(BENCHMARKS[name]):,.0f}", "", "", ""])
+        if BENCHMARKS[name].busy:
             busy = {who: [timing.busy_rate or 0.0 for timing in runs] for who, runs in timings.items()}
-            best = max(statistics.median(busy[peer]) for peer in WORKS[name].peers)
+            best = max(statistics.median(busy[peer]) for peer in BENCHMARKS[name].peers)
             rows += [[f"{name}, busy", who, *summary(values, best), ""] for who, values in busy.items()]
         shares = [statistics.median(timing.shares[part] for timing in timings[US]) for part in PARTS]
         profiles.append([name, *(f"{share:.0%} ({share / rates[US] * 1e6:,.1f} µs)" for share in shares)])
     if rows:
-        print_table(["Work", "Who", "Steps a second", "Range", "Ratio to the fastest peer", "Start-up, s"], rows)
-        print_table(["Share of our time (for a step)", *PARTS], profiles)
-    if "race" in given.works:
+        print_table(
+            ["Benchmark", "Library", "Steps per second", "Range", "Ratio to the fastest peer", "Start-up, s"], rows
+        )
+        print_table(["Benchmark", *PARTS], profiles)
+    if "race" in given.only:
         race(given, seeds=5)
 
 

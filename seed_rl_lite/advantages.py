@@ -4,7 +4,7 @@ Every estimator takes:
     values: [T + 1, B], V(x_0) to V(x_T).
     rewards: [T, B].
     done_terminated: [T, B], true where the step ends its episode for good. Nothing is bootstrapped.
-    done_abandoned: [T, B], true where the step is filler, such as the one from an episode's final
+    done_abandoned: [T, B], true where the step is padding, such as the one from an episode's final
         observation to the next episode's first. It has advantage 0, its own value as target, and passes
         nothing back, so the step before it bootstraps from the final observation.
     discount_factor: gamma.
@@ -89,7 +89,7 @@ def n_step(
 
 
 class _Steps(NamedTuple):
-    """One-step errors and discounts, both 0 on filler."""
+    """One-step errors and discounts, both 0 on padding."""
 
     values: tf.Tensor  # [T, B]
     deltas: tf.Tensor  # [T, B]

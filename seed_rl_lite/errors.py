@@ -17,6 +17,12 @@ class BadData(TrainingError):
     """An environment returned what cannot be trained on. A restart would only hide that."""
 
 
+def require(holds: bool, message: str) -> None:
+    """Raises a `UserError` with `message` unless the condition holds."""
+    if not holds:
+        raise UserError(message)
+
+
 def missing_extra(purpose: str, extra: str) -> UserError:
     return UserError(f"{purpose} needs the '{extra}' extra: in the checkout, run pip install '.[{extra}]'")
 

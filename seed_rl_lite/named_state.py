@@ -20,10 +20,6 @@ class Part:
         """Where to look for variables, by name."""
         return {name.lstrip("_"): member for name, member in vars(self).items()}
 
-    def stand_in(self) -> bool:
-        """For a checkpoint that lacks this part: if it can do what was done without it, it sets itself so."""
-        return False
-
     @property
     def weights(self) -> list[Any]:
         return list(named(self).values())

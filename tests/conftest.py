@@ -1,18 +1,19 @@
-import collections
+import fnmatch
 import logging
 import signal
+from pathlib import Path
 
 import pytest
 
-from seed_rl_lite.learner.devices import import_tensorflow
-from seed_rl_lite.runs.signals import stopping_signals
+from seed_rl_lite.hardware.devices import import_tensorflow
+from seed_rl_lite.training.signals import stopping_signals
 
 import_tensorflow()
 
 import tensorflow as tf  # noqa: E402
 
 from seed_rl_lite.learner.trainer import Trainer  # noqa: E402
-from seed_rl_lite.runs.training import Training  # noqa: E402
+from seed_rl_lite.training.run import Training  # noqa: E402
 
 # A second logical device stands in for a GPU. One thread each, since tests run side by side.
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -22,20 +23,17 @@ tf.config.set_logical_device_configuration(
 tf.config.list_logical_devices()
 
 
-def pytest_addoption(parser):
-    parser.addoption("--all-cases", action="store_true", help="Also run what `slow` and `first_cases` leave out.")
-
-
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    seen, left_out = collections.Counter(), []
-    for item in items:
-        seen[item.function] += 1
-        marker = item.get_closest_marker("first_cases")
-        extra = item.get_closest_marker("slow") or (marker and seen[item.function] > marker.args[0])
-        if extra and not config.getoption("--all-cases"):
-            left_out.append(item)
-    items[:] = [item for item in items if item not in left_out]
-    config.hook.pytest_deselected(items=left_out)
+    """Marks the tests that quick.txt names. When all tests are collected, a name that matches none is an error."""
+    lines = Path(__file__).with_name("quick.txt").read_text().splitlines()
+    for name in (line for line in lines if line and not line.startswith("#")):
+        pattern = f"tests/{name}".replace("[", "[[]")
+        named = [x for x in items if any(fnmatch.fnmatch(x.nodeid, pattern + end) for end in ("", "[[]*", "::*"))]
+        if not named and config.args_source == pytest.Config.ArgsSource.TESTPATHS:
+            raise pytest.UsageError(f"tests/quick.txt names {name}, which is no test")
+        for item in named:
+            item.add_marker("quick")
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Small runs, in this process or as the real command."""
 
 import copy
+import dataclasses
 import json
 import subprocess
 import sys
@@ -14,18 +15,19 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite import agents
-from seed_rl_lite.agents.bc.feed import Lesson
+from seed_rl_lite.agents.bc.feed import DemoBatch
 from seed_rl_lite.agents.catalog import AGENTS
+from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, resolve
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.config import ReplayBufferConfig
-from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
+from seed_rl_lite.feeds.replay.feed import Replay
+from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.named_state import named
-from seed_rl_lite.runs import checkpoints
-from seed_rl_lite.runs.folder import RunFolder
-from seed_rl_lite.runs.recipe import Recipe
-from seed_rl_lite.runs.state import RunState
+from seed_rl_lite.storage import checkpoints
+from seed_rl_lite.storage.folder import RunFolder
+from seed_rl_lite.storage.state import RunState
 from tests.toy_envs import goal_space
 
 ROOT = Path(__file__).parent.parent
@@ -50,6 +52,11 @@ def tiny_config(agent="vtrace", **settings):
     settings = {"dataset": "toy-v0"} | settings if agent == "bc" else settings
     own = replay if issubclass(config_class, ReplayBufferConfig) else {}
     return config_class(**TINY | own | ({"horizon": 3, "manager_size": 4} if agent == "feudal" else {}) | settings)
+
+
+def resolved(config, both=None):
+    """With its derived settings filled, for these `Spaces` or else for discrete actions."""
+    return resolve(Sources(type(config), changed_fields(config)), both or Spaces(BOX, spaces.Discrete(2)))
 
 
 def task_for(agent):
@@ -94,7 +101,11 @@ def write_dataset(name, env, episodes=4, act=None, named=False, **options):
 
 def make_state(observation_space, action_space, agent="vtrace", encoder=None, add_ons=(), **settings):
     source = EnvSource("a test", Spaces(observation_space, action_space), 1, None)
-    return RunState(Recipe(tiny_config(agent, **settings), source, encoder, add_ons))
+    config = tiny_config(agent, **settings)
+    if agent == "bc":  # Its default budget comes from the datasets, which need not exist here.
+        config = dataclasses.replace(config, **derived_values(dataclasses.replace(config, dataset=()), source.spaces))
+    config = config if agent == "bc" else resolved(config, source.spaces)
+    return RunState(RunSpec(config, source, encoder, add_ons))
 
 
 def make_agent(*arguments, **settings):
@@ -125,7 +136,7 @@ def as_batch(agent, unroll):
     if agent.config.agent == "tdm":
         unroll = unroll.first_step()
     if agent.config.agent == "bc":
-        return Lesson(unroll, ())
+        return DemoBatch(unroll, ())
     return Sample(unroll, tf.linspace(0.5, 1.0, unroll.real.shape[1])[None]) if agent.feed is Replay else unroll
 
 

@@ -22,7 +22,6 @@ from tests.harness import ROOT, command, metrics
         ("auxiliary_loss.py", 100),
     ],
 )
-@pytest.mark.first_cases(1)
 def test_an_example_learns(tmp_path, monkeypatch, example, least):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     result = subprocess.run([sys.executable, ROOT / "examples" / example], cwd=tmp_path, capture_output=True, text=True)

@@ -5,9 +5,7 @@ import tensorflow_probability as tfp
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from seed_rl_lite.parametric_distribution import (
-    get_parametric_distribution_for_action_space as distribution_for,
-)
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space as distribution_for
 
 LARGEST = np.finfo(np.float32).max
 SPACES = {

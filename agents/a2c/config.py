@@ -1,11 +1,13 @@
-from seed_rl_lite.networks.config import Activation
-from seed_rl_lite.settings import settings
+from seed_rl_lite.config.fields import settings
+from seed_rl_lite.config.runtime import Activation
 
 from ..parts.policy_gradient.config import OnPolicyConfig
 
 
 @settings
 class A2CConfig(OnPolicyConfig):
+    """The settings of advantage actor-critic."""
+
     agent = "a2c"
     entry_point = ".agent:A2C"
 

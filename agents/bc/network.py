@@ -18,7 +18,7 @@ _INITIAL_STD = 0.6
 _WIDTH = 128  # Of the layers between a step and the embedding.
 
 
-class Clone(TowerPolicy):
+class CloningNetwork(TowerPolicy):
     """Its weights have the names and the meaning of an actor-critic's policy."""
 
     def __init__(self, config: BCConfig, setup: Setup) -> None:
@@ -26,7 +26,7 @@ class Clone(TowerPolicy):
         self.head = PolicyHead(self.distribution, _INITIAL_STD, state_dependent_std=False)
 
 
-class FewShotClone(Clone):
+class FewShotNetwork(CloningNetwork):
     """The task's embedding is an input. It is the first part of the note in the state, and never changes there."""
 
     def __init__(self, config: BCConfig, setup: Setup) -> None:

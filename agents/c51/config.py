@@ -3,27 +3,40 @@ from typing import Annotated
 
 import numpy as np
 
-from seed_rl_lite.runs.review import Review
-from seed_rl_lite.settings import About, require, settings
+from seed_rl_lite.config.fields import About, settings
+from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.replay.config import ReplaySizes
+from seed_rl_lite.training.health_checks import Review
 
-from ..parts.off_policy.config import FeedForwardQConfig
+from ..parts.off_policy.config import ExplorationFraction, FinalEpsilon, QConfig, check_feed_forward
+
+
+class AtomSizes(ReplaySizes):
+    config: "C51Config"
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        return super().buffer_bytes(row) | {"--num_atoms": 4 * self.config.batch_size * self.config.num_atoms**2}
 
 
 @settings
-class C51Config(FeedForwardQConfig):
+class C51Config(QConfig):
+    """The settings of categorical Q-learning."""
+
     agent = "c51"
     entry_point = ".agent:C51"
+    title = "C51"
+    feed_sizes = AtomSizes
 
-    num_atoms: Annotated[int, About("Points on which returns are represented.", least=2, fixed=True)] = 51
+    final_epsilon: FinalEpsilon = 0.02
+    exploration_fraction: ExplorationFraction = 0.4
+    num_atoms: Annotated[int, About("The number of atoms in the support.", least=2, fixed=True)] = 51
     min_value: Annotated[float, About("The lowest atom. Discounted returns should lie above it.", fixed=True)] = -100.0
     max_value: Annotated[float, About("The highest atom. Discounted returns should lie below it.", fixed=True)] = 100.0
 
     def check(self) -> None:
         super().check()
+        check_feed_forward(self)
         require(self.min_value < self.max_value, "--min_value must be below --max_value")
-
-    def buffer_bytes(self, row: float) -> dict[str, float]:
-        return super().buffer_bytes(row) | {"--num_atoms": 4 * self.batch_size * self.num_atoms**2}
 
     def concerns(self, review: Review) -> Mapping[str, str]:
         """Its scale is that of its support."""

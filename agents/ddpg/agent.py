@@ -1,8 +1,8 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Loss, Report, merged
@@ -11,6 +11,7 @@ from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.deterministic import DeterministicPolicy
+from ..parts.off_policy.exploration import random_until_learning
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import DDPGConfig
 from .loss import deterministic_policy_loss, smoothed
@@ -23,14 +24,14 @@ class DDPG(Agent[Sample]):
     policy: DeterministicPolicy
 
     def __init__(self, config: DDPGConfig, setup: Setup) -> None:
-        policy = DeterministicPolicy(config, setup)
+        policy = DeterministicPolicy(config, setup, config.exploration_noise)
         super().__init__(config, setup, policy)
         self.critics = Critics(config, setup, policy, self.add_ons, count=1 + config.twin_critics)
         self.descent = self.critics.actor_descent(config, self.add_ons)
         self.target_actor = WeightCopy(trainable(policy))
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return self.config.epsilon(steps)
+        return random_until_learning(self.config, steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         config, step, pace = self.config, batch.unroll.first_step(), self.descent.schedule(progress)

@@ -1,40 +1,56 @@
+import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.buffer import Sample
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.named_state import trainable
+from seed_rl_lite.networks.weight_copy import WeightCopy
 
-from ..parts.off_policy.q_agent import ERROR, QAgent
+from ..parts.off_policy.exploration import linear_epsilon
+from ..parts.off_policy.q_network import ERROR
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import DQNConfig
 from .loss import q_learning_loss
 from .network import ScaledQ
 
 
-class DQN(QAgent):
+class DQN(Agent[Sample]):
+    feed = Replay
     config: DQNConfig
     policy: ScaledQ
 
     def __init__(self, config: DQNConfig, setup: Setup) -> None:
         super().__init__(config, setup, ScaledQ(config, setup))
+        self.persistence, self.target = config.exploration_persistence, WeightCopy(trainable(self.policy))
+        self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
+
+    def exploration(self, envs: np.ndarray, steps: int) -> float:
+        return linear_epsilon(self.config, steps, self.config.final_epsilon, self.config.exploration_fraction)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         policy, scale = self.policy, self.policy.scale
         if self.config.normalize_values:
             scale.prime(batch.unroll)
         else:  # A resumed run may turn it on.
-            scale.stand_in()
+            scale.keep_reward_units()
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         targets = reward + discount * policy.in_reward_units(policy.double_q(later, self.target)[..., 0])
         if self.config.normalize_values:
             scale.observe(targets)
-        return self.learn(self.loss, batch.unroll.first_step(), targets / scale.unit, batch.weights, progress=progress)
+        step, targets = batch.unroll.first_step(), targets / scale.unit
+        report = self.descent.step(self.loss, step, targets, batch.weights, pace=self.descent.schedule(progress))
+        self.policy.adapt_temperature(report.logs[ERROR], progress)
+        tf.cond(self.descent.steps % self.config.update_target_every_n_step == 0, self.renew_target, lambda: None)
+        return report
 
     def renew_target(self) -> None:
         if self.config.normalize_values:
             self.policy.rescale()
-        super().renew_target()
+        self.target.follow()
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         policy, features = self.policy, self.policy.features(step.now)

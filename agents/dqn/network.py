@@ -20,10 +20,9 @@ class Scale(Part):
         self.unit = statistic(1.0)
         self.rewards, self.targets = RunningMoments(rate=_RATE), RunningMoments(rate=_RATE)
 
-    def stand_in(self) -> bool:
+    def keep_reward_units(self) -> None:
         """Values that were learned in the rewards' own units stand, as if a reward of 1 had set the unit."""
         self.rewards.observe(tf.ones([1, 1]), (self.rewards.count.value == 0)[None, None])
-        return True
 
     def prime(self, unroll: Unroll) -> None:
         """The first rewards set the unit. The values are still arbitrary, so they change along with it."""

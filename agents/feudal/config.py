@@ -1,19 +1,37 @@
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
+from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.envs.columns import Column, FromPolicy
-from seed_rl_lite.settings import About, require, settings
+from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.sizes import FeedSizes
 
 from ..parts.policy_gradient.config import OnPolicyConfig
 
 STATE = "state"  # The column with the state before each row.
 
 
+class OverlappingSizes(FeedSizes):
+    config: "FeudalConfig"
+
+    def __init__(self, config: "FeudalConfig", has_memory: bool) -> None:
+        super().__init__(config, has_memory)
+        self.rows_per_update += config.batch_size * config.horizon
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        config = self.config
+        state = 4 * config.horizon * (2 * config.manager_size + config.goal_size)
+        return {"--horizon or --num_envs": 3 * state * config.num_envs * (config.horizon + config.unroll_length)}
+
+
 @settings
 class FeudalConfig(OnPolicyConfig):
+    """The settings of FeUdal networks."""
+
     agent = "feudal"
     entry_point = ".agent:Feudal"
     title = "FeUdal"
+    feed_sizes = OverlappingSizes
 
     core: Literal["none", "lstm", "gru"] = "lstm"
     num_envs: int = 8
@@ -22,23 +40,11 @@ class FeudalConfig(OnPolicyConfig):
     entropy_cost: float = 0.003
     value_speed: float = 4.0
     normalize_advantages: bool = False
-    horizon: Annotated[
-        int, About("Steps for which a goal counts, and the manager's dilation.", least=1, most=256, fixed=True)
-    ] = 10
-    goal_size: Annotated[int, About("Dimensions of the latent space.", least=2, fixed=True)] = 16
-    manager_size: Annotated[int, About("Units of the manager's LSTM.", least=1, fixed=True)] = 32
-    manager_discounting: Annotated[float, About("The manager's gamma.", least=0, most=1)] = 0.995
-    goal_weight: Annotated[
-        float, About("What following goals is worth to the worker, beside the task's return.", least=0)
-    ] = 0.2
-
-    @property
-    def rows_per_update(self) -> int:
-        return self.batch_size * (self.horizon + self.unroll_length + 1)
-
-    def buffer_bytes(self, row: float) -> dict[str, float]:
-        state = 4 * self.horizon * (2 * self.manager_size + self.goal_size)
-        return {"--horizon or --num_envs": 3 * state * self.num_envs * (self.horizon + self.unroll_length)}
+    horizon: Annotated[int, About("The steps for which a goal counts.", least=1, most=256, fixed=True)] = 10
+    goal_size: Annotated[int, About("The dimensions of the goal space.", least=2, fixed=True)] = 16
+    manager_size: Annotated[int, About("The number of units in the manager's LSTM.", least=1, fixed=True)] = 32
+    manager_discounting: Annotated[float, About("The manager's discount factor.", least=0, most=1)] = 0.995
+    goal_weight: Annotated[float, About("The weight of the worker's intrinsic advantage.", least=0)] = 0.2
 
     def columns(self) -> Mapping[str, Column]:
         return {**super().columns(), STATE: FromPolicy("state")}

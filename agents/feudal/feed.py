@@ -11,7 +11,7 @@ from .config import STATE, FeudalConfig
 
 
 class Overlapping(Fresh):
-    """Its batches have `horizon` + T steps. Before an environment's first unroll, the extra ones are filler."""
+    """Its batches have `horizon` + T steps. Before an environment's first unroll, the extra ones are padding."""
 
     def __init__(self, config: FeudalConfig, layout: Layout, rng: np.random.Generator) -> None:
         super().__init__(config, layout, rng)

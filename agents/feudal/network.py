@@ -19,7 +19,7 @@ from .loss import unit_length
 _EMBEDDING = 8  # Of the recent goals: the paper's k.
 
 
-class Thoughts(NamedTuple):
+class CoreOutput(NamedTuple):
     """The parts of the core's output."""
 
     worker: tf.Tensor  # [..., core_size]
@@ -58,11 +58,11 @@ class Hierarchy(Core):
         goals = tf.stop_gradient(tf.concat([goals[:, size:], goal], -1))
         recent_goals = tf.reduce_mean(tf.reshape(goals, [-1, self._horizon, size]), 1)
         worker, worker_state = super().step(features, worker_state)
-        thoughts = Thoughts(worker, recent_goals, pooled, latent, goal)
-        return tf.concat(thoughts, -1), tf.concat([worker_state, memories, goals], -1)
+        output = CoreOutput(worker, recent_goals, pooled, latent, goal)
+        return tf.concat(output, -1), tf.concat([worker_state, memories, goals], -1)
 
-    def parts(self, output: tf.Tensor) -> Thoughts:
-        return Thoughts(*tf.split(output, self._output_sizes, -1))
+    def parts(self, output: tf.Tensor) -> CoreOutput:
+        return CoreOutput(*tf.split(output, self._output_sizes, -1))
 
 
 class FeudalPolicy(ActorCritic):
@@ -83,18 +83,18 @@ class FeudalPolicy(ActorCritic):
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
         return super().step(observation, state)._replace(columns={"state": state})
 
-    def thoughts(self, features: tf.Tensor) -> Thoughts:
+    def core_output(self, features: tf.Tensor) -> CoreOutput:
         (core,) = self.cores
         assert isinstance(core, Hierarchy)
         return core.parts(features)
 
     def value_inputs(self, features: tf.Tensor) -> tf.Tensor:
         """The values are the worker's, of the task's rewards."""
-        own = self.thoughts(features)
+        own = self.core_output(features)
         return tf.concat([own.worker, own.recent_goals], -1)
 
     def manager_values(self, outputs: Outputs) -> tf.Tensor:
-        own = self.thoughts(outputs.features)
+        own = self.core_output(outputs.features)
         return self.manager_value_head(tf.concat([own.manager, own.latent], -1))
 
     @property
@@ -102,6 +102,6 @@ class FeudalPolicy(ActorCritic):
         return trainable({name: x for name, x in self.members().items() if isinstance(x, ValueHead)})
 
     def _head(self, features: tf.Tensor) -> tf.Tensor:
-        own = self.thoughts(features)
+        own = self.core_output(features)
         products = own.worker[:, :, None] * self.goal_embedding(own.recent_goals)[:, None]
         return self.action_head(tf.reshape(products, [-1, own.worker.shape[-1] * _EMBEDDING]))

@@ -1,8 +1,8 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.descent import Descent
@@ -14,6 +14,7 @@ from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from ..parts.off_policy.critics import critic_loss
 from ..parts.off_policy.deterministic import DeterministicPolicy
+from ..parts.off_policy.exploration import random_until_learning
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import NAFConfig
 from .loss import action_values, cholesky_factor
@@ -26,7 +27,7 @@ class QuadraticQ(DeterministicPolicy):
     """
 
     def __init__(self, config: NAFConfig, setup: Setup) -> None:
-        super().__init__(config, setup, towers=2)
+        super().__init__(config, setup, config.exploration_noise, towers=2)
         size = self.distribution.draw_size
         self.value, self.diagonal = dense(1, gain=1.0), dense(size, gain=0.1)
         self.below = None if config.diagonal else dense(size**2, gain=0.01)
@@ -62,7 +63,7 @@ class NAF(Agent[Sample]):
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return self.config.epsilon(steps)
+        return random_until_learning(self.config, steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)

@@ -4,22 +4,21 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.networks.heads import PolicyHead
 from seed_rl_lite.networks.statistics import statistic
 
 from ..parts.multiplier import Multiplier
-from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.agent import ActorCriticAgent
+from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.epochs import epochs
 from ..parts.policy_gradient.estimators import chosen_estimator
 from ..parts.policy_gradient.loss import importance_weights, surrogate_loss, total_loss
 from ..parts.policy_gradient.network import ActorCritic, behaviour
-from ..parts.policy_gradient.passes import epochs
-from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
 from ..parts.policy_gradient.warm_start import WarmStart
 from .config import PPOConfig
 from .loss import Scored, adapted_kl_penalty, awr_loss, clipped_surrogate_loss, vmpo_loss
@@ -27,17 +26,12 @@ from .loss import Scored, adapted_kl_penalty, awr_loss, clipped_surrogate_loss, 
 _PENALTY_LIMITS = (1e-4, 1e4)  # Doubling or halving for ever would leave it unable to come back.
 
 
-class PPO(Agent[Unroll]):
-    feed = Fresh
-    transferable = ("baseline",)
+class PPO(ActorCriticAgent):
     config: PPOConfig
-    policy: ActorCritic
 
     def __init__(self, config: PPOConfig, setup: Setup) -> None:
-        super().__init__(config, setup, ActorCritic(config, setup))
-        self.baseline = Baseline(config, self.policy, self.add_ons, chosen_estimator(config), least_advantage_std=0.0)
-        self.entropy = EntropyBonus(config, self.policy.distribution)
-        self.kl = KlPenalty(config, self.policy.distribution)
+        gae = chosen_estimator(config, on_policy="gae")
+        super().__init__(config, setup, ActorCritic(config, setup), gae, least_advantage_std=0.0)
         self.vmpo_temperature = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
         self.vmpo_kl = Multiplier(1.0, learned=True, speed=config.kl_cost_adjustment_speed)
         self.kl_penalty = statistic(1.0)
@@ -47,10 +41,15 @@ class PPO(Agent[Unroll]):
     def start_without(self, lacking: Collection[str]) -> bool:
         return self.warm_start.begin(lacking)
 
-    def observe(self, unroll: Unroll) -> None:
-        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
-
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one PPO update on a batch of unrolls.
+
+        1. `baseline.targets` computes GAE from the current values: with delta[t] = r[t] + gamma V[t + 1] - V[t], the
+           advantage is A[t] = delta[t] + gamma lambda A[t + 1], and the value target is V[t] + A[t]. It then
+           standardises the advantages.
+        2. `epochs` shuffles the batch, and takes a gradient step on `loss` for each minibatch.
+        3. PopArt's statistics and the observation normalisers move, and any KL penalty adapts.
+        """
         config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
         targets = self.baseline.targets(unroll)
 
@@ -63,16 +62,17 @@ class PPO(Agent[Unroll]):
 
         sizes = config.num_epochs, config.minibatch_size
         with self._std_floor(progress):
-            logs = epochs(step, unroll, targets_of_epoch, config, *sizes, seed, config.early_stop_kl)
+            logs = epochs(step, unroll, targets_of_epoch, self.policy, *sizes, seed, config.early_stop_kl)
         self.baseline.adapt(unroll, targets)
-        self.policy.observe_within(unroll, config.kl_bound)
+        desired_kl = config.desired_kl if config.policy_loss in ("kl_penalty", "vmpo") else None
+        self.policy.observe_within(unroll, config.target_kl, config.early_stop_kl, desired_kl)
         if config.policy_loss == "kl_penalty":
             logs["policy/step_kl"] = kl = self.policy.kl_from(behaviour(unroll), unroll)
             penalty = tf.clip_by_value(
                 adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl), *_PENALTY_LIMITS
             )
             self.kl_penalty.assign(tf.where(logs[SKIPPED] < 1, penalty, self.kl_penalty.value))
-        self.warm_start.follow(unroll)
+        self.warm_start.advance(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def _std_floor(self, progress: tf.Tensor) -> contextlib.AbstractContextManager[None]:

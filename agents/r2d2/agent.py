@@ -1,13 +1,17 @@
+import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.buffer import Sample
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Loss, Report
+from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.statistics import masked_mean
+from seed_rl_lite.networks.weight_copy import WeightCopy
 
-from ..parts.off_policy.q_agent import ERROR, QAgent
-from ..parts.off_policy.q_network import QNetwork
+from ..parts.off_policy.q_network import ERROR, QNetwork
 from .config import R2D2Config
 from .loss import rescaled_targets, sequence_loss, unscale
 
@@ -19,18 +23,30 @@ class RescaledQ(QNetwork):
         return unscale(outputs, self.config.value_function_rescaling_epsilon)
 
 
-class R2D2(QAgent):
+class R2D2(Agent[Sample]):
+    feed = Replay
     config: R2D2Config
+    policy: RescaledQ
 
     def __init__(self, config: R2D2Config, setup: Setup) -> None:
         super().__init__(config, setup, RescaledQ(config, setup))
+        self.persistence, self.target = config.exploration_persistence, WeightCopy(trainable(self.policy))
+        self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
+
+    def exploration(self, envs: np.ndarray, steps: int) -> np.ndarray:
+        """Gives each environment its own constant epsilon, as in Horgan et al., 2018, section 4.1."""
+        config = self.config
+        return config.base_epsilon ** (1 + config.epsilon_alpha * envs / max(1, config.num_envs - 1))
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         policy, start, (history, *steps) = self.policy, self.config.burn_in, batch.unroll
         with self.target.in_use():
             target_atoms = policy.q_head(policy.features(policy.burnt_in(history, start)))
         unroll = Unroll(policy.burnt_in(history, start), *(x[start:] for x in steps))
-        return self.learn(self.loss, unroll, target_atoms, batch.weights, progress=progress)
+        report = self.descent.step(self.loss, unroll, target_atoms, batch.weights, pace=self.descent.schedule(progress))
+        self.policy.adapt_temperature(report.logs[ERROR], progress)
+        self.target.follow_if(self.descent.steps % self.config.update_target_every_n_step == 0)
+        return report
 
     def loss(self, unroll: Unroll, target_atoms: tf.Tensor, weights: tf.Tensor) -> Loss:
         config, policy, epsilon = self.config, self.policy, self.config.value_function_rescaling_epsilon

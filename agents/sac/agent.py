@@ -1,8 +1,8 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
@@ -12,6 +12,7 @@ from seed_rl_lite.networks.towers import TowerPolicy
 
 from ..parts.multiplier import Multiplier
 from ..parts.off_policy.critics import Critics
+from ..parts.off_policy.exploration import random_until_learning
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import SACConfig
 from .loss import actor_loss, soft_targets, temperature_loss
@@ -34,7 +35,7 @@ class SAC(Agent[Sample]):
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return self.config.epsilon(steps)
+        return random_until_learning(self.config, steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         step, pace = batch.unroll.first_step(), self.descent.schedule(progress)

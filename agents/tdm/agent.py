@@ -4,8 +4,8 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.envs.goals import goal_leaves
-from seed_rl_lite.feeds.buffer import Sample
-from seed_rl_lite.feeds.replay import Replay
+from seed_rl_lite.feeds.replay.buffer import Sample
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Agent, Setup
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
@@ -14,6 +14,7 @@ from seed_rl_lite.networks.policy import History
 from seed_rl_lite.networks.statistics import RunningMoments
 
 from ..parts.off_policy.critics import Critics
+from ..parts.off_policy.exploration import random_until_learning
 from ..parts.regression import huber
 from .config import TDMConfig
 from .loss import horizon_targets, minus_distance
@@ -39,7 +40,7 @@ class TDM(Agent[Sample]):
         self.descent = self.critics.actor_descent(config, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
-        return self.config.epsilon(steps)
+        return random_until_learning(self.config, steps)
 
     def observe(self, unroll: Unroll) -> None:
         super().observe(unroll)

@@ -3,32 +3,36 @@ from typing import Annotated, Literal
 
 import gymnasium as gym
 
+from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.envs.goals import goal_leaves
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.runs.review import Review
-from seed_rl_lite.settings import About, require, settings
+from seed_rl_lite.errors import require
+from seed_rl_lite.training.health_checks import Review
 
-from ..parts.off_policy.config import DeterministicConfig
+from ..parts.off_policy.config import CriticConfig, ExplorationNoise, has_bounded_actions
 
 
 @settings
-class TDMConfig(DeterministicConfig):
+class TDMConfig(CriticConfig):
+    """The settings of temporal difference models."""
+
     agent = "tdm"
     entry_point = ".agent:TDM"
     title = "TDM"
 
     n_steps: int = 1
     hindsight_ratio: float = 0.8
-    mlp_sizes: tuple[int, ...] = (128, 128)
     batch_size: int = 128
     polyak: float = 0.98
-    exploration_noise: float = 0.3
-    max_horizon: Annotated[
-        int, About("The largest tau, with which an episode starts.", least=0, most=1000, fixed=True)
-    ] = 10
+    exploration_noise: ExplorationNoise = 0.3
+    max_horizon: Annotated[int, About("The largest horizon, tau.", least=0, most=1000, fixed=True)] = 10
     horizon_encoding: Annotated[
-        Literal["scalar", "one_hot", "binary"], About("How tau enters the networks.", fixed=True)
+        Literal["scalar", "one_hot", "binary"], About("How the horizon enters the networks.", fixed=True)
     ] = "scalar"
+
+    @classmethod
+    def handles(cls, spaces: Spaces) -> bool:
+        return super().handles(spaces) and has_bounded_actions(spaces)
 
     def check(self) -> None:
         super().check()

@@ -16,7 +16,7 @@ class HorizonPolicy(DeterministicPolicy):
     config: TDMConfig
 
     def __init__(self, config: TDMConfig, setup: Setup) -> None:
-        super().__init__(config, setup)
+        super().__init__(config, setup, config.exploration_noise)
         self.state_size = self.note_size = 1
 
     def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:

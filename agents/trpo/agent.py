@@ -2,48 +2,39 @@ import functools
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Logs, Loss, Report
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.weight_copy import using
 
-from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.agent import ActorCriticAgent
+from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.epochs import epochs
 from ..parts.policy_gradient.estimators import chosen_estimator
 from ..parts.policy_gradient.loss import importance_weights, surrogate_loss, total_loss
 from ..parts.policy_gradient.network import ActorCritic
-from ..parts.policy_gradient.passes import epochs
-from ..parts.policy_gradient.regularisers import EntropyBonus, KlPenalty
 from .config import TRPOConfig
 from .natural_gradient import Search, trust_region_step
 
 
-class TRPO(Agent[Unroll]):
+class TRPO(ActorCriticAgent):
     """The policy takes one natural-gradient step. Gradient descent fits the values, the costs and the add-ons."""
 
-    feed = Fresh
-    transferable = ("baseline",)
     config: TRPOConfig
-    policy: ActorCritic
 
     def __init__(self, config: TRPOConfig, setup: Setup) -> None:
-        super().__init__(config, setup, ActorCritic(config, setup, may_share=False))
-        self.baseline = Baseline(config, self.policy, self.add_ons, chosen_estimator(config), least_advantage_std=0.0)
-        self.entropy = EntropyBonus(config, self.policy.distribution)
-        self.kl = KlPenalty(config, self.policy.distribution)
+        policy, gae = ActorCritic(config, setup, may_share=False), chosen_estimator(config, on_policy="gae")
+        super().__init__(config, setup, policy, gae, least_advantage_std=0.0)
         parts = {
-            "policy": self.policy.value_weights,
+            "policy": policy.value_weights,
             "bonuses": self.baseline.bonuses,
             "entropy": self.entropy,
             "kl": self.kl,
         }
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
-
-    def observe(self, unroll: Unroll) -> None:
-        """The normalisers move in `update`, inside its trust region."""
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
@@ -55,7 +46,7 @@ class TRPO(Agent[Unroll]):
         logs = self._improve_policy(unroll, targets, before.parameters[:-1], max_kl)
         fit = functools.partial(self.descent.step, self.loss, pace=pace)
         sizes = self.config.num_epochs, self.config.minibatch_size
-        logs |= epochs(fit, unroll, lambda: targets, self.config, *sizes, seed)
+        logs |= epochs(fit, unroll, lambda: targets, self.policy, *sizes, seed)
         self.baseline.adapt(unroll, targets)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
@@ -64,9 +55,7 @@ class TRPO(Agent[Unroll]):
         ratios = importance_weights(self.policy.log_probs(parameters, unroll), targets.behaviour_log_probs, unroll.real)
         return total_loss(
             surrogate_loss(ratios, targets.advantages, unroll.real),
-            self.baseline.loss(outputs, unroll, targets),
-            self.entropy.loss(parameters, unroll),
-            self.kl.loss(parameters, unroll),
+            *self.value_entropy_and_kl(outputs, unroll, targets),
             features=value_features,  # An add-on may not move the policy past its bound.
         )
 

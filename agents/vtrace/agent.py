@@ -4,36 +4,31 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.feed import Fresh
 from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import Loss, Report
 from seed_rl_lite.networks.statistics import masked_mean
 
-from ..parts.policy_gradient.baseline import Baseline, Targets
+from ..parts.policy_gradient.agent import ActorCriticAgent
+from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics
+from ..parts.policy_gradient.epochs import epochs, one_step
 from ..parts.policy_gradient.estimators import Estimate
 from ..parts.policy_gradient.loss import policy_gradient_loss, total_loss
 from ..parts.policy_gradient.network import ActorCritic, Outputs
-from ..parts.policy_gradient.passes import epochs, one_step
-from ..parts.policy_gradient.regularisers import EntropyBonus, kl_term
+from ..parts.policy_gradient.regularisers import kl_term
 from ..parts.policy_gradient.warm_start import WarmStart
 from .config import VTraceConfig
 from .loss import vtrace_targets, within_reach
 
 
-class VTrace(Agent[Unroll]):
-    feed = Fresh
-    transferable = ("baseline",)
+class VTrace(ActorCriticAgent):
     config: VTraceConfig
-    policy: ActorCritic
 
     def __init__(self, config: VTraceConfig, setup: Setup) -> None:
-        super().__init__(config, setup, ActorCritic(config, setup))
+        super().__init__(config, setup, ActorCritic(config, setup), self._estimate)
         self._epochs = config.num_epochs or 1
-        self.baseline = Baseline(config, self.policy, self.add_ons, self._estimate)
-        self.entropy = EntropyBonus(config, self.policy.distribution)
         parts = {"policy": self.policy, "bonuses": self.baseline.bonuses, "entropy": self.entropy}
         self.warm_start = WarmStart(config, self.policy)
         self.descent = Descent(config, parts, self.add_ons, self.warm_start.speeds)
@@ -41,12 +36,9 @@ class VTrace(Agent[Unroll]):
     def start_without(self, lacking: Collection[str]) -> bool:
         return self.warm_start.begin(lacking)
 
-    def observe(self, unroll: Unroll) -> None:
-        """The normalisers move at the end of `update`, so that it sees the very network that acted."""
-
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
-        fraction = config.entropy_fraction if config.target_entropy is None else None
+        fraction = config.entropy_fraction
         loss = functools.partial(self.loss, fade=tf.maximum(1 - progress / fraction, 0.0) if fraction else 1.0)
 
         def step(minibatch: Unroll, targets: Targets) -> Report:
@@ -58,10 +50,10 @@ class VTrace(Agent[Unroll]):
             logs, targets = one_step(loss, unroll, self.policy, self.baseline, self.descent, pace)
         else:
             targets, size = self.baseline.targets(unroll), config.minibatch_size or math.prod(unroll.real.shape)
-            logs = epochs(step, unroll, lambda: self.baseline.targets(unroll), config, self._epochs, size, seed)
+            logs = epochs(step, unroll, lambda: self.baseline.targets(unroll), self.policy, self._epochs, size, seed)
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
-        self.warm_start.follow(unroll)
+        self.warm_start.advance(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, fade: tf.Tensor | float = 1.0) -> Loss:

@@ -1,61 +1,61 @@
 from typing import Annotated, Any
 
+from seed_rl_lite.config.fields import AUTO, About, settings
+from seed_rl_lite.config.runtime import Activation
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.networks.config import Activation
-from seed_rl_lite.settings import About, given, require, settings
+from seed_rl_lite.errors import require
 
 from ..parts.policy_gradient.config import ActorCriticConfig, has_continuous_actions
 
 
 @settings
 class VTraceConfig(ActorCriticConfig):
+    """The settings of IMPALA's V-trace agent."""
+
     agent = "vtrace"
     entry_point = ".agent:VTrace"
     title = "V-trace"
 
     activation: Activation = "relu_norm"
     unroll_length: int = 64
-    batch_size: int = 4
     discounting: float = 0.995
     lambda_: float = 0.97
-    learning_rate: float = 1.5e-3
     value_speed: float = 4.0
-    entropy_cost: float = 0.001
-    barrier_cost: float = 0.002
-    entropy_fraction: Annotated[
-        float | None,
-        About("The part of the run over which entropy bonus and barrier fade; none: they stay.", above=0, before=None),
-    ] = 0.3
-    num_epochs: Annotated[
-        int | None,
-        About("Passes over each batch. auto: 1, or 4 for Box actions.", least=1, most=10_000, before=1),
-    ] = None
-    minibatch_size: Annotated[
-        int | None, About("With several passes, the transitions in a gradient step; none: the whole batch.", least=1)
-    ] = None
-    clip_epsilon: Annotated[float, About("With several passes, how far they may push pi / mu from 1.", above=0)] = 0.2
     normalize_advantages: bool = False
     clip_norm: float | None = None
-    clip_rho_threshold: Annotated[float | None, About("Rho-bar in the value targets; none: no limit.", above=0)] = 1.0
-    clip_pg_rho_threshold: Annotated[float | None, About("Rho-bar in the advantages; none: no limit.", above=0)] = 1.0
+    batch_size: int = AUTO
+    learning_rate: float = AUTO
+    entropy_cost: float = AUTO
+    barrier_cost: float = AUTO
+
+    entropy_fraction: Annotated[
+        float | None, About("Entropy and barrier costs decay to 0 over this fraction of the run, unless none.", above=0)
+    ] = AUTO
+    num_epochs: Annotated[int | None, About("The epochs over each batch. none is 1.", least=1, most=10_000)] = AUTO
+    minibatch_size: Annotated[
+        int | None, About("With several epochs, the transitions in a gradient step. none is the whole batch.", least=1)
+    ] = AUTO
+    clip_epsilon: Annotated[float, About("How far several epochs may push pi / mu from 1.", above=0)] = 0.2
+    clip_rho_threshold: Annotated[float | None, About("Clip rho to this in the value targets.", above=0)] = 1.0
+    clip_pg_rho_threshold: Annotated[float | None, About("Clip rho to this in the advantages.", above=0)] = 1.0
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
-        implied = super().implied_defaults(spaces)
-        if self.curiosity != "none":  # Else its many small steps commit to the first reward before another is found.
-            implied |= {"entropy_cost": 0.02, "entropy_fraction": None}
-        if not self.normalize_values:  # Its loss is then SEED RL's.
-            implied |= {"barrier_cost": 0.0, "entropy_fraction": None}
-        if self.target_entropy is not None or {"entropy_cost", "barrier_cost"} & given(self):  # It holds to the end.
-            implied["entropy_fraction"] = None
-        shaped = {"batch_size", "unroll_length"} & given(self) or self.batch_size != VTraceConfig.batch_size
-        reuses = self.num_epochs > 1 if self.num_epochs else self.normalize_values and has_continuous_actions(spaces)
-        if reuses and not shaped:  # Several passes would learn four unrolls by heart.
-            implied |= {"num_epochs": 4, "batch_size": 16, "minibatch_size": 256, "learning_rate": 1e-3}
-        return implied
+        # Without normalised values, the loss is exactly SEED RL's: one epoch, no barrier and no decay.
+        curious, epochs = self.curiosity != "none", 4 if self.normalize_values and has_continuous_actions(spaces) else 1
+        several = (epochs if self.num_epochs == AUTO else self.num_epochs or 1) > 1
+        return {
+            "num_epochs": epochs,
+            "batch_size": 16 if several else 4,  # Several epochs would overfit four unrolls.
+            "minibatch_size": 256 if several else None,
+            "learning_rate": 1e-3 if several else 1.5e-3,
+            "entropy_cost": 0.02 if curious else 0.001,  # With less, it commits to the first reward that it finds.
+            "barrier_cost": 0.002 if self.normalize_values else 0.0,
+            "entropy_fraction": 0.3 if self.normalize_values and not curious and self.target_entropy is None else None,
+        }
 
     def check(self) -> None:
         super().check()
         require(
-            self.target_entropy is None or self.entropy_fraction in (None, VTraceConfig.entropy_fraction),
-            "--target_entropy holds the entropy to the end, and --entropy_fraction lets it go: give only one",
+            self.target_entropy is None or self.entropy_fraction is None,
+            "--target_entropy holds the entropy to the end, so its cost cannot decay: pass --entropy_fraction=none",
         )

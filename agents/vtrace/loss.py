@@ -1,4 +1,4 @@
-"""V-trace on steps that include filler."""
+"""V-trace on steps that include padding."""
 
 import tensorflow as tf
 

@@ -1,4 +1,4 @@
-"""Stable-Baselines3 and SBX on one work. It runs in the peer's own environment."""
+"""Stable-Baselines3 and SBX on one benchmark. It runs in the peer's own environment."""
 
 import argparse
 import functools
@@ -62,7 +62,7 @@ class Report(BaseCallback):
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    for name in ("library", "work"):
+    for name in ("library", "benchmark"):
         parser.add_argument(name)
     for name in ("--threads", "--env_threads", "--train_freq", "--seed", "--scale"):
         parser.add_argument(name, type=int, default=1)
@@ -88,15 +88,15 @@ def main() -> None:
             return make("PPO", policy, env, n_steps=steps, batch_size=steps * env.num_envs, n_epochs=1)
         return make("A2C", policy, env, n_steps=steps)
 
-    if given.work == "A":
+    if given.benchmark == "vtrace-cartpole":
         model = one_pass("MlpPolicy", envs("CartPole-v1", 64 * scale), 32)
-    elif given.work == "C":
+    elif given.benchmark == "ppo-halfcheetah":
         model = make(
             "PPO", "MlpPolicy", envs("HalfCheetah-v5", 8 * scale), n_steps=256, batch_size=64 * scale, n_epochs=10
         )
-    elif given.work == "D":
+    elif given.benchmark == "vtrace-pong":
         model = one_pass("CnnPolicy", AtariEnvs(16 * scale, given.env_threads), 16)
-    elif given.work == "E":
+    elif given.benchmark == "sac-pendulum":
         steps = {"train_freq": given.train_freq, "gradient_steps": given.train_freq}
         model = make("SAC", "MlpPolicy", envs("Pendulum-v1", 1), batch_size=256 * scale, learning_starts=100, **steps)
     else:  # RL Baselines3 Zoo's tuned settings for CartPole-v1.

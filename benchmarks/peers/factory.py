@@ -1,4 +1,4 @@
-"""Sample Factory on work A. It runs in the peer's own environment.
+"""Sample Factory on vtrace-cartpole. It runs in the peer's own environment.
 
 Its release on PyPI crashes with V-trace on, so it runs without; that is no more work for it.
 """

@@ -4,7 +4,7 @@ import os
 import select
 import time
 
-from seed_rl_lite.actors.config import allowed_cores
+from seed_rl_lite.actors.cores import allowed_cores
 
 _SHORT_WAIT = 5e-4  # Seconds.
 

@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from seed_rl_lite.actors.config import ActorConfig
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.calls import EnvCall
-from seed_rl_lite.envs.group import seed_global_generators
+from seed_rl_lite.envs.groups.factory import make_group
+from seed_rl_lite.envs.groups.group import seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, TrainingError
 
@@ -31,7 +31,7 @@ class Pool(abc.ABC):
     Every group begins by stepping, to report its first observations, and so does a lost one.
     """
 
-    def __init__(self, source: EnvSource, config: ActorConfig, seed: int, memory: Any = None) -> None:
+    def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int, memory: Any = None) -> None:
         assert config.env_batch_size is not None, "the layout must be planned first"
         self.source, self.config, self.seed = source, config, seed
         self.group_size = config.env_batch_size

@@ -17,14 +17,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from seed_rl_lite.actors import worker
-from seed_rl_lite.actors.config import NO_CARD, ActorConfig, allowed_cores, usable_cores
-from seed_rl_lite.actors.huddle import Huddle
+from seed_rl_lite.actors.cores import NO_GPU, allowed_cores, usable_cores
+from seed_rl_lite.actors.cpu_affinity import CpuAffinity
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import size_in_bytes
-from seed_rl_lite.errors import BadData
-from seed_rl_lite.settings import require
+from seed_rl_lite.errors import BadData, require
 
 _log = logging.getLogger(__name__)
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
@@ -70,7 +70,7 @@ class _Process(Actor):
 class ProcessPool(SupervisedPool[_Process]):
     """Actors are fresh interpreters, so they neither fork TensorFlow nor run the user's script again."""
 
-    def __init__(self, source: EnvSource, config: ActorConfig, seed: int) -> None:
+    def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int) -> None:
         self._markers_at = size_in_bytes(source, config.num_envs)
         size = self._markers_at + _MARKER_BYTES * (config.num_actors or 1)
         free = shutil.disk_usage(SHARED_MEMORY).free
@@ -85,7 +85,7 @@ class ProcessPool(SupervisedPool[_Process]):
         self._file.truncate(size)
         self._memory = mmap.mmap(self._file.fileno(), size)
         super().__init__(source, config, seed, self._memory)
-        self._poll, self._huddle = select.poll(), Huddle()
+        self._poll, self._affinity = select.poll(), CpuAffinity()
         # Only if each has a core, and no CPU quota would be spent on waiting.
         self._actors_spin = (config.num_actors or 1) <= len(allowed_cores()) <= usable_cores()
         self._by_descriptor: dict[int, _Process] = {}
@@ -103,7 +103,7 @@ class ProcessPool(SupervisedPool[_Process]):
             self._actors_spin,
             self.calls,
         )
-        self._huddle.spread()  # An environment may size its threads by the cores that it starts with.
+        self._affinity.spread()  # An environment may size its threads by the cores that it starts with.
         busy_with = worker.marker(self._memory, offset)
         busy_with[0] = busy_with[1] = groups[0] * self.group_size
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
@@ -121,7 +121,7 @@ class ProcessPool(SupervisedPool[_Process]):
                 stdin=order,
                 stdout=2,  # What environments print must not mix with a command's result.
                 pass_fds=files,
-                env=_ONE_THREAD | os.environ | NO_CARD,
+                env=_ONE_THREAD | os.environ | NO_GPU,
                 start_new_session=True,  # Ctrl-C is for the learner, which then closes its actors.
             )
             actor = _Process(
@@ -172,12 +172,12 @@ class ProcessPool(SupervisedPool[_Process]):
         if not ended and time.monotonic() < self._next_inspection:
             return ready, []
         self._next_inspection = time.monotonic() + _INSPECTION_SECONDS
-        self._huddle.follow([actor.process.pid for actor in self.actors])
+        self._affinity.adjust([actor.process.pid for actor in self.actors])
         lost = [group for actor in list(self.actors) for group in self._inspect(actor, actor in ended)]
         return [group for group in ready if group not in lost], lost
 
     def close(self) -> None:
-        self._huddle.spread()
+        self._affinity.spread()
         actors = list(self._by_descriptor.values())
         for actor in actors:
             actor.requests.close()  # Asks it to close its environments and leave.

@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import ray
 
-from seed_rl_lite.actors.config import NO_CARD, ActorConfig
+from seed_rl_lite.actors.cores import NO_GPU
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.calls import EnvCall
-from seed_rl_lite.envs.group import EnvGroup, seed_global_generators
+from seed_rl_lite.envs.groups.factory import make_group
+from seed_rl_lite.envs.groups.group import EnvGroup, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line
 
@@ -32,7 +33,7 @@ class EnvActor:
     """Runs on a node. Steps travel as one block of bytes, which Ray serialises fastest."""
 
     def __init__(self, path: list[str], source: bytes, group_size: int, seed: tuple[int, ...]) -> None:
-        os.environ.update(NO_CARD)
+        os.environ.update(NO_GPU)
         sys.path.extend(entry for entry in path if entry not in sys.path)
         self._source, self._group_size, self._seed = EnvSource.from_bytes(source), group_size, seed
         self._groups: dict[int, EnvGroup] = {}
@@ -76,7 +77,7 @@ class _Remote(Actor):
 class RayPool(SupervisedPool[_Remote]):
     """Each actor asks for one CPU. One that finds no room waits for it while the others train."""
 
-    def __init__(self, source: EnvSource, config: ActorConfig, seed: int) -> None:
+    def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int) -> None:
         super().__init__(source, config, seed)
         self._calls: dict[Any, tuple[_Remote, int | None]] = {}  # The group that each is for; None for `placed`.
         self._source_bytes = source.to_bytes()

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from seed_rl_lite.actors.listener import Listener
 from seed_rl_lite.envs.calls import EnvCall
-from seed_rl_lite.envs.group import EnvGroup, seed_global_generators
+from seed_rl_lite.envs.groups.factory import make_group
+from seed_rl_lite.envs.groups.group import EnvGroup, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.stepping import make_group
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from seed_rl_lite.envs.config import EnvConfig
-from seed_rl_lite.envs.source import EnvFactory, EnvSource, no_env, resolve
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source, no_env
 from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces, selected
-from seed_rl_lite.errors import UserError, import_extra, one_line
-from seed_rl_lite.settings import require
+from seed_rl_lite.errors import UserError, import_extra, one_line, require
 
 _log = logging.getLogger(__name__)
 OWN_KEY = "seed_rl_lite"  # In the metadata of a dataset from `record`: the settings of its environment, as JSON.
@@ -79,20 +78,20 @@ class Dataset:
         with self._readable("its first episodes"):
             return [self._minari[index] for index in range(min(count, len(self)))]
 
-    def environment(self, config: EnvConfig) -> EnvSource | None:
+    def environment(self, config: RuntimeConfig) -> EnvSource | None:
         """The one that it names, with the `config`'s arguments on top. None if it names none."""
         metadata = self._minari.storage.metadata
         own = json.loads(metadata.get(OWN_KEY, "{}"))
         if own.get("env_name"):
             own["env_kwargs"] |= config.env_kwargs
             own |= {name: x for name in ("observation_keys", "env_wrappers") if (x := getattr(config, name))}
-            return resolve(EnvConfig(**own, info_keys=config.info_keys))
+            return make_source(RuntimeConfig(**own, info_keys=config.info_keys))
         spec = self._minari.env_spec
         if spec is None:
             return None
         make = functools.partial(self._minari.recover_environment, eval_env=True)
         with warnings.catch_warnings(action="ignore"):
-            return dataclasses.replace(resolve(config, make), name=spec.id, factory="")
+            return dataclasses.replace(make_source(config, make), name=spec.id, factory="")
 
     def _remark_on_bounds(self, action: list[np.ndarray], spaces: Spaces, where: str) -> None:
         for leaf, rows in zip(spaces.action_leaves, action, strict=True):
@@ -113,13 +112,20 @@ class Dataset:
             ) from None
 
 
-def source_of(names: Sequence[str], config: EnvConfig, factory: EnvFactory | None = None) -> EnvSource:
+def open_datasets(names: Sequence[str], config: RuntimeConfig) -> list[Dataset]:
+    """Opens the datasets that `--dataset` names, with the config's `observation_keys`."""
+    require(len(set(names)) == len(names), "--dataset names one dataset twice")
+    return [Dataset(name, config.observation_keys) for name in names]
+
+
+def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:
     """The spaces that the datasets share, with the environment that is given, or else the one that the first names."""
-    first, *others = (Dataset(name, config.observation_keys) for name in names)
+    require(bool(names), f"{config.agent} learns from a dataset: pass --dataset, with an id from `minari list local`")
+    first, *others = open_datasets(names, config)
     for other in others:
         other.check_fits(first.spaces, f"the dataset {first.name}")
     if config.env_name or factory is not None:
-        source = resolve(config, factory)
+        source = make_source(config, factory)
         first.check_fits(source.spaces, source.name)
         return source
     try:

@@ -11,8 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.errors import BadData, UserError, one_line
-from seed_rl_lite.settings import require
+from seed_rl_lite.errors import BadData, UserError, one_line, require
 
 CONVENTION = (
     'give it a Dict with the keys "observation", "achieved_goal" and "desired_goal", the goals being arrays of one '

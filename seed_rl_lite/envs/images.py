@@ -6,7 +6,8 @@ from typing import NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces
 
 _SMALLEST_SIDE = 16  # A smaller grid is better served by the MLP.
 
@@ -37,9 +38,14 @@ def has_images(spaces: Spaces) -> bool:
     return any(image_layout(leaf.space) for leaf in spaces.observation_leaves)
 
 
-def grid_layout(space: gym.Space) -> ImageLayout | None:
-    """For `--cnn=grid`: any array of 2 to 4 axes, with two neighbouring ones of at least 3 cells."""
-    shape = space.shape if isinstance(space, gym.spaces.Box | gym.spaces.MultiBinary) else ()
+def has_convolutions(config: RuntimeConfig, spaces: Spaces) -> bool:
+    return has_images(spaces) or any(grid_layout(config, leaf) for leaf in spaces.observation_leaves)
+
+
+def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
+    """Returns the layout of a leaf that `--cnn=grid` reads: 2 to 4 axes, two neighbouring ones of at least 3 cells."""
+    is_array = isinstance(leaf.space, gym.spaces.Box | gym.spaces.MultiBinary)
+    shape = leaf.space.shape if is_array and config.cnn == "grid" and leaf.path[:1] != (MASK_KEY,) else ()
     if not 2 <= len(shape) <= 4:
         return None
     axis = max(range(len(shape) - 1), key=lambda i: (min(shape[i : i + 2]), shape[i] == shape[i + 1]))

@@ -9,18 +9,18 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from seed_rl_lite import user_code
-from seed_rl_lite.envs import pooled, registry
-from seed_rl_lite.errors import UserError, missing_extra
-from seed_rl_lite.settings import require
+from seed_rl_lite.envs import registry
+from seed_rl_lite.envs.suites import envpool
+from seed_rl_lite.errors import UserError, missing_extra, require
 
 
-def find(name: str, first_release: bool) -> EnvSpec | Callable[..., Any]:
+def find(name: str) -> EnvSpec | Callable[..., Any]:
     """An id wins over a callable of the same name."""
     require(bool(name), "no environment was given: pass --env_name, such as --env_name=CartPole-v1")
     module_name, _, env_id = name.rpartition(":")
     module = user_code.import_module(module_name, "--env_name") if module_name else None
-    if module_name == pooled.MODULE and not first_release:
-        return pooled.maker(module, env_id)
+    if module_name == envpool.MODULE:
+        return envpool.maker(module, env_id)
     if env_id not in gym.registry:
         if module and callable(found := user_code.lookup(module, env_id)):
             return found

@@ -1,4 +1,4 @@
-"""From an id or a factory to a recipe that any process can make environments from."""
+"""From an id or a factory to a description that any process can make environments from."""
 
 import contextlib
 import dataclasses
@@ -13,13 +13,14 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from seed_rl_lite.envs import atari, games, lookup, pooled, registry, wrapping
+from seed_rl_lite.config import wrappers
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs import lookup, registry, wrapping
 from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
-from seed_rl_lite.envs.config import EnvConfig
 from seed_rl_lite.envs.info import GAME_COLUMNS, metric_columns
 from seed_rl_lite.envs.spaces import Spaces, selected
-from seed_rl_lite.errors import UserError, missing_extra, one_line
-from seed_rl_lite.settings import require
+from seed_rl_lite.envs.suites import atari, envpool, pettingzoo
+from seed_rl_lite.errors import UserError, missing_extra, one_line, require
 
 EnvFactory = Callable[..., Any]
 _MAKING = ("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats", "vectorization")
@@ -43,9 +44,7 @@ class EnvSource:
     columns: Mapping[str, InfoColumn] = dataclasses.field(default_factory=dict)  # What to take from `info`.
     own_repeats: int = 1  # Frames in a step of the environment itself, where that is known.
     factory: str = ""  # A description of the user's function, by which a run can tell it from another.
-    settings: Mapping[str, Any] = dataclasses.field(
-        default_factory=dict
-    )  # Of the `EnvConfig` that would make it again.
+    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # The flags that would make it again.
     limits_are_terminal: bool = False
     players: tuple[Any, ...] = ()  # All that may take part, if it is a PettingZoo game.
     same_step: bool = False  # Whether `make_vector` resets a member in the step that ends its episode.
@@ -84,22 +83,19 @@ class EnvSource:
         return dataclasses.replace(self, columns={**self.columns, **own})
 
 
-def resolve(config: EnvConfig, factory: EnvFactory | None = None, first_release: bool = False) -> EnvSource:
-    """Makes the environment once, to learn its spaces and to refuse early what cannot work.
-
-    A run of the `first_release` keeps the Atari observations and frame skips that it was trained on.
-    """
-    found = lookup.find(config.env_name, first_release) if factory is None else factory
+def make_source(config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:
+    """Makes the environment once, to learn its spaces and to refuse early what cannot work."""
+    found = lookup.find(config.env_name) if factory is None else factory
     if isinstance(found, EnvSpec) and factory is None:
-        source = _registered_source(found, config, first_release)
+        source = _registered_source(found, config)
     else:
         require(callable(found), "env must be an id or a function that makes an environment, not an instance")
-        source = _made_source(config.env_name or "the environment", found, config, first_release)  # type: ignore[arg-type]
+        source = _made_source(config.env_name or "the environment", found, config)  # type: ignore[arg-type]
     return dataclasses.replace(
         source,
         columns={**metric_columns(config.info_keys), **(GAME_COLUMNS if source.players else {})},
         factory=described(factory),
-        settings={name: getattr(config, name) for name in _MAKING},
+        settings={name: getattr(config, name) for name in (*_MAKING, "atari_mode")},
         limits_are_terminal=config.time_limits == "terminal",
     )
 
@@ -121,7 +117,7 @@ def described(factory: Any) -> str:
     return " ".join(re.sub(r" at 0x[^>]*", "", text).split())
 
 
-def _registered_source(spec: EnvSpec, config: EnvConfig, first_release: bool) -> EnvSource:
+def _registered_source(spec: EnvSpec, config: RuntimeConfig) -> EnvSource:
     kwargs, repeats, skip = dict(config.env_kwargs), config.num_action_repeats, 1
     # As gym.make reads it, None is the id's own limit, and -1 none at all. Vector versions know neither.
     if kwargs.get("max_episode_steps") in (None, -1 if spec.max_episode_steps is None else None):
@@ -129,11 +125,11 @@ def _registered_source(spec: EnvSpec, config: EnvConfig, first_release: bool) ->
     limit = kwargs.get("max_episode_steps")
     may_vectorise = config.vectorization != "python" and (limit is None or (type(limit) is int and limit > 0))
     may_vectorise &= not config.env_wrappers or spec.entry_point is None  # They are written for single ones.
-    is_atari = atari.is_atari(spec)
-    if is_atari and may_vectorise and not first_release:
+    is_atari, standard = atari.is_atari(spec), config.atari_mode == "standard"
+    if is_atari and may_vectorise and standard:
         spec = atari.with_vector_version(spec, kwargs)
     vectorised = may_vectorise and spec.vector_entry_point and not spec.additional_wrappers
-    if is_atari and (vectorised or not first_release):
+    if is_atari and (vectorised or standard):
         # The wrapper that repeats Atari's actions itself needs single frames.
         single = {"frameskip": 1} if "AtariPreprocessing" in config.env_wrappers else {}
         kwargs["frameskip"] = skip = atari.frame_skip(spec, single | kwargs, repeats)
@@ -141,9 +137,9 @@ def _registered_source(spec: EnvSpec, config: EnvConfig, first_release: bool) ->
     make = functools.partial(gym.make, spec, **{"disable_env_checker": True} | kwargs)
     # A vector environment resets its members by itself, so an action cannot be repeated from outside.
     if not vectorised or repeats > 1:
-        return _single_source(spec.id, repeats, make, config, first_release)
+        return _single_source(spec.id, repeats, make, config)
 
-    kwargs = atari.vector_arguments(kwargs, first_release) if is_atari else kwargs
+    kwargs = atari.vector_arguments(kwargs, standard) if is_atari else kwargs
     make_vector = functools.partial(_registered_vector, spec, **kwargs)
     source = _vector_source(spec.id, make_vector, config, ", or try --vectorization=python")
     source = dataclasses.replace(source, make=make if spec.entry_point else no_env, is_atari=is_atari)
@@ -157,7 +153,7 @@ def _registered_vector(spec: EnvSpec, /, **kwargs: Any) -> Any:
     return (make if callable(make) else load_env_creator(str(make)))(**limit | spec.kwargs | kwargs)
 
 
-def _made_source(name: str, factory: EnvFactory, config: EnvConfig, first_release: bool) -> EnvSource:
+def _made_source(name: str, factory: EnvFactory, config: RuntimeConfig) -> EnvSource:
     make = functools.partial(factory, **config.env_kwargs)
     try:
         count = None if "num_envs" in make.keywords else inspect.signature(make).parameters.get("num_envs")
@@ -167,7 +163,7 @@ def _made_source(name: str, factory: EnvFactory, config: EnvConfig, first_releas
         with _explained(name), contextlib.closing(make()) as env:
             count = count if isinstance(env, gym.vector.VectorEnv) else None
     if count is None:
-        return _single_source(name, config.num_action_repeats, make, config, first_release)
+        return _single_source(name, config.num_action_repeats, make, config)
     source = _vector_source(name, make, config)
     require(
         config.num_action_repeats in (1, source.own_repeats),
@@ -177,7 +173,7 @@ def _made_source(name: str, factory: EnvFactory, config: EnvConfig, first_releas
     return source
 
 
-def _vector_source(name: str, make: Callable[..., Any], config: EnvConfig, other_remedy: str = "") -> EnvSource:
+def _vector_source(name: str, make: Callable[..., Any], config: RuntimeConfig, other_remedy: str = "") -> EnvSource:
     make = _wrapped(make, config)
     with _explained(f"the vector version of {name}", other_remedy):
         env = make(num_envs=1)
@@ -192,22 +188,22 @@ def _vector_source(name: str, make: Callable[..., Any], config: EnvConfig, other
             f"the vector version of {name} does not reset its members: give it the autoreset mode NEXT_STEP or "
             f"SAME_STEP{other_remedy}",
         )
-        if is_pool := pooled.is_pool(env):
-            pooled.check(env)
+        if is_pool := envpool.is_pool(env):
+            envpool.check(env)
         spaces = Spaces(selected(env.single_observation_space, config.observation_keys), env.single_action_space)
-        frames = pooled.frames_in_a_step(env) if is_pool else 1
+        frames = envpool.frames_in_a_step(env) if is_pool else 1
     return EnvSource(
         name, spaces, 1, no_env, make, own_repeats=frames, same_step=mode == gym.vector.AutoresetMode.SAME_STEP
     )
 
 
-def _single_source(name: str, repeats: int, make: EnvFactory, config: EnvConfig, first_release: bool) -> EnvSource:
+def _single_source(name: str, repeats: int, make: EnvFactory, config: RuntimeConfig) -> EnvSource:
     make = _wrapped(make, config)
     with _explained(name):
         env = make()
-    if games.is_game(env):
+    if pettingzoo.is_game(env):
         with contextlib.closing(env):
-            players, observation, action = games.seats(env, name)
+            players, observation, action = pettingzoo.seats(env, name)
         require(repeats == 1, "--num_action_repeats is not for games of several players: repeat them in a wrapper")
         return EnvSource(name, Spaces(selected(observation, config.observation_keys), action), 1, make, players=players)
     require(
@@ -218,12 +214,12 @@ def _single_source(name: str, repeats: int, make: EnvFactory, config: EnvConfig,
     with contextlib.closing(env):
         spaces = Spaces(selected(env.observation_space, config.observation_keys), env.action_space)
         own_repeats = atari.frames_in_a_step(env)
-    repeats = repeats if first_release else max(1, repeats // own_repeats)
+    repeats = max(1, repeats // own_repeats) if config.atari_mode == "standard" else repeats
     return EnvSource(name, spaces, repeats, make, own_repeats=own_repeats)
 
 
-def _wrapped(make: Callable[..., Any], config: EnvConfig) -> Callable[..., Any]:
-    return wrapping.Wrapped(make, wrapping.parsed(config.env_wrappers)) if config.env_wrappers else make
+def _wrapped(make: Callable[..., Any], config: RuntimeConfig) -> Callable[..., Any]:
+    return wrapping.Wrapped(make, wrappers.parsed(config.env_wrappers)) if config.env_wrappers else make
 
 
 @contextlib.contextmanager

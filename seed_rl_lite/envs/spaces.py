@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.distributions import NO_BOUND
-from seed_rl_lite.settings import require
+from seed_rl_lite.errors import require
 
 MASK_KEY = "action_mask"
 MAX_CHOICES = 2**18  # In all the discrete parts of a space. Each is an input or an output of the network.

@@ -1,1 +1,1 @@
-"""Where an update gets its batches: fresh unrolls, or replay. `config` alone needs no TensorFlow."""
+"""Feeds, which supply the batches of an update: fresh unrolls, replay, or datasets."""

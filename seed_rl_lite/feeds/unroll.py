@@ -8,8 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.envs.columns import Column, FromInfo
+from seed_rl_lite.errors import require
 from seed_rl_lite.networks.policy import History, Policy
-from seed_rl_lite.settings import require
 
 
 class Unroll(NamedTuple):
@@ -18,7 +18,7 @@ class Unroll(NamedTuple):
     history: History  # [T + 1, B, ...]; the last row's action, and its columns from the policy, are undefined
     rewards: tf.Tensor  # [T, B], to learn from: following each action, clipped, and with the add-ons' bonuses
     terminated: tf.Tensor  # [T, B], step t ends the episode for good
-    real: tf.Tensor  # [T, B], step t is no filler
+    real: tf.Tensor  # [T, B], step t is no padding
 
     @property
     def now(self) -> History:

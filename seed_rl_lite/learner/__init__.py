@@ -1,1 +1,1 @@
-"""Central inference, the loop, gradient steps and devices. `config`, `plan` and `throttle` need no TensorFlow."""
+"""The loop that alternates acting and learning, the interface of agents, and gradient steps."""

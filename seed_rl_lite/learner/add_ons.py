@@ -7,14 +7,14 @@ from types import MappingProxyType
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.columns import Column
+from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.unroll import Layout, Unroll
-from seed_rl_lite.learner.config import LearnerConfig
 from seed_rl_lite.learner.reports import Logs, Loss
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.policy import Policy
 from seed_rl_lite.networks.statistics import masked_mean
-from seed_rl_lite.settings import require
 
 
 class AddOn(Part):
@@ -29,7 +29,7 @@ class AddOn(Part):
         """Its name in checkpoints and metrics."""
         return type(self).__name__
 
-    def build(self, config: LearnerConfig, policy: Policy) -> None:
+    def build(self, config: RuntimeConfig, policy: Policy) -> None:
         """Makes its layers and variables, anew for each run. Their initialisers follow the run's seed."""
 
     def observe(self, unroll: Unroll) -> None:
@@ -69,7 +69,7 @@ def bonus_column(name: str) -> str:
 class AddOns(Part):
     """A run's add-ons as one."""
 
-    def __init__(self, add_ons: Sequence[AddOn], config: LearnerConfig, layout: Layout) -> None:
+    def __init__(self, add_ons: Sequence[AddOn], config: RuntimeConfig, layout: Layout) -> None:
         self._by_name = {add_on.name: add_on for add_on in add_ons}
         require(len(self._by_name) == len(add_ons), "two add-ons have one name: give one of them another `name`")
         self.policy = layout.policy

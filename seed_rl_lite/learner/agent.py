@@ -2,17 +2,17 @@
 
 import abc
 from collections.abc import Collection, Mapping, Sequence
-from typing import ClassVar, Generic, NamedTuple
+from typing import Any, ClassVar, Generic, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.columns import Column
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.feed import Batch, Feed
 from seed_rl_lite.feeds.unroll import Layout, Unroll
 from seed_rl_lite.learner.add_ons import AddOn, AddOns
-from seed_rl_lite.learner.config import LearnerConfig
 from seed_rl_lite.learner.reports import Report
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.encoders import CustomEncoder
@@ -38,7 +38,7 @@ class Agent(Part, abc.ABC, Generic[Batch]):
     transferable: ClassVar[tuple[str, ...]] = ()  # What --init_checkpoint takes beside the policy, by name.
     persistence = 1  # The most steps for which one random action of its `exploration` is repeated.
 
-    def __init__(self, config: LearnerConfig, setup: Setup, policy: Policy) -> None:
+    def __init__(self, config: RuntimeConfig, setup: Setup, policy: Policy) -> None:
         self.config, self.policy = config, policy
         policy.build()
         self.layout = Layout(policy, setup.columns)
@@ -57,9 +57,12 @@ class Agent(Part, abc.ABC, Generic[Batch]):
             seed: int32 [2], new for each call.
         """
 
-    def assess(self, batch: Batch) -> Report:
+    def validate(self, batch: Batch) -> Report:
         """Figures on one of the feed's `held_out` batches, as means over its real steps. It changes nothing."""
         raise NotImplementedError
+
+    def before_evaluation(self, policy: Any) -> None:
+        """Prepares the policy that is about to be evaluated during training. It is what `load_policy` returns."""
 
     def start_without(self, lacking: Collection[str]) -> bool:
         """Whether it can start from an --init_checkpoint that lacks these weights of the policy. If so, it prepares."""

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.config.runtime import RuntimeConfig, devices_of
+from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.add_ons import AddOns
-from seed_rl_lite.learner.config import LearnerConfig
 from seed_rl_lite.learner.optimizers import RULES
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.named_state import Part, Slice, storage, trainable
 from seed_rl_lite.networks.statistics import count
-from seed_rl_lite.settings import require
 
 _WORTH_FUSING = 500_000  # Weights. For fewer, entering XLA from a plain graph costs more than it saves.
 
@@ -32,7 +32,7 @@ class Descent(Part):
 
     def __init__(
         self,
-        config: LearnerConfig,
+        config: RuntimeConfig,
         parts: Mapping[str, object],
         add_ons: AddOns | None = None,
         speeds: Mapping[str, float | Callable[[], tf.Tensor | float]] | None = None,
@@ -50,7 +50,8 @@ class Descent(Part):
         self._rule = RULES[config.optimizer]
         self._moments = {name: tf.Variable(tf.zeros([sum(self._sizes)]), False) for name in self._rule.moments}
         self.steps = tf.Variable(0, False, dtype=tf.int64)  # Taken so far; one that is skipped does not count.
-        devices = [f"{kind}:{number}" for kind, number in config.devices]
+        decay = 0.01 if config.weight_decay is None else config.weight_decay
+        self._decay, devices = decay if config.optimizer == "adamw" else 0.0, devices_of(config)
         # Variables and optimizer stay on the first device, so agents need no distribution-aware code.
         self._strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
 
@@ -119,8 +120,8 @@ class Descent(Part):
         for (name, variable), change in zip(self._variables.items(), changes, strict=True):
             value = tf.cast(storage(variable), tf.float32)
             change = tf.reshape(change, variable.shape)
-            if self._config.decay and len(variable.shape) > 1:  # Biases, scales and multipliers are no penalty.
-                change += self._config.decay * value
+            if self._decay and len(variable.shape) > 1:  # Biases, scales and multipliers are no penalty.
+                change += self._decay * value
             speed = self._speeds.get(name, 1.0)
             moved = tf.cast(value - (speed() if callable(speed) else speed) * rate * change, variable.dtype)
             variable.assign(moved if variable.constraint is None else variable.constraint(moved))

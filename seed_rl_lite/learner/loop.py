@@ -10,18 +10,19 @@ from collections.abc import Callable
 import numpy as np
 
 from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.envs.episodes import WINDOW
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.feeds.feed import Batch, Feed
+from seed_rl_lite.feeds.sizes import sizes_of
 from seed_rl_lite.feeds.unroll import Rollout
+from seed_rl_lite.hardware.devices import Placement
+from seed_rl_lite.inference.inference import Inference
+from seed_rl_lite.inference.unroll_builder import Batcher, UnrollBuilder
 from seed_rl_lite.learner.agent import Agent
-from seed_rl_lite.learner.devices import Placement
-from seed_rl_lite.learner.episodes import WINDOW
-from seed_rl_lite.learner.inference import Inference
-from seed_rl_lite.learner.ledger import Ledger
-from seed_rl_lite.learner.snapshot import Snapshot
+from seed_rl_lite.learner.run_stats import RunStats
 from seed_rl_lite.learner.throttle import Throttle
-from seed_rl_lite.learner.tracks import Batcher, Track
 from seed_rl_lite.learner.trainer import Trained, Trainer
+from seed_rl_lite.networks.snapshot import Snapshot
 
 _PATIENCE = 0.1  # No turn waits longer, so that the caller can report progress and notice signals.
 _SHORT_PATIENCE = 0.001  # While an update may release waiting groups at any moment.
@@ -48,18 +49,20 @@ class Learner:
         feed: Feed[Batch],
         pool: Pool,
         placement: Placement,
-        ledger: Ledger,
+        stats: RunStats,
         rng: np.random.Generator,
         stopping: Callable[[], bool],
     ) -> None:
         config, layout, size = agent.config, agent.layout, pool.group_size
-        self._config, self._pool, self._ledger = config, pool, ledger
+        self._config, self._pool, self._stats = config, pool, stats
         self._weights = Snapshot.take(agent.policy.weights)
-        self._inference = Inference(agent, len(pool.groups), size, placement, rng, self._weights, ledger.updates)
+        self._inference = Inference(agent, len(pool.groups), size, placement, rng, self._weights, stats.updates)
         self._trainer = Trainer(agent, feed, placement, stopping)
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
-        self._tracks = [Track(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)]
-        self._batcher = Batcher(layout, config.unroll_length, config.unrolls_per_batch)
+        self._builders = [
+            UnrollBuilder(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)
+        ]
+        self._batcher = Batcher(layout, config.unroll_length, sizes_of(config).unrolls_per_batch)
         self._throttle = Throttle(config, size)
         self._oldest_lag = config.max_policy_lag if feed.drops_stale_steps else None
 
@@ -67,21 +70,21 @@ class Learner:
         self._arrived: list[int] = []
         self._waiting: list[int] = []  # For actions.
         self._updates: collections.deque[_Update] = collections.deque()
-        self._steps = ledger.steps
+        self._steps = stats.steps
         self._inference_seconds = self._waiting_seconds = 0.0
         self.finished = self._is_finished()
 
     def turn(self) -> None:
         if not self._adopt_updates():
             return
-        if self._tracks:
+        if self._builders:
             self._act()
             self._receive()
         else:  # The feed has its own data, and a round counts as one batch of unrolls.
             self._submit(None, None, self._config.batch_size * self._config.unroll_length, lag=0.0)
 
     def settle(self) -> None:
-        """Waits until the variables, and the ledger, reflect every batch handed over. Acting is unaffected."""
+        """Waits until the variables, and the stats, reflect every batch handed over. Acting is unaffected."""
         for update in self._updates:
             self._book(update)
 
@@ -89,10 +92,10 @@ class Learner:
         self.settle()
         return self._updates[-1].future.result().weights if self._updates else self._weights
 
-    def assess(self) -> dict[str, float]:
+    def validate(self) -> dict[str, float]:
         """The agent's figures on the feed's held-out batches."""
         self.settle()
-        return self._trainer.assess()
+        return self._trainer.validate()
 
     def salvage(self, patience: float | None) -> bool:
         """Like `settle`, after a failure. Says whether the variables have come to rest."""
@@ -112,7 +115,7 @@ class Learner:
 
     @property
     def steps(self) -> int:
-        """Including those that the trainer has yet to get to. Unlike the ledger's, they never depend on timing."""
+        """Including those that the trainer has yet to get to. Unlike the stats's, they never depend on timing."""
         return self._steps
 
     @property
@@ -154,12 +157,12 @@ class Learner:
         return True
 
     def _book(self, update: _Update) -> Trained:
-        """Waits for an update and enters it in the ledger, once."""
-        trained, ledger = update.future.result(), self._ledger
+        """Waits for an update and enters it in the stats, once."""
+        trained, stats = update.future.result(), self._stats
         if not update.booked:
             update.booked = True
-            ledger.steps, ledger.updates = ledger.steps + update.steps, ledger.updates + 1
-            ledger.log(self._trainer.read(trained) | {"policy_lag": update.lag})
+            stats.steps, stats.updates = stats.steps + update.steps, stats.updates + 1
+            stats.log(self._trainer.read(trained) | {"policy_lag": update.lag})
         return trained
 
     def _act(self) -> None:
@@ -170,7 +173,7 @@ class Learner:
         self._waiting = held
         if due:
             began = time.perf_counter()
-            self._inference.act([self._tracks[group] for group in due], self._steps)
+            self._inference.act([self._builders[group] for group in due], self._steps)
             for group in due:
                 self._pool.send(group)
             self._stepping.extend(due)
@@ -196,12 +199,12 @@ class Learner:
             self._observe(group)
 
     def _observe(self, group: int) -> None:
-        track = self._tracks[group]
+        builder = self._builders[group]
         self._waiting.append(group)
-        if track.observe():
+        if builder.observe():
             self._throttle.completed(group)
-            batches = list(self._batcher.add(track.rollout))
-            track.roll_over(self._ledger.episodes)
+            batches = list(self._batcher.add(builder.rollout))
+            builder.roll_over(self._stats.episodes)
             for batch in batches:
                 if not self.finished:
                     self._hand_over(batch)
@@ -211,7 +214,7 @@ class Learner:
             if group in holder:
                 holder.remove(group)
         self._throttle.abandoned(group)
-        self._tracks[group].abandon(self._ledger.episodes, self._inference.version)
+        self._builders[group].abandon(self._stats.episodes, self._inference.version)
 
     def _hand_over(self, batch: Rollout) -> None:
         lags = self._inference.version + len(self._updates) - batch.version
@@ -219,7 +222,7 @@ class Learner:
         if self._oldest_lag is not None:
             # Only a group that others have overtaken can break the limit. They need not wait for it.
             stale = real & (lags > self._oldest_lag)
-            self._ledger.stale_steps += int(stale.sum())
+            self._stats.stale_steps += int(stale.sum())
             real &= ~stale
         steps = int(real.sum())
         self._submit(batch, real, steps, float(lags[real].mean()) if steps else 0.0)
@@ -228,11 +231,11 @@ class Learner:
         progress = self._steps * self._config.num_action_repeats / self._config.total_environment_frames
         self._updates.append(_Update(self._thread.submit(self._trainer.train, batch, real, progress), steps, lag))
         self._steps += steps
-        self._ledger.consider(self._weights)
+        self._stats.consider(self._weights)
         self.finished = self._is_finished()
 
     def _is_finished(self) -> bool:
-        config, episodes = self._config, self._ledger.episodes
+        config, episodes = self._config, self._stats.episodes
         if self._steps * config.num_action_repeats >= config.total_environment_frames:
             return True
         target = config.target_return

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from seed_rl_lite.settings import require
+from seed_rl_lite.errors import require
 
 Logs = dict[str, tf.Tensor]  # Scalars for the metrics, by name.
 SKIPPED = "skipped_updates"

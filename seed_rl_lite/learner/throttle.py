@@ -1,15 +1,7 @@
 """Flow control between acting and learning."""
 
-import math
-
-from seed_rl_lite.learner.config import LearnerConfig
-
-
-def rounds_ahead(config: LearnerConfig) -> int:
-    """How many batches may be in the making beyond the next one to be trained on."""
-    if config.max_policy_lag is None:
-        return math.ceil(config.num_envs / config.unrolls_per_batch)
-    return config.max_policy_lag
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
 
 
 class Throttle:
@@ -18,8 +10,12 @@ class Throttle:
     That bounds memory and lag, and with 0 it makes training on-policy.
     """
 
-    def __init__(self, config: LearnerConfig, group_size: int) -> None:
-        self._group_size, self._batch, self._deterministic = group_size, config.unrolls_per_batch, config.deterministic
+    def __init__(self, config: RuntimeConfig, group_size: int) -> None:
+        self._group_size, self._batch, self._deterministic = (
+            group_size,
+            sizes_of(config).unrolls_per_batch,
+            config.deterministic,
+        )
         self._room = (rounds_ahead(config) + 1) * self._batch
         self._overlap = min(1, rounds_ahead(config))
         self._under_way: set[int] = set()

@@ -8,16 +8,15 @@ from typing import Any, Generic, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.errors import TrainingError, require
 from seed_rl_lite.feeds.feed import Batch, Feed
 from seed_rl_lite.feeds.unroll import Rollout, Unroll
+from seed_rl_lite.hardware.devices import Placement
+from seed_rl_lite.hardware.zero_copy_call import ZeroCopyCall
 from seed_rl_lite.learner.agent import Agent
-from seed_rl_lite.learner.devices import Placement
-from seed_rl_lite.learner.fed_call import FedCall
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Report, packed, repeat
-from seed_rl_lite.learner.snapshot import Snapshot, Vectors
 from seed_rl_lite.named_state import size_of, storage
-from seed_rl_lite.settings import require
+from seed_rl_lite.networks.snapshot import Snapshot, Vectors
 
 _MAX_SKIPPED_IN_A_ROW = 10
 _FEW_WEIGHTS = 30_000
@@ -43,7 +42,7 @@ class Trainer(Generic[Batch]):
             lambda: Snapshot.take(self._weights).vectors, autograph=False, jit_compile=placement.xla_update
         )
         self._pack = pack.get_concrete_function()
-        self._calls: dict[str, FedCall] = {}
+        self._calls: dict[str, ZeroCopyCall] = {}
         self._log_names: list[str] = []
         self._preloading = feed.preload()
         self._skipped_in_a_row = 0
@@ -82,11 +81,11 @@ class Trainer(Generic[Batch]):
                 )
         return {name: sum(row[name] for row in rows) / len(rows) for name in self._log_names} if rows else {}
 
-    def assess(self) -> dict[str, float]:
+    def validate(self) -> dict[str, float]:
         """Means over the real steps of the feed's held-out batches. No update may be under way."""
         sums, total = collections.defaultdict[str, float](float), 0
         for batch, steps in self._feed.held_out():
-            logs, feedback = self._call(self._assess, batch)
+            logs, feedback = self._call(self._validate, batch)
             self._give(feedback)
             total += steps
             for name, value in logs.items():
@@ -116,8 +115,8 @@ class Trainer(Generic[Batch]):
     def _observe_preloaded(self, unroll: Unroll) -> None:
         self._agent.observe(unroll)
 
-    def _assess(self, batch: Batch) -> Report:
-        return self._agent.assess(batch)
+    def _validate(self, batch: Batch) -> Report:
+        return self._agent.validate(batch)
 
     def _update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any, Vectors | None]:
         report = updated(self._agent, self._feed, batch, progress, seed)
@@ -135,9 +134,9 @@ class Trainer(Generic[Batch]):
             target[...] = values
         return call.run()
 
-    def _trace(self, graph: Callable[..., Any], arguments: tuple[Any, ...]) -> FedCall:
+    def _trace(self, graph: Callable[..., Any], arguments: tuple[Any, ...]) -> ZeroCopyCall:
         specs = tf.nest.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), arguments)
-        self._calls[graph.__name__] = call = FedCall(
+        self._calls[graph.__name__] = call = ZeroCopyCall(
             lambda *inputs: graph(*tf.nest.pack_sequence_as(specs, inputs)),
             tf.nest.flatten(specs),
             self._placement.xla_update,

@@ -4,8 +4,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.named_state import Part
-from seed_rl_lite.networks.config import NetworkConfig
 
 _LONGEST_MEMORY = 50  # Steps, at the start of training.
 
@@ -26,7 +26,7 @@ def make_cell(kind: str, units: int) -> keras.Layer:
 class Core(Part):
     """An LSTM, a GRU, or nothing at all, with a state of size 0."""
 
-    def __init__(self, config: NetworkConfig) -> None:
+    def __init__(self, config: RuntimeConfig) -> None:
         self.output_size, self._parts = config.core_size, {"none": 0, "gru": 1, "lstm": 2}[config.core]
         self.cell = make_cell(config.core, config.core_size) if self._parts else None
         self.state_size = self._parts * config.core_size

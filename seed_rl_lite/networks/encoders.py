@@ -1,17 +1,16 @@
 """From preprocessed leaves to one feature vector."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.envs.images import ImageLayout, image_layout
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.images import ImageLayout, grid_layout, image_layout
 from seed_rl_lite.envs.spaces import Spaces, nest
+from seed_rl_lite.errors import require
 from seed_rl_lite.named_state import Part
-from seed_rl_lite.networks.config import NetworkConfig
-from seed_rl_lite.settings import require
 
 # The user's layer, which all towers then share, or a function that makes one for each.
 CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
@@ -50,7 +49,7 @@ class Conv(keras.layers.Conv2D):
         return keras.ops.conv(padded, kernel, stride, "valid", "channels_last")
 
 
-def _conv(filters: int, size: int, stride: int, padding: str, activation: str | None, gain: float) -> keras.Layer:
+def convolution(filters: int, size: int, stride: int, padding: str, activation: str | None, gain: float) -> keras.Layer:
     initializer = keras.initializers.Orthogonal(gain)
     return Conv(filters, size, stride, padding, "channels_last", activation=activation, kernel_initializer=initializer)
 
@@ -61,13 +60,13 @@ class PlainCnn(Part):
     def __init__(self, kind: str, side: int) -> None:
         padding = "valid" if side >= (7 if kind == "grid" else 36) else "same"
         shapes, units = _PLAIN_CNNS[kind]
-        self.convs = [_conv(*shape, padding, "relu", 2**0.5) for shape in shapes]
+        self.convs = [convolution(*shape, padding, "relu", 2**0.5) for shape in shapes]
         self.projection = dense(units, "relu")
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         for conv in self.convs:
             x = conv(x)
-        return self.projection(_flat(x))
+        return self.projection(flattened(x))
 
 
 class ImpalaCnn(Part):
@@ -75,7 +74,7 @@ class ImpalaCnn(Part):
 
     def __init__(self, under_xla: bool) -> None:
         self._under_xla = under_xla
-        self.stacks = [[_conv(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)]
+        self.stacks = [[convolution(filters, 3, 1, "same", None, 1.0) for _ in range(5)] for filters in (16, 32, 32)]
         self.projection = dense(256, "relu")
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
@@ -83,30 +82,13 @@ class ImpalaCnn(Part):
             x = pooled_by_slices(entry(x)) if self._under_xla else tf.nn.max_pool2d(entry(x), 3, 2, "SAME")
             for first, second in (blocks[:2], blocks[2:]):
                 x += second(tf.nn.relu(first(tf.nn.relu(x))))
-        return self.projection(_flat(tf.nn.relu(x)))
-
-
-class LatentEncoder(Part):
-    """Images [N, H, W, C] to a normal over latents. It halves each side until neither is over 6 pixels long."""
-
-    def __init__(self, layout: ImageLayout, size: int) -> None:
-        halvings = math.ceil(math.log2(max(layout.height, layout.width) / 6))
-        self.filters = [min(16 << level, 64) for level in range(halvings)]
-        self.convs = [_conv(filters, 4, 2, "same", "relu", 2**0.5) for filters in self.filters]
-        self.hidden, self.projection = dense(128, "relu"), dense(2 * size, gain=0.5)
-
-    def __call__(self, x: tf.Tensor) -> list[tf.Tensor]:
-        """The means and the logarithms of the variances, [N, size] each."""
-        x = tf.cast(x, tf.float32)
-        for conv in self.convs:
-            x = conv(x)
-        return tf.split(self.projection(self.hidden(_flat(x))), 2, -1)
+        return self.projection(flattened(tf.nn.relu(x)))
 
 
 class Encoder(Part):
     """A CNN for each image, then one MLP over all leaves and the `context`; or the user's layer."""
 
-    def __init__(self, spaces: Spaces, config: NetworkConfig, custom: CustomEncoder | None) -> None:
+    def __init__(self, spaces: Spaces, config: RuntimeConfig, custom: CustomEncoder | None) -> None:
         self._spaces = spaces
         outer_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("mixed_bfloat16" if config.mixed_precision else "float32")
@@ -114,11 +96,9 @@ class Encoder(Part):
             self.custom = custom() if callable(custom) and not isinstance(custom, keras.Layer | tf.Module) else custom
             fits = custom is None or isinstance(self.custom, keras.Layer)
             require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
-            plain = custom is not None or config.vae_latent_size > 0
-            layouts = [
-                None if plain else config.grid(leaf) or image_layout(leaf.space) for leaf in spaces.observation_leaves
-            ]
-            self.cnns = [_cnn(config, layout) if layout else None for layout in layouts]
+            plain = custom is not None or config.image_encoder() is not None
+            layouts = [grid_layout(config, leaf) or image_layout(leaf.space) for leaf in spaces.observation_leaves]
+            self.cnns = [_cnn(config, layout) if layout and not plain else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
             keras.config.set_dtype_policy(outer_policy)
@@ -132,7 +112,7 @@ class Encoder(Part):
             parts = [self.custom(nest(self._spaces.observation, leaves))]
         else:
             parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=True)]
-        x = tf.concat([*(tf.cast(_flat(part), tf.float32) for part in parts), *context], -1)
+        x = tf.concat([*(tf.cast(flattened(part), tf.float32) for part in parts), *context], -1)
         for layer in self.mlp:
             x = layer(x)
         return tf.cast(x, tf.float32)
@@ -149,11 +129,11 @@ def pooled_by_slices(x: tf.Tensor) -> tf.Tensor:
     return x
 
 
-def _cnn(config: NetworkConfig, layout: ImageLayout) -> PlainCnn | ImpalaCnn:
+def _cnn(config: RuntimeConfig, layout: ImageLayout) -> PlainCnn | ImpalaCnn:
     if config.cnn == "impala":
         return ImpalaCnn(under_xla=config.xla == "on" or bool(tf.config.get_visible_devices("GPU")))
     return PlainCnn(config.cnn, min(layout.height, layout.width))
 
 
-def _flat(x: tf.Tensor) -> tf.Tensor:
+def flattened(x: tf.Tensor) -> tf.Tensor:
     return x if x.shape.rank == 2 else tf.reshape(x, [-1, x.shape[1:].num_elements()])

@@ -13,11 +13,11 @@ import tensorflow as tf
 from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.envs.spaces import Leaf, Spaces
+from seed_rl_lite.errors import require
 from seed_rl_lite.named_state import Part, named
 from seed_rl_lite.networks.heads import neutral_parameters
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
-from seed_rl_lite.settings import require
 
 MASKED = -1e9  # Its probability is exactly 0, yet differences and products of it stay finite.
 
@@ -79,6 +79,11 @@ class Policy(Part, abc.ABC):
 
     def __init__(self, spaces: Spaces, distribution: ParametricDistribution) -> None:
         self.spaces, self.distribution = spaces, distribution
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether its state depends on earlier steps, so that training needs whole unrolls and their stored state."""
+        return self.state_size > 0
 
     @abc.abstractmethod
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:

@@ -9,14 +9,13 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.distributions import NO_BOUND
-from seed_rl_lite.envs.images import ImageLayout, image_layout
+from seed_rl_lite.envs.images import ImageLayout, grid_layout, image_layout
 from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.named_state import Part
-from seed_rl_lite.networks.config import NetworkConfig
-from seed_rl_lite.networks.encoders import LatentEncoder
 from seed_rl_lite.networks.policy import History
-from seed_rl_lite.networks.statistics import Addition, RunningMoments
+from seed_rl_lite.networks.statistics import RunningMoments, Scalar
 
 _CLIP = 10.0  # Deviations. A feature that has been constant so far must not swamp the others.
 _MIN_STD = 1e-6
@@ -26,21 +25,22 @@ _LATENT = "latent/{}"
 
 
 class Preprocessor(Part):
-    """Images become [N, H, W, C] or a VAE's latent means, discrete leaves one-hot, and other Boxes are standardised.
+    """Images become [N, H, W, C] or an add-on's encoding, discrete leaves one-hot, and other Boxes are standardised.
 
     A leaf whose statistics have seen no data reads as 0, so that its units never reach the network.
     With `amplify`, a one-hot of n is √n high. Its entries then have a mean square of 1, like standardised ones; at a
     height of 1, the states of a large space would all look alike to a new network.
     """
 
-    def __init__(self, spaces: Spaces, config: NetworkConfig, amplify: bool = False) -> None:
+    def __init__(self, spaces: Spaces, config: RuntimeConfig, amplify: bool = False) -> None:
         self._spaces, self._config = spaces, config
         discrete = any(leaf.choices is not None for leaf in spaces.observation_leaves)
-        self.amplified = Addition(float(amplify and config.normalize_observations)) if discrete else None
+        self.amplified = Scalar(float(amplify and config.normalize_observations)) if discrete else None
         self.moments = [_moments(leaf, config) for leaf in spaces.observation_leaves]
         layouts = enumerate(image_layout(leaf.space) for leaf in spaces.observation_leaves)
-        size = config.vae_latent_size
-        self.latents = {i: LatentEncoder(layout, size) for i, layout in layouts if layout and size}  # By leaf.
+        # By leaf, the encoders that an add-on trains. Each maps images to a list whose first entry is their encoding.
+        make = config.image_encoder()
+        self.latents = {i: make(layout) for i, layout in layouts if layout and make}
 
     def transform(
         self, observation: Sequence[tf.Tensor], columns: Mapping[str, tf.Tensor] = MappingProxyType({})
@@ -49,19 +49,19 @@ class Preprocessor(Part):
         inputs = []
         for index, x in enumerate(observation):
             if (name := _LATENT.format(index)) in columns:
-                inputs.append(tf.reshape(columns[name], [-1, self._config.vae_latent_size]))
+                inputs.append(tf.reshape(columns[name], [-1, columns[name].shape[-1]]))
             else:
                 x = self.standardised(index, x)
                 inputs.append(tf.stop_gradient(self.latents[index](x)[0]) if index in self.latents else x)
         return inputs
 
     def encoded(self, history: History) -> dict[str, tf.Tensor]:
-        """Columns with the latent means, [T, B, size]."""
+        """Columns with the encoded images, [T, B, size]."""
         inputs = self.transform(history.observation) if self.latents else []
         return {_LATENT.format(i): tf.reshape(inputs[i], [*history.done.shape, -1]) for i in self.latents}
 
     def standardised(self, index: int, x: tf.Tensor) -> tf.Tensor:
-        """One leaf, as it is before any VAE."""
+        """One leaf, as it is before any add-on's encoder."""
         return self._transform(index, tf.reshape(x, [-1, *self._spaces.observation_leaves[index].space.shape]))
 
     def pixel_units(self, index: int) -> tuple[tf.Tensor | float, tf.Tensor | float]:
@@ -77,7 +77,7 @@ class Preprocessor(Part):
         for leaf, moments, x in zip(self._spaces.observation_leaves, self.moments, observation, strict=True):
             if moments is None:
                 continue
-            if grid := self._config.grid(leaf):  # All cells count alike, as they do for a convolution.
+            if grid := grid_layout(self._config, leaf):  # All cells count alike, as they do for a convolution.
                 cells = tf.reshape(_channels_last(grid, x), [*real.shape, grid.height * grid.width, -1])
                 moments.observe(cells, tf.broadcast_to(real[..., None], cells.shape[:-1]))
             elif layout := image_layout(leaf.space):  # Successive frames are much alike, so one row is enough.
@@ -92,7 +92,7 @@ class Preprocessor(Part):
             one_hots = tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
             gains = np.minimum(np.sqrt(np.repeat(leaf.choices, leaf.choices)), _MOST_GAIN).astype(np.float32)
             return one_hots if self.amplified is None else one_hots * (1 + self.amplified.amount * (gains - 1))
-        if grid := self._config.grid(leaf):
+        if grid := grid_layout(self._config, leaf):
             x = _channels_last(grid, x)
         elif layout := image_layout(leaf.space):
 
@@ -118,9 +118,9 @@ def _observe_images(
     moments.observe(_image(space, layout, x)[None], real)
 
 
-def _moments(leaf: Leaf, config: NetworkConfig) -> RunningMoments | None:
+def _moments(leaf: Leaf, config: RuntimeConfig) -> RunningMoments | None:
     space = leaf.space
-    if grid := config.grid(leaf):
+    if grid := grid_layout(config, leaf):
         return RunningMoments((grid.before * grid.after,)) if config.normalize_observations else None
     if layout := image_layout(space):
         shape = (layout.height, layout.width, layout.before * layout.after)

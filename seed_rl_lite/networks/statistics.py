@@ -1,4 +1,4 @@
-"""Statistics that leave filler out. `real` is a boolean mask, true on rows that count."""
+"""Statistics that leave padding out. `real` is a boolean mask, true on rows that count."""
 
 import keras
 import tensorflow as tf
@@ -70,12 +70,8 @@ class RunningMoments(Part):
         return tf.where(finite, self.mean + share * shift, self.mean), tf.where(finite, variance, self.variance)
 
 
-class Addition(Part):
-    """A number that older checkpoints lack. At 0 it changes nothing, so that is what they get."""
+class Scalar(Part):
+    """One number that no gradient moves."""
 
     def __init__(self, value: float) -> None:
         self.amount = statistic(value)
-
-    def stand_in(self) -> bool:
-        self.amount.assign(0.0)
-        return True

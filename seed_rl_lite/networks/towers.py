@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.config.runtime import RuntimeConfig, asks_for_memory
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
 from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
@@ -26,7 +26,7 @@ class TowerPolicy(Policy):
 
     def __init__(
         self,
-        config: NetworkConfig,
+        config: RuntimeConfig,
         spaces: Spaces,
         encoder: CustomEncoder | None,
         distribution: ParametricDistribution | None = None,
@@ -40,6 +40,10 @@ class TowerPolicy(Policy):
         self.cores = [core(config) for _ in range(towers)]
         self.note_size = config.use_last_action * self.distribution.feature_size + config.use_time_step
         self.state_size = sum(each.state_size for each in self.cores) + self.note_size
+
+    @property
+    def has_memory(self) -> bool:
+        return asks_for_memory(self.config)
 
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
         *states, note = self._split(state)

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.cluster import local_cluster
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.storage.folder import RunFolder
 
 COMMAND = [
     str(Path(sys.executable).with_name("seed-rl-lite")),

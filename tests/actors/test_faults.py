@@ -28,7 +28,6 @@ def no_process_outlives_a_run():
         ("hang", ["hung for over 2 s (--actor_timeout_secs) in environment", "toy_envs.py"]),
     ],
 )
-@pytest.mark.first_cases(2)
 def test_a_failing_actor_is_named_and_replaced_and_its_partial_unroll_dropped(tmp_path, batches, caplog, fault, words):
     env = functools.partial(Faulty, fault, once=tmp_path / "failed")
     result = train(

@@ -9,7 +9,6 @@ from tests.harness import ROOT
 
 @pytest.mark.skipif(not cluster.can_isolate(), reason="Ray is started only in a network namespace of its own")
 @pytest.mark.parametrize("scenario", ["losing_and_steering", "faults_info_and_agents"])
-@pytest.mark.first_cases(1)
 def test_training_on_a_cluster(tmp_path, scenario):
     result = cluster.run_isolated(
         [sys.executable, "-m", "tests.actors.ray_scenario", scenario, str(tmp_path)],

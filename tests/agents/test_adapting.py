@@ -9,15 +9,16 @@ import tensorflow as tf
 from gymnasium import spaces
 from scipy.special import log_softmax, softmax
 
-from seed_rl_lite.agents import api, load_policy
+from seed_rl_lite.agents import load_policy
+from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.agents.parts.policy_gradient.regularisers import barrier
 from seed_rl_lite.errors import UserError
-from seed_rl_lite.learner.exploration import Spells
+from seed_rl_lite.inference.exploration import PersistentExploration
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.policy import MASKED, Observation
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
-from seed_rl_lite.runs import checkpoints
-from seed_rl_lite.runs.folder import RunFolder
+from seed_rl_lite.storage import checkpoints
+from seed_rl_lite.storage.folder import RunFolder
 from tests.harness import BOX, as_batch, checkpoint, flat, make_agent, random_unroll, saved, train, update
 
 THREE = spaces.Discrete(3)
@@ -26,7 +27,7 @@ THREE = spaces.Discrete(3)
 def explore(longest, epsilon, steps=2000, done=False):
     """[steps, 50]: whether each step was random, and its noise."""
     rng = np.random.default_rng(0)
-    spells, noise = Spells(longest, (50, 1), rng), rng.random((steps, 50, 1), np.float32)
+    spells, noise = PersistentExploration(longest, (50, 1), rng), rng.random((steps, 50, 1), np.float32)
     return np.array([spells.at_random(epsilon, row, np.full(50, done)) for row in noise]), noise[..., 0]
 
 
@@ -44,7 +45,6 @@ def test_spells_have_a_heavy_tail_and_end_with_the_episode():
 
 
 @pytest.mark.parametrize("name", ["dqn", "c51", "r2d2"])
-@pytest.mark.first_cases(1)
 def test_the_temperature_follows_the_error_and_fades(name):
     agent = make_agent(BOX, THREE, name, exploration_temperature=3.0, **({"burn_in": 1} if name == "r2d2" else {}))
     policy = agent.policy
@@ -72,7 +72,7 @@ def test_dqn_learns_the_same_whatever_the_units_of_the_rewards():
 
 def test_a_new_unit_changes_no_value():
     policy, seen = make_agent(BOX, THREE, "dqn").policy, (Observation([tf.ones([1, 3])], None), tf.zeros([1, 0]))
-    policy.scale.stand_in()
+    policy.scale.keep_reward_units()
     policy.scale.observe(tf.constant([[-50.0, 50.0]]))
     before = policy.inspect(*seen)["q_values"]
     policy.rescale()
@@ -100,10 +100,10 @@ def test_vtrace_lets_its_entropy_bonus_and_barrier_fade(options, shares):
     np.testing.assert_allclose(np.array(terms) / terms[0], shares, rtol=1e-5)
 
 
-def test_an_entropy_cost_that_was_asked_for_holds_to_the_end(tmp_path):
-    train(tmp_path, entropy_cost=0.01)
+def test_an_entropy_cost_that_does_not_decay_holds_to_the_end(tmp_path):
+    train(tmp_path, entropy_cost=0.01, entropy_fraction=None)
     assert RunFolder(tmp_path).read_metrics()[-1]["policy/entropy_cost"] == pytest.approx(0.01)
-    with pytest.raises(UserError, match="give only one"):
+    with pytest.raises(UserError, match="its cost cannot decay"):
         train(tmp_path, target_entropy=0.5, entropy_fraction=0.5)
 
 
@@ -116,7 +116,7 @@ def test_one_hots_have_a_mean_square_of_one_unless_they_are_left_alone():
     assert inputs(normalize_observations=False) == inputs(encoder=keras.layers.Dense(2)) == [1, 1]
 
 
-def test_a_checkpoint_from_before_these_keeps_its_meaning(tmp_path, caplog):
+def test_a_checkpoint_from_before_these_keeps_its_meaning(tmp_path, caplog, monkeypatch):
     lake = {"env": "FrozenLake-v1", "agent": "dqn"}
     train(tmp_path / "old", **lake, normalize_observations=False, normalize_values=False, exploration_temperature=0)
     expected, old = load_policy(tmp_path / "old").inspect(5)["q_values"], checkpoint(tmp_path / "old")
@@ -127,10 +127,12 @@ def test_a_checkpoint_from_before_these_keeps_its_meaning(tmp_path, caplog):
     old.record["settings"]["normalize_observations"] = True
     folder = RunFolder(tmp_path / "old")
     folder.write_flags(folder.read_flags() | {"normalize_observations": "true"})
-    checkpoints.save(folder.checkpoints, checkpoints.Checkpoint(old.record, variables, best, {}))
+    with monkeypatch.context() as patch:
+        patch.setattr(checkpoints, "FORMAT_VERSION", 2)
+        checkpoints.save(folder.checkpoints, checkpoints.Checkpoint(old.record, variables, best, {}))
     shutil.rmtree(tmp_path / "old/saved_model")
 
-    api.export(tmp_path / "old", tmp_path / "exported")
+    export(tmp_path / "old", tmp_path / "exported")
     train(tmp_path / "new", **lake, init_checkpoint=tmp_path / "old", learning_rate=0, update_target_every_n_step=2)
     train(tmp_path / "old", **lake, total_environment_frames=400, learning_rate=0, update_target_every_n_step=2)
     assert "start fresh" not in caplog.text

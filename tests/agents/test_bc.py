@@ -41,9 +41,9 @@ def test_the_loss_is_minus_the_log_likelihood_and_a_bound_has_its_tails_mass():
 def test_a_dataset_by_minaris_own_api_is_cloned_and_ppo_goes_on_from_the_clone(tmp_path, monkeypatch):
     write_dataset("toy-v0", gym.make("CartPole-v1", max_episode_steps=100), 10, balance, named=True)
     train(tmp_path / "bc", None, "bc", batch_size=32, total_environment_frames=40_000, **QUICK)
-    last, standing = metrics(tmp_path / "bc")[-1], checkpoint(tmp_path / "bc").record["standing"]
+    last, evaluations = metrics(tmp_path / "bc")[-1], checkpoint(tmp_path / "bc").record["standing"]
     assert last["eval/return"] >= 95 and evaluate(tmp_path / "bc", best=True)["mean_return"] >= 95
-    assert -standing["best"] == min(row.get("losses/held_out", 9) for row in metrics(tmp_path / "bc")) < 0.3
+    assert -evaluations["best"] == min(row.get("losses/held_out", 9) for row in metrics(tmp_path / "bc")) < 0.3
 
     monkeypatch.setattr(warm_start, "_SHARE", 0.4)
     train(tmp_path / "ppo", "CartPole-v1", "ppo", init_checkpoint=tmp_path / "bc", num_epochs=1)
@@ -84,7 +84,7 @@ def test_a_recurrent_clone_carries_its_state_through_episodes_and_holds_whole_on
             first > 0
         )
         assert lesson.unroll.real.sum() == 4 * min(3, 7 - first)
-        feed.learned(agent.assess(tf.nest.map_structure(tf.constant, lesson)).feedback.numpy())
+        feed.learned(agent.validate(tf.nest.map_structure(tf.constant, lesson)).feedback.numpy())
     assert sum(steps for _, steps in feed.held_out()) == 2 * 7
     assert sorted([*feed._held_out, *feed._pools[0]]) == list(range(10))
     feed.close()

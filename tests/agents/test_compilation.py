@@ -19,7 +19,6 @@ from tests.harness import as_batch, make_agent, random_unroll
         ("ddpg", {}),
     ],
 )
-@pytest.mark.first_cases(2)
 def test_xla_bakes_no_data_into_an_update(name, settings):
     """An update that needed an input's value to compile would be compiled again for every batch."""
     action = spaces.Discrete(3) if name in ("c51", "r2d2") else spaces.Box(-1, 1, (2,))

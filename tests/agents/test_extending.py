@@ -61,7 +61,6 @@ class Probe(AddOn):
 
 
 @pytest.mark.parametrize(("name", "shared"), [*((name, False) for name in AGENTS), ("sac", True)])
-@pytest.mark.first_cases(1)
 def test_an_add_ons_loss_trains_its_own_variables_and_the_agents_encoder(name, shared):
     options = {"r2d2": {"burn_in": 2}, "ddpg": {"policy_delay": 1}}.get(name, {})
     results = []

@@ -56,14 +56,13 @@ def test_no_gradient_passes_from_the_worker_to_the_goals():
     with tf.GradientTape(persistent=True) as tape:
         outputs = agent.policy.evaluate(unroll.history)
         workers = tf.reduce_sum(outputs.parameters) + tf.reduce_sum(outputs.values + outputs.value_features[..., -1])
-        goals = agent.policy.thoughts(outputs.features).goal[..., 0]
+        goals = agent.policy.core_output(outputs.features).goal[..., 0]
     assert not flat(tape.gradient(workers, managers, unconnected_gradients="zero")).any()
     assert all(x.numpy().any() for x in tape.gradient(goals, managers))
 
 
 @pytest.mark.no_export
 @pytest.mark.parametrize("horizon", [3, 11])
-@pytest.mark.first_cases(1)
 def test_batches_overlap_so_that_the_learner_sees_what_acted_and_each_step_once(tmp_path, monkeypatch, horizon):
     seen, batches = [], Overlapping.batches
 
@@ -85,7 +84,6 @@ def test_batches_overlap_so_that_the_learner_sees_what_acted_and_each_step_once(
     assert for_worker == steps == for_manager + seen[-1][1].real.numpy()[8:].sum()
 
 
-@pytest.mark.slow
 def test_two_devices_take_the_step_that_one_does():
     results = []
     for device in ("cpu:0", "cpu:0,cpu:1"):
@@ -106,7 +104,6 @@ class Drift(gym.Wrapper):
         return observation, 0.0, *rest
 
 
-@pytest.mark.slow
 def test_the_worker_follows_goals(tmp_path):
     sizes = {"num_envs": 32, "batch_size": 32, "mlp_sizes": (16,), "core_size": 16, "goal_size": 2, "goal_weight": 1}
     train(tmp_path, Drift, "feudal", total_environment_frames=25_000, learning_rate=0.005, deterministic=True, **sizes)

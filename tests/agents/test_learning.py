@@ -75,7 +75,6 @@ def test_each_agent_learns_a_delayed_reward(tmp_path, agent, continuous, setting
 
 
 @pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1), ("gru", 0.95, 1), ("none", 0.35, 0.65)])
-@pytest.mark.slow
 def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
     config = VTraceConfig(
         logdir=tmp_path, core=core, total_environment_frames=150_000, num_actors=0, deterministic=True, xla="off"
@@ -93,7 +92,6 @@ def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
         ("tdm", {"max_horizon": 3, "horizon_encoding": "binary", "hindsight_strategy": "final"}),
     ],
 )
-@pytest.mark.first_cases(1)
 def test_goals_are_reached_with_hindsight(tmp_path, agent, settings):
     sizes = {"mlp_sizes": (32, 32), "learning_rate": 0.003, "updates_per_step": 0.5, "replay_buffer_size": 3000}
     train(tmp_path, Reach, agent, **COMMON | REPLAY | sizes | settings)

@@ -12,7 +12,7 @@ from seed_rl_lite.agents.ddpg.loss import smoothed
 from seed_rl_lite.agents.parts.off_policy.transitions import n_step_transitions
 from seed_rl_lite.agents.parts.regression import huber
 from seed_rl_lite.agents.r2d2.loss import rescale, unscale
-from seed_rl_lite.feeds.replay import Sample
+from seed_rl_lite.feeds.replay.feed import Sample
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.named_state import named, trainable
 from seed_rl_lite.networks.policy import History, Observation

@@ -8,11 +8,10 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import TrainingError, evaluate
 from seed_rl_lite.learner.trainer import Trainer
+from tests.export.test_export import ACTIONS, assert_export_equals_live_policy
 from tests.harness import checkpoint, flat, metrics, saved, train
-from tests.runs.test_export import ACTIONS, assert_export_equals_live_policy
 from tests.toy_envs import AnySpaces, AsGoals, Counter, Faulty
 
-pytestmark = pytest.mark.slow
 METHODS = {
     "feudal": ("feudal", {}),
     "naf": ("naf", {}),

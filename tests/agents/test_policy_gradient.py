@@ -1,4 +1,4 @@
-"""Each loss against its paper's formula in NumPy, on a batch whose filler rows hold nonsense."""
+"""Each loss against its paper's formula in NumPy, on a batch whose padding rows hold nonsense."""
 
 import numpy as np
 import pytest
@@ -151,17 +151,16 @@ def test_no_advantage_leaks_from_the_next_episode(name, settings):
         ("trpo", {"num_epochs": 1}),
     ],
 )
-@pytest.mark.first_cases(2)
 def test_what_filler_rows_hold_changes_nothing(name, settings):
     results = []
     for nonsense in (0.0, 7.0):
         agent = make_agent(BOX, spaces.Box(-1, 1, (2,)), name, **settings)
         unroll = random_unroll(agent)
-        filler = tf.cast(unroll.history.done, tf.float32) * nonsense
+        padding = tf.cast(unroll.history.done, tf.float32) * nonsense
         history = unroll.history._replace(
-            action=unroll.history.action + filler[..., None],
-            reward=unroll.history.reward + tf.pad(filler[:-1], [[1, 0], [0, 0]]),
-            columns={"behaviour": unroll.history.columns["behaviour"] + filler[..., None]},
+            action=unroll.history.action + padding[..., None],
+            reward=unroll.history.reward + tf.pad(padding[:-1], [[1, 0], [0, 0]]),
+            columns={"behaviour": unroll.history.columns["behaviour"] + padding[..., None]},
         )
         logs, _ = update(agent, unroll._replace(history=history, rewards=history.reward[1:]))
         results.append(flat([*agent.weights, *logs.values()]))
@@ -206,7 +205,6 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
         ("ppo", {"early_stop_kl": 1e-7}, 2),
     ],
 )
-@pytest.mark.first_cases(2)
 def test_each_minibatch_gets_a_step_unless_the_update_stops_early(name, settings, steps):
     agent = make_agent(
         BOX,

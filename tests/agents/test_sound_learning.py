@@ -60,7 +60,6 @@ def test_a_step_with_a_rho_of_zero_has_no_policy_gradient_and_no_say_in_normalis
 @pytest.mark.parametrize(
     ("name", "settings"), [("vtrace", {}), ("a2c", {"scale_rewards": True}), ("ppo", {"num_epochs": 1})]
 )
-@pytest.mark.first_cases(1)
 def test_the_units_of_rewards_and_observations_change_nothing(name, settings):
     results = []
     for reward_unit, observation_unit in ((1.0, 1.0), (1e-3, 1e3), (1e6, 0.05)):
@@ -96,7 +95,6 @@ def test_a_policy_whose_normalisers_never_see_data_is_refused(tmp_path, monkeypa
         ("ppo", {"policy_loss": "kl_penalty", "num_epochs": 1}),
     ],
 )
-@pytest.mark.first_cases(1)
 def test_a_kl_bound_and_its_log_hold_for_the_policy_that_acts_next(name, settings):
     agent = make_agent(BOX, ACTIONS, name, **settings)
     agent.policy.head.projection.kernel.assign(agent.policy.head.projection.kernel * 100)
@@ -132,7 +130,6 @@ def test_critics_see_the_last_reward_if_the_policy_does(name):
     ("name", "settings"),
     [("vpg", {"desired_kl": 0.01}), ("ppo", {"policy_loss": "kl_penalty"}), ("dqn", {}), ("ddpg", {"policy_delay": 1})],
 )
-@pytest.mark.first_cases(2)
 def test_an_update_whose_gradient_is_not_finite_moves_nothing(name, settings):
     action = spaces.Discrete(2) if name == "dqn" else ACTIONS
     plain = {"normalize_observations": False} | ({"normalize_values": False} if name in ("vpg", "ppo") else {})
@@ -169,7 +166,6 @@ def test_an_encoder_that_would_bypass_the_target_network_is_refused(tmp_path):
     ],
     ids=["sequence_mask", "slice"],
 )
-@pytest.mark.slow
 def test_an_encoder_whose_shapes_depend_on_data_needs_xla_off(tmp_path, function):
     class Ragged(keras.Layer):
         def call(self, x):
@@ -180,7 +176,6 @@ def test_an_encoder_whose_shapes_depend_on_data_needs_xla_off(tmp_path, function
     assert train(tmp_path, encoder=Ragged, xla="off").steps >= 200
 
 
-@pytest.mark.slow
 def test_the_users_global_dtype_policy_is_left_alone_and_does_no_harm(tmp_path):
     keras.config.set_dtype_policy("mixed_float16")
     try:
@@ -208,7 +203,6 @@ def test_another_keras_backend_gets_one_line(tmp_path, monkeypatch):
         ("CartPole-v1", "vtrace", {"use_last_reward": True}, {"use_time_step": True}, "--use_last_reward=true"),
     ],
 )
-@pytest.mark.first_cases(2)
 def test_weights_are_not_loaded_into_a_network_that_reads_them_differently(
     tmp_path, env, agent, first, second, message
 ):

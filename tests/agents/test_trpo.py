@@ -52,7 +52,6 @@ def test_a_step_that_fails_the_search_leaves_the_weights(loss):
 
 
 @pytest.mark.parametrize(("action_space", "core"), [(spaces.Box(-1, 1, (2,)), "none"), (spaces.Discrete(3), "gru")])
-@pytest.mark.first_cases(1)
 def test_the_agent_keeps_its_kl_bound(action_space, core):
     agent = make_agent(
         spaces.Box(-3, 3, (3,)), action_space, "trpo", core=core, max_kl=0.02, normalize_observations=False

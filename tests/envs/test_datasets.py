@@ -9,17 +9,17 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from seed_rl_lite.agents import UserError, api
+from seed_rl_lite.agents import UserError
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.datasets import Dataset, source_of
-from seed_rl_lite.envs.source import resolve
-from seed_rl_lite.feeds.replay import Replay
-from seed_rl_lite.runs import recording
-from seed_rl_lite.runs.evaluation import PlayConfig
-from seed_rl_lite.runs.export import Exporter
+from seed_rl_lite.envs.source import make_source
+from seed_rl_lite.evaluation import recording
+from seed_rl_lite.evaluation.playing import PlayConfig
+from seed_rl_lite.export.exporter import Exporter
+from seed_rl_lite.feeds.replay.feed import Replay
+from tests.export.test_export import ACTIONS, OBSERVATIONS
 from tests.harness import make_agent, saved, train, write_dataset
-from tests.runs.test_export import ACTIONS, OBSERVATIONS
 from tests.toy_envs import AnySpaces, Counter
 
 
@@ -32,17 +32,17 @@ def test_record_writes_what_minari_reads_and_never_overwrites_or_leaves_half(tmp
     episode = dataset[24]
     assert episode.observations.ravel().tolist() == [0, 1, 2, 3, 4] and episode.rewards.tolist() == [1] * 4
     assert episode.truncations.tolist() == [False, False, False, True] and not episode.terminations.any()
-    assert source_of(["toys/counter-v0"], EnvConfig()).make().unwrapped.length == 4
+    assert source_of(["toys/counter-v0"], RuntimeConfig()).make().unwrapped.length == 4
     for name, message in (("toys/counter-v0", "exists already"), ("../x-v0", "must be an id"), ("x", "must be an id")):
         with pytest.raises(UserError, match=message):
-            api.record(tmp_path, name)
+            record(tmp_path, name)
 
     def interrupted(self, buffer):
         raise KeyboardInterrupt
 
     monkeypatch.setattr(minari.MinariDataset, "update_dataset_from_buffer", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        api.record(tmp_path, "other/counter-v0")
+        record(tmp_path, "other/counter-v0")
     assert [path.name for path in datasets.iterdir()] == ["toys"]
 
 
@@ -55,7 +55,7 @@ def test_every_space_is_recorded_exactly_and_read_back(key):
             return results
 
     seen, both = [], (spaces.Dict({key: spaces.Tuple(OBSERVATIONS)}), spaces.Dict({key: spaces.Tuple(ACTIONS)}))
-    source, policy = resolve(EnvConfig(), lambda: Remembering(*both)), make_agent(*both, cnn="small").policy
+    source, policy = make_source(RuntimeConfig(), lambda: Remembering(*both)), make_agent(*both, cnn="small").policy
     live = Exporter(policy, {"spaces": []}).live([weight.value for weight in policy.weights], 0)
     recording.record(live, source, PlayConfig(num_episodes=1, sample=True, seed=1), "all-v0")
     Dataset("all-v0").check_fits(source.spaces, "the environment")

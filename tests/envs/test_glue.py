@@ -10,10 +10,10 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.groups.factory import make_group
 from seed_rl_lite.envs.images import grid_layout
-from seed_rl_lite.envs.source import resolve
-from seed_rl_lite.envs.stepping import make_group
+from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.envs.steps import Steps
 from tests.harness import make_agent, metrics, tiny_flags, train
 from tests.toy_envs import AnySpaces, Counter, Reporting
@@ -59,8 +59,10 @@ def test_wrappers_apply_in_order_to_an_unregistered_class_and_are_rebuilt_from_t
     ],
 )
 def test_wrappers_may_be_written_in_several_ways(typed):
-    assert EnvConfig(env_wrappers=typed).env_wrappers == '[{"a:B": {"x": 1}}, "c.d:E"]'
-    assert EnvConfig(env_wrappers=" a:B, c:D,").env_wrappers == EnvConfig(env_wrappers=["a:B", "c:D"]).env_wrappers
+    assert RuntimeConfig(env_wrappers=typed).env_wrappers == '[{"a:B": {"x": 1}}, "c.d:E"]'
+    assert (
+        RuntimeConfig(env_wrappers=" a:B, c:D,").env_wrappers == RuntimeConfig(env_wrappers=["a:B", "c:D"]).env_wrappers
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,14 +79,14 @@ def test_wrappers_may_be_written_in_several_ways(typed):
 )
 def test_a_mistake_is_named(settings, message):
     with pytest.raises(UserError, match=message):
-        resolve(EnvConfig(**{"env_name": "CartPole-v1"} | settings))
+        make_source(RuntimeConfig(**{"env_name": "CartPole-v1"} | settings))
 
 
 def test_a_text_leaf_is_left_out_by_the_flag_that_its_refusal_names():
     both = spaces.Dict(image=spaces.Box(0, 9, (5, 5)), mission=spaces.Text(5), action_mask=spaces.MultiBinary(2))
 
     def source(keys):
-        return resolve(EnvConfig(observation_keys=keys), lambda: AnySpaces(both, spaces.Discrete(2)))
+        return make_source(RuntimeConfig(observation_keys=keys), lambda: AnySpaces(both, spaces.Discrete(2)))
 
     with pytest.raises(UserError, match="--observation_keys=image,action_mask"):
         source(())
@@ -96,13 +98,13 @@ def test_a_text_leaf_is_left_out_by_the_flag_that_its_refusal_names():
 
 @pytest.mark.parametrize(("flag", "terminal"), [("bootstrap", False), ("terminal", True)])
 def test_a_time_limit_is_an_end_only_if_the_flag_says_so(flag, terminal):
-    source = resolve(EnvConfig(time_limits=flag), lambda: Counter(2, "truncated"))
+    source = make_source(RuntimeConfig(time_limits=flag), lambda: Counter(2, "truncated"))
     _, _, terminated, done = rows_of(source, 1, 3)
     assert done[0].tolist() == [False, False, True, False] and terminated[0].tolist() == [False, False, terminal, False]
 
 
 def test_same_step_autoreset_loses_no_first_and_no_final_observation():
-    observed, rewards, terminated, done = rows_of(resolve(EnvConfig(), same_step), 4, 4)
+    observed, rewards, terminated, done = rows_of(make_source(RuntimeConfig(), same_step), 4, 4)
     # Member 0 terminates at every step. Member 1 is cut at every second one.
     assert done.astype(int).tolist() == [[0, 1, 0, 1, 0], [1, 0, 1, 0, 1], [0, 0, 1, 1, 0], [1, 1, 0, 0, 1]]
     assert observed[..., 0].tolist() == [[0, 1, 0, 1, 0], [0, 0, 1, 0, 1], [0, 1, 2, 2, 0], [0, 0, 0, 1, 2]]
@@ -121,19 +123,20 @@ def test_same_step_autoreset_trains_and_reports_true_scores(tmp_path):
 
 
 def test_envpool_is_seeded_and_its_time_limits_bootstrap():
-    envpool = pytest.importorskip("envpool", reason="it takes 700 MB, so it is no part of the dev extra")
+    import envpool
+
     for source in (
-        resolve(EnvConfig(env_name="envpool:CartPole-v1", env_kwargs={"max_episode_steps": 3})),
-        resolve(
-            EnvConfig(), lambda num_envs: envpool.make("CartPole-v1", "gym", num_envs=num_envs, max_episode_steps=3)
+        make_source(RuntimeConfig(env_name="envpool:CartPole-v1", env_kwargs={"max_episode_steps": 3})),
+        make_source(
+            RuntimeConfig(), lambda num_envs: envpool.make("CartPole-v1", "gym", num_envs=num_envs, max_episode_steps=3)
         ),
     ):
         first, again, other = (rows_of(source, 2, 4, seed) for seed in (0, 0, 1))
         assert (first[0] == again[0]).all() and (first[0] != other[0]).all()
         assert [x[0].tolist() for x in first[1:]] == [[0, 1, 1, 1, 0], [0] * 5, [0, 0, 0, 1, 0]]
     with pytest.raises(UserError, match="would falsify"):
-        resolve(EnvConfig(env_name="envpool:Pong-v5", env_kwargs={"reward_clip": True}))
-    assert resolve(EnvConfig(env_name="envpool:Pong-v5")).own_repeats == 4
+        make_source(RuntimeConfig(env_name="envpool:Pong-v5", env_kwargs={"reward_clip": True}))
+    assert make_source(RuntimeConfig(env_name="envpool:Pong-v5")).own_repeats == 4
 
 
 @pytest.mark.parametrize(

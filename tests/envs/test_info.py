@@ -16,7 +16,6 @@ def wanting(**columns):
 
 
 @pytest.mark.parametrize(("env", "num_actors"), [("Reporting", 0), ("Reporting", 2), ("ReportingVector", 1)])
-@pytest.mark.first_cases(1)
 def test_final_info_is_averaged_and_columns_ride_with_their_observations(tmp_path, caplog, batches, env, num_actors):
     columns = wanting(clock=FromInfo("clock", (2,), np.int32), bonus=FromInfo("bonus", default=-1))
     keys = {"info_keys": "level, bonus,name,absent", "total_environment_frames": 600}

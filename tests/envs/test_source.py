@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from seed_rl_lite.envs.config import EnvConfig
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.groups.factory import make_group
 from seed_rl_lite.envs.images import image_layout
-from seed_rl_lite.envs.source import resolve
-from seed_rl_lite.envs.stepping import make_group
+from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData, UserError
 from tests.toy_envs import AnySpaces, Counter
@@ -34,7 +34,7 @@ def started(source, size=1):
 )
 def test_unusable_spaces_are_refused_with_a_remedy(space, message):
     with pytest.raises(UserError, match=message):
-        resolve(EnvConfig(), lambda: AnySpaces(space, spaces.Discrete(2)))
+        make_source(RuntimeConfig(), lambda: AnySpaces(space, spaces.Discrete(2)))
 
 
 def test_a_vector_version_without_autoreset_is_refused_and_python_stepping_is_the_way_out():
@@ -43,23 +43,23 @@ def test_a_vector_version_without_autoreset_is_refused_and_python_stepping_is_th
 
     gym.register("SameStep-v0", Counter, vector_entry_point=make_vector)
     with pytest.raises(UserError, match=r"SAME_STEP.*--vectorization=python"):
-        resolve(EnvConfig(env_name="SameStep-v0"))
-    assert resolve(EnvConfig(env_name="SameStep-v0", vectorization="python")).make_vector is None
+        make_source(RuntimeConfig(env_name="SameStep-v0"))
+    assert make_source(RuntimeConfig(env_name="SameStep-v0", vectorization="python")).make_vector is None
 
 
 def test_an_environments_own_vector_version_is_preferred():
-    assert type(started(resolve(EnvConfig(env_name="CartPole-v1")), 3).envs[0]).__name__ == "CartPoleVectorEnv"
+    assert type(started(make_source(RuntimeConfig(env_name="CartPole-v1")), 3).envs[0]).__name__ == "CartPoleVectorEnv"
 
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(UserError, match=r"pip install '\.\[atari\]'"):
-        resolve(EnvConfig(env_name="ALE/NotYetRegistered-v5"))
+        make_source(RuntimeConfig(env_name="ALE/NotYetRegistered-v5"))
 
 
 def test_repeats_sum_rewards_and_stop_at_the_end_of_the_episode():
     group = started(
-        resolve(EnvConfig(env_name="tests.toy_envs:Counter-v0", env_kwargs={"length": 5}, num_action_repeats=3))
+        make_source(RuntimeConfig(env_name="tests.toy_envs:Counter-v0", env_kwargs={"length": 5}, num_action_repeats=3))
     )
     seen = []
     for _ in range(3):
@@ -69,7 +69,7 @@ def test_repeats_sum_rewards_and_stop_at_the_end_of_the_episode():
 
 
 def test_atari_scores_are_unclipped_and_a_game_outlasts_its_lives():
-    group, rewards = started(resolve(EnvConfig(env_name="ALE/SpaceInvaders-v5"))), []
+    group, rewards = started(make_source(RuntimeConfig(env_name="ALE/SpaceInvaders-v5"))), []
     group.steps.action[0][:] = 1  # Fire.
     while not group.steps.done[0]:
         group.step()
@@ -94,7 +94,7 @@ def test_observations_that_would_be_misread_are_errors(space, observation, messa
     env = AnySpaces(space, spaces.Discrete(2))
     env.reset = lambda seed: (observation, {})
     with pytest.raises(BadData, match=message):
-        started(resolve(EnvConfig(), lambda: env))
+        started(make_source(RuntimeConfig(), lambda: env))
 
 
 @pytest.mark.parametrize(

@@ -90,10 +90,9 @@ def test_repeat_averages_over_the_passes_that_ran():
         ("ddpg", {}),
     ],
 )
-@pytest.mark.first_cases(1)
 def test_an_update_on_two_devices_equals_the_one_on_a_single_device(name, settings):
     done = np.zeros((7, 5), bool)
-    done[1::2, 0] = done[2, 1] = True  # All of the filler falls to the first device.
+    done[1::2, 0] = done[2, 1] = True  # All of the padding falls to the first device.
     results = []
     for device in ("cpu", "cpu:0,cpu:1"):
         action = spaces.Discrete(3) if name == "r2d2" else spaces.Box(-1, 1, (2,))

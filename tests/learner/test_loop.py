@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from seed_rl_lite.agents import TrainingError, evaluate
 from seed_rl_lite.agents.vtrace.agent import VTrace
-from seed_rl_lite.learner.engines import TensorFlowEngine
-from seed_rl_lite.learner.episodes import Episodes
+from seed_rl_lite.envs.episodes import Episodes
+from seed_rl_lite.inference.engines import TensorFlowEngine
 from seed_rl_lite.named_state import storage
 from seed_rl_lite.networks.heads import PolicyHead
 from tests.harness import flat, metrics, saved, train
@@ -51,7 +51,6 @@ def test_a_reward_on_the_last_step_of_an_unroll_is_learned(tmp_path):
 
 @pytest.mark.no_export
 @pytest.mark.parametrize(("core", "towers"), [("lstm", "shared"), ("gru", "separate"), ("none", "auto")])
-@pytest.mark.first_cases(1)
 def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated_agents, core, towers):
     inputs = dict.fromkeys(("use_last_action", "use_last_reward", "use_time_step"), True)
     frozen = {"learning_rate": 0, "normalize_observations": False}
@@ -66,7 +65,6 @@ def test_the_learner_recomputes_the_logits_that_acted(tmp_path, batches, updated
 
 @pytest.mark.no_export
 @pytest.mark.parametrize(("limit", "num_envs"), [(0, 4), (0, 6), (2, 16)])
-@pytest.mark.first_cases(2)
 def test_no_step_is_staler_than_the_limit(tmp_path, batches, limit, num_envs):
     train(tmp_path, max_policy_lag=limit, num_envs=num_envs, num_actors=2, total_environment_frames=1000)
     lags = np.concatenate([(update - batch.version)[real] for update, (batch, real) in enumerate(batches)])
@@ -88,7 +86,6 @@ def test_inference_and_the_update_are_traced_once_for_each_shape(tmp_path, monke
     assert set(sizes) <= {1, 2, 4, 6}
 
 
-@pytest.mark.slow
 def test_the_model_lives_on_the_chosen_device(tmp_path, updated_agents, capsys):
     train(tmp_path, device="cpu:1", xla="auto")
     variables = map(storage, updated_agents[0].weights)
@@ -108,7 +105,6 @@ def test_a_slow_environment_holds_up_no_other_and_does_not_time_out(tmp_path, ba
     ("agent", "settings"),
     [("vtrace", {"core": "gru", "num_envs": 8}), ("ppo", {"xla": "on", "minibatch_size": 8}), ("dqn", {})],
 )
-@pytest.mark.first_cases(1)
 def test_deterministic_runs_repeat_exactly_however_actors_are_timed(tmp_path, agent, settings):
     def weights(name, seed):
         env = functools.partial(Sluggish, jitter=0.004)

@@ -3,9 +3,9 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.named_state import named, trainable
-from seed_rl_lite.networks.config import NetworkConfig
 from seed_rl_lite.networks.encoders import Conv, relu_norm
 from seed_rl_lite.networks.heads import ValueHead
 from seed_rl_lite.networks.policy import Observation
@@ -18,7 +18,7 @@ TWO = spaces.Discrete(2)
 
 
 def preprocessed(space, observations):
-    return Preprocessor(Spaces(space, TWO), NetworkConfig()).transform([tf.constant(observations)])[0].numpy()
+    return Preprocessor(Spaces(space, TWO), RuntimeConfig()).transform([tf.constant(observations)])[0].numpy()
 
 
 def test_running_moments_equal_those_of_all_real_rows():
@@ -52,7 +52,7 @@ def test_normalised_images_lose_their_background_and_keep_their_contrasts():
     images = np.repeat(RNG.integers(256, size=(1, 3, 20, 24), dtype=np.uint8), 8, 0)
     images[:, :, :10] = RNG.integers(256, size=(8, 3, 10, 24))
     space, real = spaces.Box(0, 255, images.shape[1:], np.uint8), np.arange(8) < 6
-    preprocessor = Preprocessor(Spaces(space, TWO), NetworkConfig(normalize_images=True))
+    preprocessor = Preprocessor(Spaces(space, TWO), RuntimeConfig(normalize_images=True))
     preprocessor.observe([tf.constant(images[None])], tf.constant(real[None]))
     centred = images.transpose(0, 2, 3, 1) - images[real].mean(0).transpose(1, 2, 0)
     np.testing.assert_allclose(
@@ -66,7 +66,6 @@ def test_a_discrete_observation_counts_from_its_start():
 
 @pytest.mark.parametrize(("towers", "count"), [("shared", 1), ("separate", 2)])
 @pytest.mark.parametrize("cnn", ["small", "nature", "impala"])
-@pytest.mark.first_cases(3)
 def test_every_weight_of_an_image_network_learns(cnn, towers, count):
     agent = make_agent(spaces.Box(-3, 3, (2, 20, 20)), TWO, cnn=cnn, towers=towers)
     before = [weight.numpy() for weight in trainable(agent.policy).values()]

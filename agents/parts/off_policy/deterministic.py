@@ -10,7 +10,7 @@ from seed_rl_lite.networks.heads import neutral_parameters
 from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
-from .config import DeterministicConfig
+from .config import CriticConfig
 
 
 class MeanHead(Part):
@@ -25,7 +25,7 @@ class MeanHead(Part):
 
 
 class DeterministicPolicy(TowerPolicy):
-    def __init__(self, config: DeterministicConfig, setup: Setup, towers: int = 1) -> None:
+    def __init__(self, config: CriticConfig, setup: Setup, noise: float, towers: int = 1) -> None:
         distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
         super().__init__(config, setup.spaces, setup.encoder, distribution, towers)
-        self.head = MeanHead(distribution, config.exploration_noise)
+        self.head = MeanHead(distribution, noise)

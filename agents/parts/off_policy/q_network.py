@@ -6,12 +6,13 @@ import tensorflow as tf
 from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.networks.heads import ActionValueHead
 from seed_rl_lite.networks.policy import History, Observation
-from seed_rl_lite.networks.statistics import Addition
+from seed_rl_lite.networks.statistics import Scalar
 from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 from .config import QConfig
 
+ERROR = "Q/error"  # The log of the mean absolute TD error, in the units of the network's outputs.
 _TEMPERATURE_RATE = 0.01
 
 
@@ -29,14 +30,14 @@ class QNetwork(TowerPolicy):
         atoms = 1 if support is None else len(support)
         self.q_head = ActionValueHead(self.distribution.param_size, atoms, config.dueling)
         self.head = lambda features: self.means(self.q_head(features))
-        self.temperature = Addition(0.0)
+        self.temperature = Scalar(0.0)
 
     def choose(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         if not self.config.exploration_temperature:
             return self.distribution.greedy(parameters)
         return self.distribution.perturb(parameters, self.temperature.amount * noise)
 
-    def follow_error(self, error: tf.Tensor, progress: tf.Tensor) -> None:
+    def adapt_temperature(self, error: tf.Tensor, progress: tf.Tensor) -> None:
         """Actions whose values differ by less than the mean TD `error` cannot be told apart, so all get their turn."""
         temperature, wanted = self.temperature.amount, self.config.exploration_temperature * error * (1 - progress)
         temperature.assign_add(tf.where(tf.math.is_finite(wanted), _TEMPERATURE_RATE * (wanted - temperature), 0.0))

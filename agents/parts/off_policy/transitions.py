@@ -5,9 +5,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.networks.gathering import gather
 from seed_rl_lite.networks.policy import History
-
-from ..gathering import gather
 
 
 class Transitions(NamedTuple):
@@ -21,7 +20,7 @@ class Transitions(NamedTuple):
 def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
     """From each unroll's first row over its n steps, or to its episode's final observation if that is sooner."""
     n, width = unroll.real.shape
-    counted = tf.math.cumprod(tf.cast(unroll.real, tf.float32), axis=0)  # [n, B]: 1 until the first filler.
+    counted = tf.math.cumprod(tf.cast(unroll.real, tf.float32), axis=0)  # [n, B]: 1 until the first padding.
     powers = tf.constant([[discounting**k] for k in range(n)], tf.float32)
     reward = tf.reduce_sum(counted * powers * unroll.rewards, 0, keepdims=True)
     kept = tf.where(counted > 0, tf.where(unroll.terminated, 0.0, discounting), 1.0)

@@ -44,7 +44,7 @@ class Baseline(Part):
         policy: ActorCritic,
         add_ons: AddOns,
         estimator: Estimator,
-        least_advantage_std: float = 0.5,
+        least_advantage_std: float,
     ) -> None:
         self._config, self._policy, self._least_advantage_std = config, policy, least_advantage_std
         self._task = ValueFunction(config, policy.value_head, estimator, config.discounting, episodic=True)

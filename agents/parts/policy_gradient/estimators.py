@@ -21,18 +21,20 @@ class Estimate(NamedTuple):
 Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor, float], Estimate]
 
 
-def chosen_estimator(config: OnPolicyConfig) -> Estimator:
-    """The one that `--advantage_estimator` names."""
+def chosen_estimator(config: OnPolicyConfig, on_policy: str) -> Estimator:
+    """Returns what `--advantage_estimator` names. For `auto`, that is `on_policy`, or V-trace with lag."""
+    automatic = on_policy if config.max_policy_lag == 0 else "vtrace"
+    name = automatic if config.advantage_estimator == "auto" else config.advantage_estimator
 
     def estimate(unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: float) -> Estimate:
         steps = (values, unroll.rewards, unroll.terminated, ~unroll.real, discounting)
         ones = tf.ones_like(log_rhos)
-        match config.estimator:
+        match name:
+            case "gae":
+                return Estimate(*advantages.gae(*steps, config.lambda_), ones)
             case "vtrace":
                 estimates = advantages.vtrace(*steps, log_rhos, tf.zeros_like(log_rhos), config.lambda_)
                 return Estimate(*estimates, tf.exp(tf.minimum(log_rhos, 0.0)))
-            case "gae":
-                return Estimate(*advantages.gae(*steps, config.lambda_), ones)
             case "n_step":
                 return Estimate(*advantages.n_step(*steps, config.n_steps), ones)
             case _:

@@ -14,7 +14,7 @@ def policy_gradient_loss(log_probs: tf.Tensor, advantages: tf.Tensor, real: tf.T
 
 
 def importance_weights(log_probs: tf.Tensor, behaviour_log_probs: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """pi / mu. It is 1 on filler, where it could otherwise overflow and spoil the gradient."""
+    """pi / mu. It is 1 on padding, where it could otherwise overflow and spoil the gradient."""
     return tf.exp(tf.where(real, log_probs - behaviour_log_probs, 0.0))
 
 

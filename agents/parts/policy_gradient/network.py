@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import keras
 import tensorflow as tf
 
+from seed_rl_lite.envs.images import has_convolutions
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.named_state import named, trainable
@@ -36,7 +37,7 @@ class ActorCritic(TowerPolicy):
         self, config: ActorCriticConfig, setup: Setup, may_share: bool = True, core: Callable[[Any], Core] = Core
     ) -> None:
         spaces, encoder = setup.spaces, setup.encoder
-        costly = config.has_convolutions(spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
+        costly = has_convolutions(config, spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
         shared = may_share and (costly if config.towers == "auto" else config.towers == "shared")
         distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
         super().__init__(config, spaces, encoder, distribution, 1 if shared else 2, core)
@@ -68,9 +69,10 @@ class ActorCritic(TowerPolicy):
         """Mean KL(parameters || the policy as it is now)."""
         return masked_mean(self.distribution.kl(parameters, self.parameters(unroll.now)[0]), unroll.real)
 
-    def observe_within(self, unroll: Unroll, max_kl: tf.Tensor | float | None) -> None:
-        """Moves the normalisers. That changes the policy too, so it may take up only a part of `max_kl`."""
+    def observe_within(self, unroll: Unroll, *kl_bounds: tf.Tensor | float | None) -> None:
+        """Moves the normalisers. That changes the policy too, so it may take up only a part of the least KL bound."""
         statistics = list(named(self.preprocessor.moments).values())
+        max_kl = min((bound for bound in kl_bounds if bound is not None), default=None)
         if max_kl is None or not statistics:
             return self.observe(unroll.now.observation, unroll.real)
         before, first = self.parameters(unroll.now)[0], self.is_blind()

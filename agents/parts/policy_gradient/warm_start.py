@@ -36,9 +36,6 @@ class WarmStart(Part):
     def members(self) -> Mapping[str, object]:
         return {"left": self.left}
 
-    def stand_in(self) -> bool:
-        return True
-
     def begin(self, lacking: Collection[str]) -> bool:
         """If only the value function is `lacking`."""
         policy = self._policy
@@ -54,7 +51,7 @@ class WarmStart(Part):
         """For a `Descent` that knows the policy as `policy`."""
         return {**dict.fromkeys(trainable({"policy": self._acting()}), self._speed), **self._policy.speeds}
 
-    def follow(self, unroll: Unroll) -> None:
+    def advance(self, unroll: Unroll) -> None:
         """Comes at the end of each update."""
         if self._is_under_way:
             tf.cond(self.left.value > 1, functools.partial(self._loosen, unroll), lambda: None)

@@ -1,0 +1,1 @@
+"""The built-in add-ons, which work with any agent."""

@@ -1,0 +1,89 @@
+from typing import TYPE_CHECKING
+
+import keras
+import tensorflow as tf
+
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.feeds.sizes import sizes_of
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.add_ons import AddOn
+from seed_rl_lite.learner.reports import Logs
+from seed_rl_lite.named_state import Part
+from seed_rl_lite.networks.encoders import Encoder, dense
+from seed_rl_lite.networks.policy import Policy
+from seed_rl_lite.networks.preprocessing import Preprocessor
+from seed_rl_lite.networks.statistics import RunningMoments, count, masked_mean, statistic
+
+from .loss import prediction_errors, running_returns
+
+if TYPE_CHECKING:
+    from ...config import RunConfig
+
+_OUTPUTS = 64
+_CLIP = 5.0  # Deviations.
+_TRACKS = 64  # How many of a batch's unrolls carry their return on to the next batch.
+_MEMORY = 2_000  # Steps. The error falls a thousandfold, so its first values must be forgotten.
+_LEAST_STD = 0.25  # Of the mean return, for when all observations are equally new.
+
+
+class Embedding(Part):
+    def __init__(self, policy: Policy, config: RuntimeConfig) -> None:
+        self.encoder, self.projection = Encoder(policy.spaces, config, None), dense(_OUTPUTS, gain=1.0)
+
+    def __call__(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        return self.projection(self.encoder.encode(inputs, []))
+
+
+class RND(AddOn):
+    """Pays for a trained network's error in predicting a fixed, random one on the next observation."""
+
+    name = "rnd"
+    discounting: float
+
+    def build(self, config: "RunConfig", policy: Policy) -> None:  # type: ignore[override]
+        self.discounting = config.curiosity_discounting
+        network = RuntimeConfig(
+            mlp_sizes=(64, 64), activation="relu", cnn="small", normalize_images=True, xla=config.xla
+        )
+        self.preprocessor = Preprocessor(policy.spaces, network)
+        self.target, self.predictor = Embedding(policy, network), Embedding(policy, network)
+        self.target(self.preprocessor.transform(policy.blank_inputs()[0].leaves))
+        for weight in self.target.weights:
+            weight.trainable = False
+            if weight.name == "bias":  # Without biases it is linear along each ray, and too easy to extrapolate.
+                weight.assign(keras.initializers.RandomNormal(stddev=0.5)(weight.shape))
+        self.returns = RunningMoments(
+            rate=min(1.0, sizes_of(config).unrolls_per_batch * config.unroll_length / _MEMORY)
+        )
+        self.steps, self._config = keras.Variable(0, dtype="int64", trainable=False), config
+        self.latest_returns = statistic(0.0, (_TRACKS,))
+
+    def observe(self, unroll: Unroll) -> None:
+        self.preprocessor.observe([leaf[1:] for leaf in unroll.history.observation], unroll.real)
+        self.steps.assign_add(tf.cast(count(unroll.real), tf.int64))
+        tracked = tf.nest.map_structure(lambda x: x[:, :_TRACKS], unroll)
+        width, latest = tracked.real.shape[1], self.latest_returns.value
+        returns = running_returns(self._errors(tracked), tracked.real, latest[:width], self.discounting)
+        self.latest_returns.assign(tf.concat([returns[-1], latest[width:]], 0))
+        self.returns.observe(returns, tracked.real)
+
+    def reward(self, unroll: Unroll) -> tf.Tensor:
+        deviation = self.returns.std(_LEAST_STD * self.returns.mean)
+        return tf.math.divide_no_nan(self._errors(unroll), deviation)
+
+    def loss(self, unroll: Unroll, features: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Logs]:
+        return masked_mean(self._errors(unroll), unroll.real), {}
+
+    def weight(self) -> tf.Tensor | float:
+        """It falls as a cube, and so spends a while at each order of magnitude that the rewards might have."""
+        config = self._config
+        if config.curiosity_fraction is None:
+            return config.curiosity_weight
+        steps = config.curiosity_fraction * config.total_environment_frames / config.num_action_repeats
+        return config.curiosity_weight * tf.nn.relu(1 - tf.cast(self.steps.value, tf.float32) / steps) ** 3
+
+    def _errors(self, unroll: Unroll) -> tf.Tensor:
+        """[T, B], on the observation that each step led to."""
+        standardised = self.preprocessor.transform([leaf[1:] for leaf in unroll.history.observation])
+        inputs = [tf.clip_by_value(x, -_CLIP, _CLIP) for x in standardised]
+        return tf.reshape(prediction_errors(self.predictor(inputs), self.target(inputs)), unroll.real.shape)

@@ -1,0 +1,187 @@
+"""The command line: each command's flags, its help, and how errors are shown."""
+
+import contextlib
+import json
+import logging
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import Annotated, Literal, TypeVar
+
+from seed_rl_lite.analysis import comparison, plots
+from seed_rl_lite.config import flags
+from seed_rl_lite.config.fields import About, Settings, describe, settings
+from seed_rl_lite.console import say
+from seed_rl_lite.errors import TrainingError, UserError, require
+from seed_rl_lite.storage.files import user_path
+from seed_rl_lite.training import signals
+
+from . import evaluate, export, saved_run, train
+from .train_flags import TrainFlags, expand_flag_files
+from .tuning.study import TuneConfig, tune
+
+_S = TypeVar("_S", bound=Settings)
+_HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
+_USAGE = {
+    "train": "--env_name=CartPole-v1 --logdir=DIR [--agent=vtrace] [--preset=NAME] [--flagfile=F]",
+    "evaluate": "--logdir=DIR [--num_episodes=N] [--video=FILE]",
+    "record": "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]",
+    "export": "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx]",
+    "plot": "--logdir=DIR [--logdir=DIR ...] --output=FILE",
+    "compare": "--logdir=DIR [--logdir=DIR ...] [--json]",
+    "tune": "<train's flags> --search=FILE --num_trials=N",
+}
+
+
+@settings
+class _OfRun(Settings):
+    logdir: Annotated[str, About("The run folder.")] = ""
+    best: Annotated[bool, About("Take the policy from the best point of training, not the last.")] = False
+
+
+@settings
+class _Evaluate(saved_run.Evaluation, _OfRun):
+    video: Annotated[str, About("Record the episodes in this .mp4, .webm or .gif file.")] = ""
+
+
+@settings
+class _Record(saved_run.Playing, _OfRun):
+    dataset: Annotated[str, About("The id of the new Minari dataset, such as cartpole/expert-v0.")] = ""
+
+
+@settings
+class _Export(_OfRun):
+    export_dir: Annotated[str, About("A new or empty folder, or an earlier export.")] = ""
+    format: Annotated[
+        Literal["saved_model", "litert", "onnx"], About("litert writes policy.tflite, and onnx policy.onnx.")
+    ] = "saved_model"
+
+
+@settings
+class _Plot(Settings):
+    logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
+    output: Annotated[str, About("The .png, .svg or .pdf file to write.")] = ""
+    metric: Annotated[str, About("The figure of metrics.jsonl to draw.")] = "episode_return"
+
+
+@settings
+class _Compare(Settings):
+    logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
+    metric: Annotated[str, About("The score, of metrics.jsonl. Unset: eval/return, or else episode_return.")] = ""
+    json: Annotated[bool, About("Print JSON, not a table.")] = False
+
+
+def _train(arguments: list[str]) -> None:
+    train_flags = TrainFlags(arguments)
+    _help_if_asked("train", arguments, *train_flags.help())
+    sources = train_flags.sources(train_flags.texts(arguments))
+    for number in signals.stopping_signals():  # `train` passes one on once it has saved the run.
+        signal.signal(number, signals.exit_cleanly)
+    train.train_from(sources)
+
+
+def _evaluate(arguments: list[str]) -> None:
+    given = _read("evaluate", _Evaluate, arguments)
+    options = {name: getattr(given, name) for name in describe(saved_run.Evaluation)}
+    with contextlib.redirect_stdout(sys.stderr):  # What environments print is no part of the result.
+        scores = evaluate.evaluate(given.logdir, best=given.best, video_path=given.video or None, **options)
+    print(json.dumps(scores))
+
+
+def _record(arguments: list[str]) -> None:
+    given = _read("record", _Record, arguments)
+    options = {name: getattr(given, name) for name in describe(saved_run.Playing)}
+    _exit_on_signals()
+    with contextlib.redirect_stdout(sys.stderr):
+        scores = evaluate.record(given.logdir, given.dataset, best=given.best, **options)
+    print(json.dumps(scores))
+
+
+def _export(arguments: list[str]) -> None:
+    given = _read("export", _Export, arguments)
+    say(f"The policy is in {export.export(given.logdir, given.export_dir, best=given.best, format=given.format)}")
+
+
+def _plot(arguments: list[str]) -> None:
+    given = _read("plot", _Plot, arguments)
+    require(bool(given.output), "no file to write was given: pass --output")
+    plots.plot(_logdirs(_Plot, arguments), user_path(given.output), given.metric)
+    say(f"The plot is in {user_path(given.output)}")
+
+
+def _compare(arguments: list[str]) -> None:
+    given = _read("compare", _Compare, arguments)
+    result = comparison.compare(_logdirs(_Compare, arguments), given.metric)
+    print(json.dumps(result) if given.json else comparison.table(result))
+
+
+def _tune(arguments: list[str]) -> None:
+    train_flags = TrainFlags(arguments)
+    _help_if_asked("tune", arguments, flags.help_text(TuneConfig), *train_flags.help())
+    texts = train_flags.texts(arguments, TuneConfig)
+    own = {name: texts.pop(name) for name in describe(TuneConfig) if name in texts}
+    _exit_on_signals()
+    with contextlib.redirect_stdout(sys.stderr):
+        result = tune(TuneConfig(**flags.parse_settings(TuneConfig, own)), train_flags, texts)
+    print(json.dumps(result))
+
+
+def _exit_on_signals() -> None:
+    """By an exception, as on Ctrl-C, so that the command can tidy up."""
+    for number in set(signals.stopping_signals()) - {signal.SIGINT}:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+
+
+def _read(command: str, cls: type[_S], arguments: list[str]) -> _S:
+    _help_if_asked(command, arguments, flags.help_text(cls))
+    return flags.build(cls, arguments)
+
+
+def _logdirs(cls: type[Settings], arguments: list[str]) -> list[str]:
+    return flags.read(describe(cls).values(), arguments).get("logdir", [])
+
+
+def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
+    if _HELP.intersection(arguments):
+        print(f"usage: seed-rl-lite {command} {_USAGE[command]}", *sections, sep="\n\n")
+        sys.exit(0)
+
+
+def _run(argv: Sequence[str]) -> None:
+    commands = {
+        "train": _train,
+        "evaluate": _evaluate,
+        "record": _record,
+        "export": _export,
+        "plot": _plot,
+        "compare": _compare,
+        "tune": _tune,
+    }
+    if argv and argv[0] in {*_HELP, "help"}:
+        lines = [f"  seed-rl-lite {name:8} {usage}" for name, usage in _USAGE.items()]
+        print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")
+        return
+    require(bool(argv) and argv[0] in commands, f"begin with a command, one of {', '.join(commands)}; see --help")
+    commands[argv[0]](expand_flag_files(argv[1:]))
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"warning: {record.getMessage()}")
+
+
+def run(argv: Sequence[str]) -> None:
+    """Exits with 2 for a user's mistake and 1 for a run that failed."""
+    logger = logging.getLogger("seed_rl_lite")
+    logger.handlers, logger.propagate = [_Console()], False
+    try:
+        _run(argv)
+    except UserError as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    except (TrainingError, OSError) as error:
+        if error.__cause__ is not None:  # An inline environment's own traceback.
+            say("".join(traceback.format_exception(error.__cause__)).rstrip())
+        say(f"error: {error}")
+        sys.exit(1)

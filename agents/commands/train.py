@@ -1,0 +1,120 @@
+"""The `train` command: it resolves a run's settings, makes its environment, and launches it."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from seed_rl_lite.config.flags import flags_text
+from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, kept_values, resolve
+from seed_rl_lite.config.runtime import values_of
+from seed_rl_lite.envs.source import EnvFactory, EnvSource
+from seed_rl_lite.errors import UserError, require
+from seed_rl_lite.hardware.plan import fitted
+from seed_rl_lite.learner.run_spec import RunSpec
+from seed_rl_lite.storage.folder import RunFolder
+from seed_rl_lite.training.callbacks import Callback
+from seed_rl_lite.training.launch import launch
+
+from .. import catalog
+from ..config import RunConfig
+from ..policy import TrainedPolicy
+from .saved_run import check_spaces, environment_of
+from .sources import sources_for
+
+if TYPE_CHECKING:
+    from seed_rl_lite.learner.add_ons import AddOn
+    from seed_rl_lite.networks.encoders import CustomEncoder
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """What `train` returns.
+
+    Attributes:
+        steps: The number of steps trained on, over all resumes.
+        episode_return: The mean return of the last 100 training episodes, or None if no episode has ended.
+        saved_model: The folder of the exported policy.
+    """
+
+    steps: int
+    episode_return: float | None
+    saved_model: Path
+
+
+def train(
+    config: RunConfig,
+    env: str | EnvFactory | None = None,
+    *,
+    encoder: "CustomEncoder | None" = None,
+    add_ons: "Sequence[AddOn]" = (),
+    callbacks: Sequence[Callback] = (),
+) -> Result:
+    """Trains an agent, or resumes the run in `config.logdir`, and exports the policy.
+
+    Args:
+        config: An agent's settings. A resumed run keeps its stored value for each field that is at its default.
+        env: A Gymnasium id, or a function that makes one environment. The default is `config.env_name`.
+        encoder: A Keras layer that replaces the CNN and the MLP, or a function that makes one. It always runs in
+            inference mode.
+        add_ons: Objects that add a loss, a reward, state and logs to the agent's own.
+        callbacks: Functions that are called with a `Run` for each row of the metrics.
+
+    Raises:
+        UserError: The settings or the environment cannot work. Nothing has been written.
+        TrainingError: The run could not go on. It has been saved if that was possible.
+    """
+    require(isinstance(config, RunConfig), f"config must be an agent's config, such as PPOConfig(), not {config!r}")
+    are_functions = isinstance(callbacks, Sequence) and all(map(callable, callbacks))
+    require(are_functions, f"callbacks must be a list of functions, not {callbacks!r}")
+    require(isinstance(add_ons, Sequence), f"add_ons must be a list, not {add_ons!r}")
+    require(env is None or config.env_name in ("", env), "give the environment once: as env, or as config.env_name")
+    name, factory = (env, None) if isinstance(env, str) else ("", env)
+    passed = changed_fields(config) | ({} if env is None else {"env_name": name})
+    return train_from(sources_for(type(config), passed), factory, encoder, add_ons, callbacks)
+
+
+def train_from(
+    sources: Sources[RunConfig],
+    factory: EnvFactory | None = None,
+    encoder: "CustomEncoder | None" = None,
+    add_ons: "Sequence[AddOn]" = (),
+    callbacks: Sequence[Callback] = (),
+) -> Result:
+    """Does the work of `train`, for Python and the command line alike."""
+    merged = sources.merged()
+    require(
+        bool(merged.env_name or factory or merged.from_datasets or not sources.stored),
+        "this run was given an environment factory, which is not stored: resume it with train(config, factory)",
+    )
+    env = environment_of(merged, factory)
+    able = ", ".join(name for name, other in catalog.AGENTS.items() if other.handles(env.spaces))
+    actions = " ".join(str(env.spaces.action).split())
+    require(merged.handles(env.spaces), f"{merged.agent} cannot act in {actions}: use --agent={able}")
+    resolved = resolve(sources, env.spaces)
+    config = fitted(resolved, env)
+    config.check_environment(env.spaces, env.make)
+    notes = {
+        "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
+        "Derived from the environment and the other settings": derived_values(merged, env.spaces),
+        f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
+    }
+    add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
+    lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
+    row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy)
+    return Result(row["steps"], row["episode_return"], RunFolder(config.logdir).model())
+
+
+def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFactory | None) -> EnvSource | None:
+    if not env.has_env:
+        require(not config.eval_every_frames, "--eval_every_frames needs an environment: pass --env_name")
+        return None
+    if not config.eval_env_kwargs:
+        return env
+    try:
+        kwargs = {**config.env_kwargs, **config.eval_env_kwargs}
+        other = environment_of(dataclasses.replace(config, env_kwargs=kwargs), factory)
+    except UserError as error:
+        raise UserError(f"with --eval_env_kwargs, {error}") from error
+    check_spaces(env.spaces.summary(), other)
+    return other

@@ -1,0 +1,98 @@
+"""From the command line of `train` to the sources of a run's settings."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+from seed_rl_lite.config import flag_files, flags
+from seed_rl_lite.config.fields import About, Settings, describe, settings
+from seed_rl_lite.config.resolving import Sources
+from seed_rl_lite.config.runtime import Switch
+from seed_rl_lite.console import say
+from seed_rl_lite.errors import require
+from seed_rl_lite.storage.files import user_path
+from seed_rl_lite.storage.folder import RunFolder
+
+from .. import catalog
+from ..catalog import AGENTS
+from ..config import RunConfig
+from ..presets import PRESETS, preset_values
+from .sources import sources_for, stored_flags
+
+_ABOUT_AUTO = "A value of auto is derived when the run starts. The run's first lines show what it became."
+
+
+@settings
+class Choice(Settings):
+    title = "Agent"
+
+    agent: Annotated[str, About(f"The algorithm: {', '.join(AGENTS)}, or module:ConfigClass.")] = "vtrace"
+    preset: Annotated[str, About(f"Settings that a new run starts from: {', '.join(PRESETS)}.")] = ""
+
+
+@settings
+class _Early(Choice):
+    """The flags that are read before the agent's config class is known."""
+
+    logdir: str = ""
+    env_name: str = ""
+    dataset: str = ""
+    onednn: Switch = "auto"
+
+
+class TrainFlags:
+    """The flags of the agent that the `arguments` choose, or else of the run that they resume."""
+
+    def __init__(self, arguments: Sequence[str]) -> None:
+        typed = flags.build(_Early, arguments, known_only=True)
+        stored = stored_flags(typed.logdir, names_task=bool(typed.env_name or typed.dataset))
+        earlier = [f"--{name}={stored[name]}" for name in ("agent", "onednn") if name in stored]
+        self._choice = choice = flags.build(_Early, [*earlier, *arguments], known_only=True)
+        self.config_class = catalog.find(choice.agent, choice.onednn)
+        self._preset = preset_values(choice.preset, self.config_class) if choice.preset else {}
+
+    def help(self) -> list[str]:
+        own = flags.help_text(self.config_class, self._preset)
+        return [flags.help_text(Choice, vars(self._choice)), own, _ABOUT_AUTO]
+
+    def texts(self, arguments: Sequence[str], *others: type[Settings]) -> dict[str, str]:
+        """Returns the last text of each flag. The `others` declare further flags that may be among them."""
+        owners = {agent: describe(cls) for agent, cls in AGENTS.items()}
+        having = {name: ", ".join(x for x in owners if name in owners[x]) for own in owners.values() for name in own}
+        hints = {
+            name: f"--{name} is not a flag of {self._choice.agent}, but of --agent={x}" for name, x in having.items()
+        }
+        classes: list[type] = [Choice, self.config_class, *others]
+        known = {name: x for cls in classes for name, x in describe(cls).items()}
+        return {name: texts[-1] for name, texts in flags.read(known.values(), arguments, hints=hints).items()}
+
+    def sources(self, texts: Mapping[str, str]) -> Sources[RunConfig]:
+        return sources_for(self.config_class, flags.parse_settings(self.config_class, texts), self._preset)
+
+
+def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -> list[str]:
+    """Replaces each `--flagfile` by the flags in it."""
+    expanded, remaining = [], list(arguments)
+    while remaining:
+        argument = remaining.pop(0)
+        name, equals, value = argument.partition("=")
+        if name not in ("--flagfile", "-flagfile"):
+            expanded.append(argument)
+            continue
+        require(bool(equals or remaining), "--flagfile needs the name of a file")
+        path = user_path(value if equals else remaining.pop(0))
+        if path.resolve() not in inside:
+            expanded += expand_flag_files(flag_files.read(path, warn=True), (*inside, path.resolve()))
+        if path.name == "flags.cfg" and path.with_name("checkpoints").is_dir():
+            expanded += _of_run_folder(path.parent, has_logdir=any(re.match(r"--?logdir\b", x) for x in remaining))
+    return expanded
+
+
+def _of_run_folder(path: Path, has_logdir: bool) -> list[str]:
+    """A run's `flags.cfg` also stands for what migrating it adds, and for its folder, wherever that now is."""
+    stored = RunFolder(path).read_flags()
+    named = stored.pop("logdir", "")
+    if not has_logdir and user_path(named).resolve() != path.resolve():
+        say(f"Using the run in {path}, where the flag file is, not {named}. Add --logdir for another folder.")
+    return [f"--{name}={text}" for name, text in stored.items() if text] + [f"--logdir={path}"] * (not has_logdir)

@@ -1,0 +1,95 @@
+"""The search file: TOML, with a range or a list of choices for each flag."""
+
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seed_rl_lite.config.fields import Setting
+from seed_rl_lite.config.flags import flag_text
+from seed_rl_lite.errors import UserError, require
+
+_RESERVED = ("agent", "preset", "logdir", "seed", "env_name", "eval_every_frames")  # The same for all, or each its own.
+_FORMS = "a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }"
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+
+
+Search = dict[str, Range | list[str]]  # Choices are flag texts.
+
+
+def read_search(path: Path, settings: Mapping[str, Setting], check: Callable[[dict[str, str]], object]) -> Search:
+    """`check` raises a `UserError` for flag texts that the command would refuse."""
+    try:
+        entries = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot read --search={path}, which must be TOML in UTF-8: {error}") from None
+    require(bool(entries), f"--search={path} names no flag: give each as name = {_FORMS}")
+    search: Search = {}
+    for key, entry in entries.items():
+        name = key.lstrip("-")
+        try:
+            require(name not in _RESERVED, f"--{name} cannot be searched")
+            if name not in settings:
+                check({name: ""})
+            search[name] = _dimension(entry, settings[name])
+        except UserError as error:
+            raise UserError(f"in {path}, at {key}: {error}") from None
+    _check_values(path, search, check)
+    return search
+
+
+def distributions(search: Search) -> dict[str, Any]:
+    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+
+    def of(dimension: Range | list[str]) -> Any:
+        if not isinstance(dimension, Range):
+            return CategoricalDistribution(dimension)
+        low, high, log, step = dimension
+        if isinstance(low, int):
+            return IntDistribution(low, int(high), log, int(step or 1))
+        return FloatDistribution(low, high, log, step)
+
+    return {name: of(dimension) for name, dimension in search.items()}
+
+
+def _dimension(entry: Any, setting: Setting) -> Range | list[str]:
+    choices = entry["choices"] if isinstance(entry, dict) and entry.keys() == {"choices"} else entry
+    if isinstance(choices, list):
+        require(bool(choices), "there are no choices")
+        return list(dict.fromkeys(map(flag_text, choices)))
+    require(isinstance(entry, dict) and {"low", "high"} <= entry.keys() <= set(Range._fields), f"give it {_FORMS}")
+    require(setting.kind in (int, float), "only a number has a range: give it a list of choices")
+    low, high = (setting.validated(entry[end]) for end in ("low", "high"))
+    log, step = entry.get("log", False), entry.get("step")
+    require(low < high, "low must be below high")
+    require(isinstance(log, bool), "log must be true or false")
+    require(not log or (low > 0 and step is None), "with log, low must be above 0, and there can be no step")
+    fits = type(step) in (int, setting.kind) and 0 < step <= high - low
+    require(step is None or fits, "step must be a positive number of the flag's kind, within the range")
+    return Range(low, high, log, step)
+
+
+def _check_values(path: Path, search: Search, check: Callable[[dict[str, str]], object]) -> None:
+    """A choice or an end of a range is a mistake if it goes with none of the others' values that are tried here."""
+
+    def values(dimension: Range | list[str]) -> Sequence[str]:
+        return [flag_text(end) for end in dimension[:2]] if isinstance(dimension, Range) else dimension
+
+    tried = {name: values(dimension) for name, dimension in search.items()}
+    others = [{name: own[i % len(own)] for name, own in tried.items()} for i in range(max(map(len, tried.values())))]
+    for name, text in ((name, text) for name, own in tried.items() for text in own):
+        faults = []
+        for rest in ({}, *others):
+            try:
+                check(rest | {name: text})
+                break
+            except UserError as error:
+                faults.append(error)
+        else:
+            raise UserError(f"in {path}, at {name}: {faults[0]}")

@@ -1,0 +1,193 @@
+"""The search: trials until there are enough, then the best settings on fresh seeds."""
+
+import json
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Annotated, Any
+
+from seed_rl_lite.analysis.comparison import interquartile_mean
+from seed_rl_lite.config import flag_files
+from seed_rl_lite.config.fields import About, Settings, describe, settings
+from seed_rl_lite.config.flags import flag_text
+from seed_rl_lite.config.resolving import resolve
+from seed_rl_lite.console import say
+from seed_rl_lite.errors import TrainingError, import_extra, require
+from seed_rl_lite.learner.run_stats import criterion_of
+from seed_rl_lite.storage.files import replacing, user_path
+from seed_rl_lite.storage.folder import RunFolder
+
+from ...config import RunConfig
+from ..saved_run import environment_of
+from ..train_flags import TrainFlags
+from . import trial
+from .search import Search, distributions, read_search
+
+_MOST_TRIALS = 10_000  # Trial n has the seed --seed + n, and the fresh seeds come after all of those.
+_MARKS = 10  # At which a trial's score is set beside the others'.
+_UNPRUNED_TRIALS, _UNPRUNED_MARKS, _RANDOM_TRIALS = 4, 3, 6
+_WAIT_SECONDS = 1.0
+
+
+@settings
+class TuneConfig(Settings):
+    title = "Search"
+
+    search: Annotated[str, About("A TOML file with a range or choices for each flag to search.")] = ""
+    num_trials: Annotated[int, About("Trials in all, over resumes and copies.", least=1, most=_MOST_TRIALS)] = 20
+    num_seeds: Annotated[int, About("Fresh seeds on which the best settings are run at the end.", least=1)] = 3
+
+
+def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> dict[str, Any]:
+    """`texts` are the flags of `train` that all trials share, with the search's own folder as `logdir`."""
+    require(bool(how.search), "no search file was given: pass --search")
+    import_extra("optuna", "tune", "tune")
+    folder, shared = RunFolder(texts.get("logdir", "")), {name: x for name, x in texts.items() if name != "logdir"}
+    require(not folder.flags.exists(), f"{folder.path} is a run's folder: give the search a --logdir of its own")
+
+    config = train_flags.sources(shared).merged()
+    spaces = environment_of(config).spaces
+
+    def check(own: dict[str, str]) -> None:
+        typed = train_flags.texts([f"--{name}={text}" for name, text in (shared | own).items()])
+        resolve(train_flags.sources(typed), spaces)
+
+    check({})
+    search = read_search(user_path(how.search), describe(train_flags.config_class), check)
+    study = _Study(folder.path, config, shared, search)
+    while study.work(how.num_trials):
+        pass
+    return study.confirm(how.num_seeds)
+
+
+class _Study:
+    """Copies of the command share it through SQLite. A trial belongs to whichever has claimed its folder."""
+
+    def __init__(self, root: Path, config: RunConfig, shared: dict[str, str], search: Search) -> None:
+        import optuna
+        import sqlalchemy
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._optuna, self._root, self._shared = optuna, root, shared
+        self._space, self._states = distributions(search), optuna.trial.TrialState
+        self._seed, (self._metric, sign) = config.seed, criterion_of(config)
+        identity = json.loads(json.dumps({"flags": shared, "search file": search}))
+        with trial.claimed(root, wait=True):
+            url = sqlalchemy.URL.create("sqlite", database=str(root / "study.db")).render_as_string()
+            self._storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": 60}})
+            self._study = optuna.create_study(
+                storage=self._storage,
+                study_name="tune",
+                direction="maximize" if sign > 0 else "minimize",
+                pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, _UNPRUNED_MARKS),
+                load_if_exists=True,
+            )
+            for key, value in identity.items():
+                earlier = self._study.user_attrs.get(key, value)
+                require(earlier == value, f"the search in {root} began with other {key}, {earlier}: use a new --logdir")
+                self._study.set_user_attr(key, value)
+
+    def work(self, count: int) -> bool:
+        """Runs a trial that was left unfinished or a new one, or waits. Says whether any is left."""
+        for number in self._unfinished():
+            with trial.claimed(self._folder(number)) as claim:
+                if claim and number in self._unfinished():
+                    self._run(number, claim)
+                    return True
+        with trial.claimed(self._root, wait=True):
+            if (begun := len(self._study.trials)) < count:
+                self._study.sampler = self._optuna.samplers.TPESampler(
+                    seed=(self._seed + begun) % 2**32, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
+                )
+                self._study.ask(self._space)
+                return True
+        if waiting := bool(self._unfinished()):
+            time.sleep(_WAIT_SECONDS)
+        return waiting
+
+    def confirm(self, count: int) -> dict[str, Any]:
+        """The best trial's own score is partly luck, since it was picked for it."""
+        ends = [x.state.name.lower() for x in self._study.trials]
+        if "complete" not in ends:
+            raise TrainingError(f"no trial finished: see {self._folder(0) / 'log.txt'}")
+        best, seeds = self._study.best_trial, [self._seed + _MOST_TRIALS + index for index in range(count)]
+        texts, file = self._shared | _texts(best.params), self._root / "best.cfg"
+        with trial.claimed(self._root, wait=True), replacing(file) as draft:
+            draft.write_text("".join(flag_files.line(name, text) + "\n" for name, text in texts.items()), "utf-8")
+        say(f"Trial {best.number} is the best, and its flags are in {file}. Running them on {count} fresh seeds.")
+        scores = [self._confirmed(self._root / f"best-{best.number}/seed-{x}", texts | {"seed": str(x)}) for x in seeds]
+        score = float(interquartile_mean(scores))
+        say(f"On fresh seeds, {self._metric} is {score:.4g}: {', '.join(f'{x:.4g}' for x in scores)}.")
+        return {
+            "metric": self._metric,
+            "score": score,
+            "scores": scores,
+            "seeds": seeds,
+            "flags": _texts(best.params),
+            "flagfile": str(file),
+            "best_trial": best.number,
+            "best_trial_score": best.value,
+            "trials": {end: ends.count(end) for end in ("complete", "pruned", "fail")},
+        }
+
+    def _run(self, number: int, claim: IO[str]) -> None:
+        study_id = self._storage.get_study_id_from_name("tune")
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        own, folder = self._optuna.Trial(self._study, trial_id), self._folder(number)
+        if own.params.keys() != self._space.keys():
+            return self._fail(own, "the search was killed while it chose these flags")
+        texts = self._shared | _texts(own.params) | {"seed": str(self._seed + number)}
+        reported, pruned = dict(self._study.trials[number].intermediate_values), False
+
+        def goes_on(rows: list[dict[str, Any]]) -> bool:
+            nonlocal pruned
+            budget = float(RunFolder(folder).read_flags()["total_environment_frames"]) if rows else 0
+            for mark in range(max(reported, default=0) + 1, _MARKS):
+                due = (row.get(self._metric) for row in rows if row["frames"] >= budget * mark / _MARKS)
+                if (score := next((x for x in due if x is not None), None)) is None:
+                    break
+                own.report(reported.setdefault(mark, score), mark)
+                pruned = own.should_prune()
+            return not pruned
+
+        fault = trial.run(folder, texts, claim, goes_on)
+        score = self._final_score(folder)
+        if fault and pruned:
+            self._study.tell(own, state=self._states.PRUNED)
+            self._say(own, f"was pruned at {self._metric} {reported[max(reported)]:.4g}")
+        elif fault or score is None:
+            self._fail(own, fault or f"it ended without an {self._metric}")
+        else:
+            self._study.tell(own, score)
+            self._say(own, f"has {self._metric} {score:.4g}")
+
+    def _fail(self, own: Any, fault: str) -> None:
+        own.set_user_attr("fault", fault)
+        self._study.tell(own, state=self._states.FAIL)
+        self._say(own, f"failed ({fault})")
+
+    def _say(self, own: Any, outcome: str) -> None:
+        say(f"Trial {own.number} {outcome}: {' '.join(f'--{name}={x}' for name, x in _texts(own.params).items())}")
+
+    def _confirmed(self, folder: Path, texts: Mapping[str, str]) -> float:
+        with trial.claimed(folder, wait=True) as claim:
+            assert claim is not None
+            fault = "" if (folder / ".finished").exists() else trial.run(folder, texts, claim, lambda _: True)
+            if fault or (score := self._final_score(folder)) is None:
+                raise TrainingError(f"the best settings failed on a fresh seed, in {folder}: {fault or 'no score'}")
+            (folder / ".finished").touch()
+        return score
+
+    def _final_score(self, folder: Path) -> float | None:
+        return (RunFolder(folder).read_metrics() or [{}])[-1].get(self._metric)
+
+    def _unfinished(self) -> list[int]:
+        with trial.claimed(self._root, wait=True):  # No trial is half asked for.
+            return [x.number for x in self._study.get_trials(deepcopy=False, states=[self._states.RUNNING])]
+
+    def _folder(self, number: int) -> Path:
+        return self._root / f"trial-{number:03}"
+
+
+def _texts(params: Mapping[str, Any]) -> dict[str, str]:
+    return {name: flag_text(value) for name, value in params.items()}

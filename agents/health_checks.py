@@ -1,0 +1,98 @@
+"""Warnings that several agents give, each under the key by which it is said only once."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+
+from seed_rl_lite.training.health_checks import Review
+
+_STUCK_ENTROPY = -8.0  # For each dimension. The least deviation gives -5.5, so only a saturated tanh gets here.
+_NO_ENTROPY = 0.01
+_SMALLEST_RETURN, _LARGEST_VALUE = 0.1, 1e4
+_LONG, _SHORT = 8.0, 1 / 3  # Episodes, in horizons.
+_IDLE = 0.02  # The share of its first costs that a policy has left when it does nothing.
+_DIVERGED = 10.0  # Times the largest value that the returns could explain.
+_LEAST_RATIO, _STEPS_TO_JUDGE_A_VAE = 1.1, 500
+
+
+def collapse(review: Review) -> dict[str, str]:
+    """A discrete policy may rightly be certain, so that counts only in a run that failed."""
+    boxes = [leaf.space for leaf in review.spaces.action_leaves if isinstance(leaf.space, gym.spaces.Box)]
+    dimensions, entropy = sum(box.low.size for box in boxes), review.metrics.get("policy/entropy")
+    least = _STUCK_ENTROPY * dimensions if dimensions else _NO_ENTROPY * review.failed - 1e-3
+    if entropy is None or entropy >= least:
+        return {}
+    remedy = "lower --learning_rate, or raise --entropy_cost"
+    return {"collapse": f"the policy has collapsed, and no longer explores: its entropy is {entropy:,.4g}; {remedy}"}
+
+
+def unsuited_scale(review: Review, other_remedy: str = "") -> dict[str, str]:
+    """For an agent that learns values in the units of the rewards."""
+    largest_return, largest_value = (np.abs(x).max(initial=0) for x in (review.returns, review.values))
+    if largest_value > _LARGEST_VALUE:
+        fault = f"discounted returns reach about {largest_value:.2g}, far more than"
+    elif 1e-12 < largest_return < _SMALLEST_RETURN:
+        fault = f"returns are at most {largest_return:.2g}, far less than"
+    else:
+        return {}
+    remedy = "scale the rewards to about 1" + f", or pass {other_remedy}" * bool(other_remedy)
+    return {"scale": f"{fault} this agent learns well: {remedy}"}
+
+
+def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, str]:
+    """All returns are alike, or the policy has only learned to spare itself costs until the time is up.
+
+    A policy that was `trained_before` may have earned the full reward from its first episode on.
+    """
+    returns, first = review.returns, review.first_returns
+    if not (review.over and returns.size and first.size) or (trained_before and first.min() > 0):
+        return {}
+    if np.ptp([*returns, *first]) == 0:
+        seen = f"every recent episode returned {returns[0]:g}, as the first ones did"
+    elif returns.max() < 0 and np.ptp(review.lengths) == 0 and returns.mean() > _IDLE * first.mean():
+        seen = "episodes now cost next to nothing, but none has paid, and all last equally long"
+    else:
+        return {}
+    remedy = "a higher --curiosity_weight" if curious else "--curiosity=rnd"
+    return {"reward": f"no reward yet: {seen}. If there is one to find, try {remedy}"}
+
+
+def unsuited_horizon(review: Review, discounting: float, bootstraps: bool) -> dict[str, str]:
+    """Whether late rewards matter cannot be seen from a run, so a short horizon is named even in one that rose."""
+    if not (review.over and review.lengths.size):
+        return {}
+    length, horizon = review.lengths.mean(), 1 / (1 - discounting) if discounting < 1 else math.inf
+    if length >= _LONG * horizon * (1 - 1e-6):
+        nines = "9" * min(math.ceil(math.log10(length) - 0.1), 6)
+        advice = f"if the score is short of what you expect, try --discounting=0.{nines}"
+    elif review.failed and np.ptp(review.lengths) == 0 and 4 <= length <= _SHORT * horizon and np.ptp(review.returns):
+        advice = f"if a time limit ends them, try --discounting={1 - 2.5 / length:.2g}"
+        advice += " or --time_limits=terminal" * bootstraps
+    else:
+        return {}
+    seen = f"episodes last {length:,.0f} steps, and --discounting={discounting:g} looks {horizon:,.0f} ahead"
+    return {"horizon": f"{seen}: {advice}"}
+
+
+def divergence(review: Review, discounting: float) -> dict[str, str]:
+    """Bonuses add to the values too, so this counts only in a run that failed."""
+    value = review.metrics.get("Q/value", review.metrics.get("V/value function"))
+    if not (review.failed and review.returns.size and value and discounting < 1):
+        return {}
+    for_ever = review.returns / review.lengths / (1 - discounting)  # A time limit bootstraps.
+    most = np.abs([*for_ever, *review.returns, *review.first_returns]).max()
+    if not 0 < _DIVERGED * most < abs(value):
+        return {}
+    seen = f"the values are diverging: they average {value:.3g}, and the returns explain {most:.3g} at most"
+    return {"divergence": f"{seen}; lower --learning_rate or --discounting"}
+
+
+def ignored_latent(review: Review) -> dict[str, str]:
+    ratio, steps = review.metrics.get("vae/prior_error_ratio"), review.metrics.get("vae/steps") or 0
+    if ratio is None or ratio >= _LEAST_RATIO or steps < _STEPS_TO_JUDGE_A_VAE:
+        return {}
+    return {
+        "vae": f"the VAE's decoder ignores the latent, so the agent sees next to nothing: a sample from the prior has "
+        f"only {ratio:.2f} times the error of a reconstruction; lower --vae_beta"
+    }

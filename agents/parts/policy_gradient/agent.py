@@ -1,0 +1,42 @@
+"""The parts that every actor-critic holds. Each agent's own `update` shows how it uses them."""
+
+from seed_rl_lite.feeds.feed import Fresh
+from seed_rl_lite.feeds.unroll import Unroll
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.reports import Loss
+
+from .baseline import Baseline, Targets
+from .config import ActorCriticConfig, OnPolicyConfig
+from .estimators import Estimator
+from .network import ActorCritic, Outputs
+from .regularisers import EntropyBonus, KlPenalty
+
+
+class ActorCriticAgent(Agent[Unroll]):
+    """Holds a policy with a value function, the `baseline` that computes targets, and the regularisers."""
+
+    feed = Fresh
+    transferable = ("baseline",)
+    policy: ActorCritic
+
+    def __init__(
+        self,
+        config: ActorCriticConfig,
+        setup: Setup,
+        policy: ActorCritic,
+        estimator: Estimator,
+        least_advantage_std: float = 0.5,
+    ) -> None:
+        super().__init__(config, setup, policy)
+        self.baseline = Baseline(config, policy, self.add_ons, estimator, least_advantage_std)
+        self.entropy = EntropyBonus(config, policy.distribution)
+        if isinstance(config, OnPolicyConfig):
+            self.kl = KlPenalty(config, policy.distribution)
+
+    def observe(self, unroll: Unroll) -> None:
+        """Does nothing. Each `update` moves the normalisers itself, after it has evaluated the network that acted."""
+
+    def value_entropy_and_kl(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> list[Loss]:
+        """Returns the three terms that an on-policy agent adds to its policy loss, each with its weight."""
+        value = self.baseline.loss(outputs, unroll, targets)
+        return [value, self.entropy.loss(outputs.parameters, unroll), self.kl.loss(outputs.parameters, unroll)]

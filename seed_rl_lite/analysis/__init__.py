@@ -1,0 +1,1 @@
+"""Comparing and plotting finished runs."""

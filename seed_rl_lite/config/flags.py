@@ -1,0 +1,137 @@
+"""absl flags, generated from settings classes so that each name, default and help text stands once."""
+
+import ast
+import contextlib
+import difflib
+import json
+import re
+import textwrap
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from absl import flags
+
+from seed_rl_lite.config.fields import AUTO, Setting, Settings, defaults, describe
+from seed_rl_lite.errors import UserError, require
+
+_S = TypeVar("_S", bound=Settings)
+_UNSET = ("", "none", "null", "auto")
+
+
+def flag_text(value: Any) -> str:
+    """Returns a value as it is written after `--name=`."""
+    if value is None or isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, tuple | list):
+        return ",".join(map(str, value))
+    return json.dumps(value) if isinstance(value, Mapping) else str(value)
+
+
+def flags_text(values: Mapping[str, Any]) -> str:
+    """Returns settings as they would be typed on one command line."""
+    return " ".join(f"--{name}={flag_text(value)}" for name, value in values.items())
+
+
+def read(
+    settings: Iterable[Setting],
+    arguments: Sequence[str],
+    known_only: bool = False,
+    hints: Mapping[str, str] | None = None,
+) -> dict[str, list[str]]:
+    """The texts given for each flag, in order. `hints` explain flags that exist, but not here."""
+    values = flags.FlagValues()
+    values.set_gnu_getopt()
+    for setting in settings:
+        if setting.kind is bool:
+            flags.DEFINE_bool(setting.name, None, setting.about.help, values, __name__)
+        else:
+            flags.DEFINE_multi_string(setting.name, None, setting.about.help, values, module_name=__name__)
+    try:
+        _, *rest = values(["seed-rl-lite", *arguments], known_only=known_only)
+    except flags.UnrecognizedFlagError as error:
+        raise UserError(_unknown(error.flagname, list(values), hints or {})) from error
+    except flags.Error as error:
+        raise UserError(f"{' '.join(str(error).split())}; see --help") from error
+    require(known_only or not rest, f"unexpected {rest[:1] and rest[0]!r}: write each flag as --name=value")
+    given = {name: values[name].value for name in values if values[name].present}
+    return {name: value if isinstance(value, list) else [flag_text(value)] for name, value in given.items()}
+
+
+def build(cls: type[_S], arguments: Sequence[str], known_only: bool = False) -> _S:
+    """Where a flag was given several times, the last one counts."""
+    given = read(describe(cls).values(), arguments, known_only)
+    return cls(**parse_settings(cls, {name: texts[-1] for name, texts in given.items()}))
+
+
+def parse_settings(cls: type, texts: Mapping[str, str]) -> dict[str, Any]:
+    """Flag texts as arguments for `cls`, which goes on to validate them."""
+    settings = describe(cls)
+    return {name: _parse(settings[name], text) for name, text in texts.items() if name in settings}
+
+
+def help_text(cls: type, overrides: Mapping[str, Any] | None = None) -> str:
+    """The flags of `cls` by group, each with its default."""
+    shown = defaults(cls) | dict(overrides or {})
+    groups: dict[str, list[str]] = {}
+    for name, setting in describe(cls).items():
+        flag = f"  --{name}={flag_text(shown.get(name, ''))}"
+        choices = f" One of: {', '.join(setting.choices)}." if setting.choices else ""
+        lines = textwrap.wrap(setting.about.help + choices, 76) or [""]
+        rows = (
+            [flag, *(" " * 42 + line for line in lines)]
+            if len(flag) > 40
+            else [flag.ljust(42) + lines[0], *(" " * 42 + line for line in lines[1:])]
+        )
+        groups.setdefault(setting.group, []).extend(rows)
+    return "\n\n".join("\n".join([f"{title}:", *rows]) for title, rows in groups.items())
+
+
+def _parse(setting: Setting, text: str) -> Any:
+    """A text that is not of the setting's type is returned as it is, for validation to name."""
+    if setting.kind is str:
+        return text
+    text = text.strip()
+    if setting.derived and text.lower() == AUTO:
+        return AUTO
+    if setting.optional and text.lower() in _UNSET:
+        return None
+    if setting.choices:
+        return next((choice for choice in setting.choices if choice.lower() == text.lower()), text)
+    if setting.kind is bool:
+        return {"true": True, "false": False}.get(text.lower(), text)
+    if setting.kind in (int, float):
+        return _number(text)
+    if typing.get_origin(setting.kind) is tuple:
+        if typing.get_args(setting.kind)[0] is str:
+            return [item.strip().strip("\"'") for item in re.sub(r"^\[(.*)\]$", r"\1", text).split(",")]
+        return [_number(item) for item in re.findall(r"[^\s,]+", text.strip("[]()"))]
+    for parse in (json.loads, _python_literal):  # People paste dicts from Python, too.
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
+            return json.loads(json.dumps(parse(text or "{}")))
+    return text
+
+
+def _python_literal(text: str) -> Any:
+    """A run records its settings as JSON, whose keys are texts."""
+    tree = ast.parse(text, mode="eval")
+    keys = [key for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys]
+    if not all(isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys):
+        raise ValueError(text)
+    return ast.literal_eval(tree)
+
+
+def _number(text: str) -> float | str:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return text
+
+
+def _unknown(name: str, known: list[str], hints: Mapping[str, str]) -> str:
+    if hint := hints.get(name) or hints.get(name.removeprefix("no")):
+        return hint
+    close = difflib.get_close_matches(name.lower(), known, 1)
+    return f"unknown flag --{name}: " + (f"did you mean --{close[0]}?" if close else "see --help")

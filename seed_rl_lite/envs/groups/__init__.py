@@ -1,0 +1,1 @@
+"""Groups of environments that step together: single ones, vector ones, and games."""

@@ -1,0 +1,201 @@
+"""Environments that step together and write straight into their rows of the step arrays."""
+
+import abc
+import logging
+import random
+import traceback
+import weakref
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from seed_rl_lite.envs.calls import EnvCall
+from seed_rl_lite.envs.groups.checks import StepChecker
+from seed_rl_lite.envs.info import InfoWriter
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.spaces import nest
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import BadData, one_line
+
+_log = logging.getLogger(__name__)
+_BOOLEANS = (bool, np.bool_)
+_in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # This process's environments, by id.
+
+
+class EnvGroup(abc.ABC):
+    """Environments `first`, `first + 1`, ... Each is seeded from `seed` and its own number.
+
+    Before calling into an environment, a group writes its number to `busy_with[0]`. When that lies in
+    shared memory, the learner can name the environment that crashed or hangs.
+    """
+
+    def __init__(
+        self,
+        source: EnvSource,
+        steps: Steps,
+        first: int,
+        seed: Sequence[int],
+        busy_with: MutableSequence[int],
+    ) -> None:
+        self.steps = steps
+        self._source, self._first, self._seed, self._busy_with = source, first, seed, busy_with
+        self._checker = StepChecker(source, steps, first)
+        self._info = InfoWriter(source.name, source.columns, steps.info)
+        self.envs: list[Any] = []
+
+    def start(self, calls: Sequence[EnvCall] = ()) -> None:
+        """Makes the environments, repeats the `calls` on them, and writes their first observations."""
+        self.steps.reward[:], self.steps.terminated[:], self.steps.done[:] = 0, False, False
+        self._calls = calls
+        self._checked(self._start)
+
+    def step(self) -> None:
+        """Takes the actions in `steps` and writes what follows."""
+        self._checked(self._step)
+
+    def call(self, call: EnvCall) -> str:
+        """Returns what went wrong, if anything did."""
+        for number, env in enumerate(self.envs, self._first):
+            self._busy_with[0] = number
+            try:
+                call.apply(env)
+            except Exception as error:
+                fault = f"calling {call.method} on environment {number} of {self._source.name} failed"
+                return f"{fault} with {one_line(error)}\n{traceback.format_exc()}".rstrip()
+        return ""
+
+    def closing(self) -> Iterator[str]:
+        """Closes one environment for each item, which is a warning if that failed, and otherwise empty."""
+        while self.envs:
+            env = self.envs.pop()
+            self._busy_with[0] = number = self._first + len(self.envs)
+            _in_use.pop(id(env.unwrapped), None)
+            try:
+                env.close()
+            except Exception as error:
+                yield f"closing environment {number} of {self._source.name} failed with {one_line(error)}"
+            else:
+                yield ""
+
+    def close(self) -> None:
+        for warning in filter(None, self.closing()):
+            _log.warning("%s", warning)
+
+    @abc.abstractmethod
+    def _start(self) -> None: ...
+
+    @abc.abstractmethod
+    def _step(self) -> None: ...
+
+    def _checked(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except (ValueError, TypeError) as error:
+            self._checker.explain(error, self._busy_with[0] - self._first)
+            raise
+        self._checker.check()
+        if self._source.limits_are_terminal:
+            self.steps.terminated[:] = self.steps.done
+
+    def _vacate(self) -> None:
+        """For a group with spare rows. Such a row is padding: it is `done`, and holds any valid observation."""
+        self.steps.done[:] = True
+        for leaf, rows in zip(self._source.spaces.observation_leaves, self.steps.observation, strict=True):
+            rows[:] = 0 if leaf.choices is None else leaf.space.start
+
+    def _keep(self, env: Any) -> None:
+        if id(env.unwrapped) in _in_use:
+            raise BadData(
+                f"making {self._source.name} gave the same {type(env.unwrapped).__name__} object twice, so its "
+                "episodes would be mixed up: create a new one on each call"
+            )
+        _in_use[id(env.unwrapped)] = env.unwrapped
+        seed = self._seed_of(self._first + len(self.envs)) + 1
+        for name in ("observation_space", "action_space"):  # Some environments draw from their spaces.
+            if isinstance(space := getattr(env.unwrapped, name, None), gym.Space):
+                space.seed(seed + (name == "action_space"))
+        self.envs.append(env)
+
+    def _first_reset(self, env: Any, row: int, seeded: bool = True) -> Any:
+        """The calls find the environment reset, as they first did. Its first episode begins after them."""
+        seed = self._seed_of(self._first + row) if seeded else None
+        if self._calls:
+            env.reset(seed=seed)
+        for call in self._calls:
+            call.apply(env)
+        return self._checker.opened(env.reset(seed=seed), row)
+
+    def _actions(self) -> Sequence[Any]:
+        """One action for each row, copied, since an environment may keep it."""
+        spaces = self._source.spaces
+        columns = [
+            array.tolist() if isinstance(leaf.space, gym.spaces.Discrete) else list(array.copy())
+            for leaf, array in zip(spaces.action_leaves, self.steps.action, strict=True)
+        ]
+        if not spaces.action_leaves[0].path:
+            return columns[0]
+        return [nest(spaces.action, row) for row in zip(*columns, strict=True)]
+
+    def _seed_of(self, number: int) -> int:
+        # 30 bits, since ale-py adds each member's index and keeps the sum in an int32.
+        return int(np.random.SeedSequence([*self._seed, number]).generate_state(1)[0] >> 2)
+
+
+class PythonGroup(EnvGroup):
+    """Single environments in a plain loop, which costs far less for each than `SyncVectorEnv` does."""
+
+    def _start(self) -> None:
+        self._write = self._checker.writer()
+        for row in range(len(self.steps.done)):
+            self._busy_with[0] = self._first + row
+            env = self._source.make()
+            self._keep(_RepeatAction(env, self._source.repeats) if self._source.repeats > 1 else env)
+            observation, info = self._first_reset(self.envs[row], row)
+            self._write(row, observation)
+            self._info.write(row, info, starts=True, ends=False)
+
+    def _step(self) -> None:
+        steps, busy_with, first, write, checker = self.steps, self._busy_with, self._first, self._write, self._checker
+        rewards, ends, dones = [], [], steps.done.tolist()
+        every_step = self._info.reads_every_step
+        for row, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
+            busy_with[0] = first + row
+            if starts := dones[row]:
+                observation, info = checker.opened(env.reset(), row)
+                reward, terminated, truncated = 0.0, False, False
+            else:
+                observation, reward, terminated, truncated, info = env.step(action)
+            write(row, observation)
+            if type(terminated) not in _BOOLEANS or type(truncated) not in _BOOLEANS:
+                terminated, truncated = checker.flag(row, terminated), checker.flag(row, truncated)
+            rewards.append(reward)
+            ends.append(terminated)
+            dones[row] = done = terminated or truncated
+            if done or every_step:
+                self._info.write(row, info, starts, done)
+        checker.put_rewards(rewards)
+        steps.terminated[:], steps.done[:] = ends, dones
+
+
+def seed_global_generators(seed: Sequence[int], first: int) -> None:
+    """For environments that draw from `random` or `np.random` rather than from their own generator."""
+    state = int(np.random.SeedSequence([*seed, first, 1]).generate_state(1)[0])
+    random.seed(state)
+    np.random.seed(state)
+
+
+class _RepeatAction(gym.Wrapper):
+    def __init__(self, env: gym.Env, repeats: int) -> None:
+        super().__init__(env)
+        self._repeats = repeats
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        total: Any = 0.0
+        for _ in range(self._repeats):
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            total += reward
+            if terminated or truncated:
+                break
+        return observation, total, terminated, truncated, info

@@ -1,0 +1,62 @@
+"""What EnvPool needs in order to report true scores, from seeds of our choosing."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from seed_rl_lite.errors import require
+
+MODULE = "envpool"
+_FALSIFYING = ("reward_clip", "episodic_life", "zero_discount_on_life_loss")
+
+
+def maker(envpool: Any, name: str) -> Callable[..., Any]:
+    """For the name of a task, or of one of its functions. Actors are the unit of parallelism."""
+    if name in ("make", "make_gym", "make_gymnasium"):
+        return functools.partial(_make, None)
+    require(name in envpool.list_all_envs(), f"EnvPool has no task {name}: see envpool.list_all_envs()")
+    return functools.partial(_make, name)
+
+
+def is_pool(env: Any) -> bool:
+    return any(base.__module__.startswith(f"{MODULE}.") for base in type(env.unwrapped).__mro__)
+
+
+def check(env: Any) -> None:
+    config = env.unwrapped.config
+    for name in _FALSIFYING:
+        require(
+            not config.get(name),
+            f"EnvPool's {name} would falsify the logged scores: leave it out; --max_abs_reward=1 clips rewards for "
+            "learning only",
+        )
+    require(config["max_num_players"] == 1, "EnvPool's tasks with several players are not supported")
+
+
+def frames_in_a_step(env: Any) -> int:
+    """Of Atari. In other tasks, the skip is part of the physics."""
+    config = env.unwrapped.config
+    return config["frame_skip"] if "noop_max" in config else 1
+
+
+def seeded(env: Any, seed: int) -> Any:
+    """A pool ignores the seed of `reset`, so it is made again with one, inside the same wrappers."""
+    pool, spec = env.unwrapped, env.unwrapped.spec
+    if pool.render_mode is not None:  # That would be lost.
+        return env
+    again = type(pool)(type(spec)(spec.config._replace(seed=seed, env_seed=[], batch_size=pool.num_envs)))
+    pool.close()
+    if env is pool:
+        return again
+    innermost = env
+    while innermost.env is not pool:
+        innermost = innermost.env
+    innermost.env = again
+    return env
+
+
+def _make(task: str | None, num_envs: int, **kwargs: Any) -> Any:
+    import envpool
+
+    kwargs.pop("env_type", None)
+    return envpool.make_gymnasium(task or kwargs.pop("task_id"), **{"num_threads": 1, **kwargs, "num_envs": num_envs})

@@ -1,0 +1,1 @@
+"""Playing an exported policy: to score it, to film it, or to record a dataset."""

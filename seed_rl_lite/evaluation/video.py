@@ -1,0 +1,135 @@
+"""Recording the episodes of an evaluation."""
+
+import contextlib
+import dataclasses
+import functools
+import importlib.util
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from seed_rl_lite.envs.groups.group import EnvGroup
+from seed_rl_lite.envs.source import EnvSource, no_env
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.suites import atari
+from seed_rl_lite.errors import UserError, missing_extra, require
+from seed_rl_lite.evaluation.playing import PlayConfig, Played, evaluation_group, play
+from seed_rl_lite.export.loaded_policy import LoadedPolicy
+from seed_rl_lite.storage.files import replacing
+
+_FORMATS = (".mp4", ".webm", ".gif")
+
+
+def check_video(path: Path) -> None:
+    require(path.suffix.lower() in _FORMATS, f"--video must end in {', '.join(_FORMATS)}, not {path.name!r}")
+    require(not path.is_dir(), f"--video must name a file, but {path} is a folder")
+    if importlib.util.find_spec("imageio_ffmpeg") is None:
+        raise missing_extra("--video", "video")
+
+
+def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Path) -> Played:
+    """Like `play`, with the episodes played one after another on film."""
+    import imageio_ffmpeg
+
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card, noisily.
+    path.parent.mkdir(parents=True, exist_ok=True)
+    codec, pixels = {
+        ".mp4": ("libx264", "yuv420p"),
+        ".webm": ("libvpx-vp9", "yuv420p"),
+        ".gif": ("gif", "rgb8"),
+    }[path.suffix.lower()]
+    with replacing(path) as draft, contextlib.ExitStack() as stack:
+        source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
+        writer, shapes = None, set()
+
+        def on_step(group: EnvGroup, _: np.ndarray) -> None:
+            nonlocal writer
+            frame = _rgb(film(group), source.name)
+            shapes.add(frame.shape)
+            require(len(shapes) == 1, f"{source.name} rendered frames of the shapes {sorted(shapes)}: keep to one")
+            if writer is None:
+                options = {
+                    "codec": codec,
+                    "pix_fmt_out": pixels,
+                    "output_params": ["-f", path.suffix.lower()[1:]],
+                }
+                writer = imageio_ffmpeg.write_frames(
+                    str(draft),
+                    frame.shape[1::-1],
+                    fps=fps,
+                    macro_block_size=2,
+                    ffmpeg_log_level="error",
+                    **options,
+                )
+                stack.callback(writer.close)
+                writer.send(None)
+            writer.send(frame.tobytes())
+
+        return play(policy, source, config, num_envs=1, on_step=on_step)
+
+
+def _rgb(rendered: Any, name: str) -> np.ndarray:
+    """uint8 [H, W, 3], from grey, RGB or RGBA in 0 to 255, or as floats or booleans in 0 to 1."""
+    frame = np.asarray(rendered)
+    pixels = frame[..., None] if frame.ndim == 2 else frame
+    fits = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and pixels.size > 0 and pixels.dtype.kind in "biuf"
+    require(
+        fits and 0 <= pixels.min() <= pixels.max() <= 255,
+        f"{name} rendered {frame.dtype} of shape {frame.shape}: --video needs [height, width, 3], from 0 to 255",
+    )
+    pixels = pixels * 255.0 if pixels.dtype.kind in "bf" and pixels.max() <= 1 else pixels
+    return np.broadcast_to(pixels[..., :3].round(), (*pixels.shape[:2], 3)).astype(np.uint8)
+
+
+@contextlib.contextmanager
+def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
+    is_vector = source.make is no_env
+    make: Any = source.make_vector if is_vector else source.make
+    one = {"num_envs": 1} if is_vector else {}
+
+    def film(group: EnvGroup) -> Any:
+        try:
+            return group.envs[0].render()[0] if is_vector else group.envs[0].render()
+        except Exception as error:
+            raise UserError(
+                f"rendering {source.name} failed ({' '.join(str(error).split())}); without a screen, MuJoCo "
+                "needs MUJOCO_GL=egl or osmesa"
+            ) from error
+
+    with contextlib.closing(make(**one)) as env:
+        metadata, renders_already = getattr(env, "metadata", {}), getattr(env, "render_mode", None) == "rgb_array"
+    require(
+        "rgb_array" in metadata.get("render_modes", ()),
+        f"{source.name} cannot be filmed: --video needs it to offer the render mode rgb_array",
+    )
+    if not renders_already:
+        make = functools.partial(make, render_mode="rgb_array")
+        try:
+            make(**one).close()
+        except TypeError as error:
+            raise UserError('to film a factory\'s environment, make it with render_mode="rgb_array"') from error
+    made = {"make_vector": make} if is_vector else {"make": make, "make_vector": None, "same_step": False}
+    yield dataclasses.replace(source, **made), (metadata.get("render_fps") or 30) / source.repeats, film
+
+
+@contextlib.contextmanager
+def _atari_camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
+    """ale-py's vector environment cannot render, so a twin with the same seed and actions shows the screen."""
+    assert source.make_vector is not None
+    spaces = Spaces(gym.spaces.Box(0, 255, (1, 210, 160, 3), np.uint8), source.spaces.action)
+    make_twin = functools.partial(source.make_vector, **atari.SCREEN_ARGUMENTS)
+    with contextlib.closing(
+        evaluation_group(dataclasses.replace(source, spaces=spaces, make_vector=make_twin), 1, seed)
+    ) as twin:
+        moves = iter([twin.start])
+
+        def film(group: EnvGroup) -> Any:
+            twin.steps.action[0][:] = group.steps.action[0]
+            next(moves, twin.step)()
+            return twin.steps.observation[0][0, 0]
+
+        yield source, 60 / source.own_repeats, film

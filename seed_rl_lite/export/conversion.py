@@ -1,0 +1,122 @@
+"""From a SavedModel to a file for a device, which is kept only if it acts alike in its own runtime."""
+
+import importlib.util
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seed_rl_lite.errors import UserError, missing_extra, one_line, require
+from seed_rl_lite.export.converters import CONVERTERS, Arrays, Converter, Unsupported
+from seed_rl_lite.export.loaded_policy import PORTABLE, load_model, read_manifest
+from seed_rl_lite.hardware.devices import silenced
+from seed_rl_lite.storage.files import replacing
+
+_BATCH_SIZES, _STEPS = (1, 3, 16), 4  # Of the check.
+_TOLERANCE = 1e-3  # Of an output's largest entry, or of 1.
+_TIES = 1  # Rows that may differ: where two choices are equally good, rounding picks.
+
+
+def check_target(kind: str, directory: Path) -> Path:
+    """The file that `convert` will write."""
+    converter, file = CONVERTERS[kind], directory / CONVERTERS[kind].file
+    if not all(importlib.util.find_spec(module) for module in converter.needs):
+        raise missing_extra(f"--format={kind}", kind)
+    require(not directory.is_file(), f"--export_dir must name a folder, but {directory} is a file")
+    require(
+        not file.exists() or _manifest_of(file).exists(),
+        f"{file} is no earlier export, and would be replaced: choose another --export_dir",
+    )
+    return file
+
+
+def convert(source: Path, kind: str, file: Path) -> None:
+    """Writes `file`, and beside it its manifest."""
+    import tensorflow as tf
+
+    converter, (model, functions), manifest = CONVERTERS[kind], load_model(source), read_manifest(source) or {}
+    require(PORTABLE in functions, "this run's export cannot be converted: call train() again to renew it")
+    reference = model.signatures["serving_default"]
+    inputs, outputs = functions[PORTABLE], reference.structured_outputs
+
+    def dtype(spec: tf.TensorSpec) -> str:
+        return converter.substitutes.get(spec.dtype.name, spec.dtype.name)
+
+    def act(*given: tf.Tensor) -> dict[str, tf.Tensor]:
+        dtypes = (tf.int64 if spec.dtype == tf.uint64 else spec.dtype for spec in inputs.values())
+        typed = dict(zip(inputs, map(tf.cast, given, dtypes), strict=True))
+        return {_renamed(name): tf.cast(x, dtype(outputs[name])) for name, x in getattr(model, PORTABLE)(typed).items()}
+
+    specs = [tf.TensorSpec(spec.shape, dtype(spec), name) for name, spec in inputs.items()]
+    try:
+        converted = converter.convert(tf.function(act, autograph=False), specs, model)
+        with silenced():
+            _compare(converter, converter.load(converted), reference, specs, manifest["typical"])
+    except UserError:
+        raise
+    except Unsupported as error:
+        names = ", ".join(dict.fromkeys(error.args[0]))
+        raise UserError(f"{converter.title} has no standard operation for this policy's {names}") from None
+    except Exception as error:  # Each runtime fails in its own ways.
+        raise UserError(f"this policy does not convert to {converter.title}: {one_line(error):.500}") from None
+
+    def described(spec: tf.TensorSpec) -> dict[str, Any]:
+        instead = {} if dtype(spec) == spec.dtype.name else {"in_place_of": spec.dtype.name}
+        return {"dtype": dtype(spec), "shape": [None, *spec.shape[1:]]} | instead
+
+    manifest = {key: value for key, value in manifest.items() if key != "typical"} | {
+        "inputs": {name: described(spec) for name, spec in inputs.items()},
+        "outputs": {_renamed(name): described(spec) for name, spec in outputs.items()},
+    }
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(file) as draft, replacing(_manifest_of(file)) as manifest_draft:
+        draft.write_bytes(converted)
+        manifest_draft.write_text(json.dumps(manifest, indent=1))
+
+
+def _compare(
+    converter: Converter, run: Callable[[Arrays], Arrays], reference: Any, specs: list[Any], typical: Mapping[str, Any]
+) -> None:
+    """Over a few steps of made-up episodes."""
+    rng, own = np.random.default_rng(0), reference.structured_input_signature[1]
+    differing: list[str] = []
+    for size in _BATCH_SIZES:
+        state = {x.name: np.zeros((size, x.shape[1]), np.float32) for x in specs if x.name == "state"}
+        for _ in range(_STEPS):
+            given = {x.name: _drawn(own[x.name], size, typical.get(x.name, (-1, 1)), rng) for x in specs} | state
+            expected = {name: x.numpy() for name, x in reference(**given).items()}
+            actual = run({x.name: given[x.name].astype(x.dtype.as_numpy_dtype) for x in specs})
+            wrong = {name: _wrong_rows(actual[_renamed(name)], x) for name, x in expected.items()}
+            differing += [next(name for name in wrong if row in wrong[name]) for row in set().union(*wrong.values())]
+            state = {name: expected[name] for name in state}
+    require(
+        len(differing) <= _TIES,
+        f"in {converter.title}, the policy gives another {differing[:1] and differing[0]} than the SavedModel "
+        f"for {len(differing)} of {sum(_BATCH_SIZES) * _STEPS} observations, so it was not written",
+    )
+
+
+def _drawn(spec: Any, size: int, bounds: Any, rng: np.random.Generator) -> np.ndarray:
+    (low, high), dtype, shape = bounds, np.dtype(spec.dtype.as_numpy_dtype), (size, *spec.shape[1:])
+    if dtype.kind == "f":
+        return rng.uniform(low, high, shape).astype(dtype)
+    return rng.integers(np.asarray(low, np.int64), np.asarray(high, np.int64), shape, endpoint=True).astype(dtype)
+
+
+def _wrong_rows(actual: np.ndarray, expected: np.ndarray) -> set[int]:
+    if actual.shape != expected.shape:
+        return set(range(len(expected)))
+    slack = _TOLERANCE * np.abs(expected).max(initial=1) if expected.dtype.kind == "f" else 0
+    close = np.abs(actual.astype(np.float64) - expected) <= slack
+    return set(np.flatnonzero(~close.reshape(len(close), -1).all(1)).tolist())
+
+
+def _renamed(output: str) -> str:
+    """In ONNX, an input and an output cannot share a name."""
+    return "next_state" if output == "state" else output
+
+
+def _manifest_of(file: Path) -> Path:
+    return file.with_name(f"{file.name}.json")

@@ -1,0 +1,84 @@
+"""The runtimes of devices: converting a TensorFlow function for each, and running the result there."""
+
+import logging
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seed_rl_lite.hardware.devices import silenced
+
+Arrays = Mapping[str, np.ndarray]
+_OPSET = 17
+
+
+class Unsupported(Exception):
+    """Its argument names the operations."""
+
+
+class Converter(NamedTuple):
+    title: str
+    file: str
+    needs: Sequence[str]  # Modules.
+    substitutes: Mapping[str, str]  # For the dtypes that it lacks.
+    convert: Callable[[Any, Sequence[Any], Any], bytes]  # A tf.function, its inputs, and what holds its variables.
+    load: Callable[[bytes], Callable[[Arrays], Arrays]]
+
+
+def _to_litert(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
+    import tensorflow as tf
+
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function(*specs)], owner)
+    try:
+        with silenced():
+            return converter.convert()
+    except Exception as error:
+        if lacking := re.findall(r"'(?:tf|tfl)\.(\w+)' op", str(error)):
+            raise Unsupported(lacking) from None
+        raise
+
+
+def _in_litert(model: bytes) -> Callable[[Arrays], Arrays]:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(model_content=model).get_signature_runner()
+    return lambda inputs: runner(**inputs)
+
+
+def _to_onnx(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
+    import onnx
+    import tf2onnx
+
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # It logs what it cannot convert, and leaves that in.
+    with silenced():
+        model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
+
+    def operations(graph: Any) -> list[Any]:
+        inner = (x.g for node in graph.node for x in node.attribute if x.HasField("g"))
+        return [*graph.node, *(node for subgraph in inner for node in operations(subgraph))]
+
+    if lacking := [x.op_type for x in operations(model.graph) if x.domain or not onnx.defs.has(x.op_type, _OPSET)]:
+        raise Unsupported(lacking)
+    return model.SerializeToString()
+
+
+def _in_onnx(model: bytes) -> Callable[[Arrays], Arrays]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+
+CONVERTERS = {
+    "litert": Converter(
+        "LiteRT",
+        "policy.tflite",
+        ["ai_edge_litert"],
+        {"float16": "float32", "float64": "float32", "uint16": "int32", "uint32": "int64", "uint64": "int64"},
+        _to_litert,
+        _in_litert,
+    ),
+    "onnx": Converter("ONNX", "policy.onnx", ["onnx", "onnxruntime", "tf2onnx"], {}, _to_onnx, _in_onnx),
+}

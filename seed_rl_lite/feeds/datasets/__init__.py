@@ -1,0 +1,1 @@
+"""The episodes of offline datasets, in the step format that updates read."""

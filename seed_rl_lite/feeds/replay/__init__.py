@@ -1,0 +1,1 @@
+"""Experience replay, with priorities and hindsight. Only `config` can be imported without TensorFlow."""

@@ -1,0 +1,192 @@
+"""Each environment's stream of rows in a ring, from which items of a few steps are cut."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.replay.config import ReplaySizes
+from seed_rl_lite.feeds.replay.sum_tree import SumTree
+from seed_rl_lite.feeds.unroll import Rollout, Unroll
+from seed_rl_lite.networks.policy import History
+
+_MIN_PRIORITY = 1e-6
+
+
+class Sample(NamedTuple):
+    """A minibatch. The update's feedback on it is each item's error, [B], from which its priority follows."""
+
+    unroll: Unroll
+    weights: tf.Tensor  # [1, B], importance weights
+
+
+class Places(NamedTuple):
+    """Where items lie in their environments' streams, counted in rows. The episode is that of an item's first row."""
+
+    env: np.ndarray
+    start: np.ndarray
+    episode_start: np.ndarray  # It may have been overwritten.
+    oldest: np.ndarray  # The episode's first row that is still held.
+    newest: np.ndarray  # Its final row, or the latest while it goes on.
+
+
+class Buffer:
+    """An item is `item_length` steps from one environment: an n-step transition, or a sequence.
+
+    Items overlap, and a row is stored once. So is an image: the next observation is simply the next row.
+    """
+
+    def __init__(self, sizes: ReplaySizes, example: Rollout, rng: np.random.Generator) -> None:
+        self._config = config = sizes.config
+        self._rng, self._column_names, self._has_memory = rng, list(example.columns), sizes.has_memory
+        self._rows, self._stride, self._length = sizes.rows_per_env, sizes.item_stride, sizes.item_length
+        size = config.num_envs * self._rows
+        self._arrays = [np.zeros((size, *x.shape[2:]), x.dtype) for x in example.by_row()]
+        self._states = np.zeros((size // self._stride, example.state.shape[-1]), np.float32)
+        self._tree = SumTree(len(self._states))
+        self._cursors = np.zeros(config.num_envs, np.int64)  # Steps that each environment has added.
+        self._episodes = _EpisodeIndex(config.num_envs, self._rows) if config.hindsight_ratio else None
+        self._highest_priority = 1.0
+        self._is_closed = np.zeros(config.num_envs, bool)  # The next unroll is to begin a new episode.
+        self._example = example
+        self.steps_added = 0
+
+    @property
+    def is_ready(self) -> bool:
+        return self.steps_added >= self._config.replay_buffer_min_size and self._tree.total > 0
+
+    @property
+    def bytes_per_item(self) -> int:
+        return (self._length + 1) * sum(array[0].nbytes for array in self._arrays)
+
+    def add(self, batch: Rollout) -> None:
+        if self._is_closed.any():
+            self._end_episodes()
+        for unrolls in batch.waves():
+            self._append(batch, unrolls)
+        self.steps_added += int((~batch.done[:-1]).sum())
+
+    def sample(self, batches: int) -> tuple[np.ndarray, Sample]:
+        """The items, [K, B], and their contents, stacked. The greatest weight in each minibatch is 1."""
+        items = self._tree.sample(batches * self._config.batch_size, self._rng).reshape(batches, -1)
+        envs, starts = np.divmod(items[:, None] * self._stride, self._rows)
+        rows = self._index(envs, starts + np.arange(self._length + 1)[:, None])  # [K, L + 1, B]
+        *arrays, reward, action, terminated, done = (array.take(rows, axis=0) for array in self._arrays)
+        leaves = len(arrays) - len(self._column_names)
+        columns = dict(zip(self._column_names, arrays[leaves:], strict=True))
+        history = History(arrays[:leaves], reward, done, action, self._states[items[:, None]], columns)
+        priorities = self._tree.get(items)
+        weights = (priorities.min(-1, keepdims=True) / priorities) ** self._config.importance_sampling_exponent
+        unroll = Unroll(history, reward[:, 1:], terminated[:, 1:], ~done[:, :-1])
+        return items, Sample(unroll, weights.astype(np.float32)[:, None])
+
+    def places(self, items: np.ndarray) -> Places:
+        assert self._episodes is not None, "only a run with hindsight follows episodes"
+        envs, positions = np.divmod(items * self._stride, self._rows)
+        cursors = self._cursors[envs]
+        starts = cursors - (cursors - positions) % self._rows
+        first, last = self._episodes.span(envs, starts)
+        return Places(envs, starts, first, np.maximum(first, cursors - self._rows + 1), last)
+
+    def observed(self, leaf: int, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """One leaf of the observations in those rows."""
+        return self._arrays[leaf][self._index(envs, steps)]
+
+    def reprioritize(self, items: np.ndarray, errors: np.ndarray) -> None:
+        finite = np.isfinite(errors)
+        priorities = (errors[finite].astype(np.float64) + _MIN_PRIORITY) ** self._config.priority_exponent
+        self._tree.set(items[finite], priorities)
+        self._highest_priority = priorities.max(initial=self._highest_priority)
+
+    def break_off(self) -> None:
+        """What is added next does not follow on from what is here."""
+        self._is_closed = self._cursors > 0
+
+    def contents(self) -> dict[str, np.ndarray]:
+        """Views, of the rows that have been filled."""
+        filled = min(self._rows, int(self._cursors.max()) + self._stride)
+        counters = {"cursors": self._cursors, "steps": self.steps_added, "highest_priority": self._highest_priority}
+        tables = {name: x[:, : filled * x.shape[1] // self._rows] for name, x in self._tables().items()}
+        return {name: np.asarray(x) for name, x in counters.items()} | tables | {"layout": np.array(self._layout())}
+
+    def refill(self, contents: Mapping[str, np.ndarray]) -> None:
+        """From the `contents` of a buffer of the same layout. The episodes that were under way are then broken off."""
+        require(
+            contents["layout"].item() == self._layout(),
+            "it was filled with another --num_envs, --replay_buffer_size, --unroll_length, --n_steps, "
+            "--priority_exponent or --hindsight_ratio, or other columns",
+        )
+        for name, table in self._tables().items():
+            values = contents[name]
+            table[:, : values.shape[1]] = values
+        self._tree.rebuild()
+        self._cursors, self.steps_added = contents["cursors"], int(contents["steps"])
+        self._highest_priority = float(contents["highest_priority"])
+        self.break_off()
+
+    def _tables(self) -> dict[str, np.ndarray]:
+        """Each with the environments as its first axis."""
+        arrays = {f"rows_{i}": array for i, array in enumerate(self._arrays)}
+        arrays |= {"states": self._states, "priorities": self._tree.leaves[: len(self._states)]}
+        envs = self._config.num_envs
+        tables = {name: x.reshape(envs, len(x) // envs, *x.shape[1:]) for name, x in arrays.items()}
+        return tables | ({} if self._episodes is None else self._episodes.tables)
+
+    def _layout(self) -> str:
+        shapes = {name: (x.shape, x.dtype.str) for name, x in self._tables().items()}
+        return repr((shapes, self._column_names, self._length, bool(self._config.priority_exponent)))
+
+    def _end_episodes(self) -> None:
+        """As by a time limit. Filler then follows to the next unroll's start, whose first row is overwritten."""
+        envs = np.flatnonzero(self._is_closed)
+        rows = self._index(envs, self._cursors[envs])
+        padding = self._example.with_rows([np.stack([array[rows]] * (self._stride + 1)) for array in self._arrays])
+        padding.env[0], padding.done[:], padding.terminated[1:], padding.reward[1:] = envs, True, False, 0
+        self._append(padding, np.arange(len(envs)))
+        self._is_closed[:] = False
+
+    def _append(self, batch: Rollout, unrolls: np.ndarray) -> None:
+        """Adds one unroll each for different environments. Its last row is rewritten as the next one's first."""
+        envs = batch.env[0, unrolls]
+        steps = self._cursors[envs] + np.arange(len(batch.done))[:, None]  # [T + 1, B]
+        rows = self._index(envs, steps)
+        for array, values in zip(self._arrays, batch.by_row(), strict=True):
+            array[rows] = values[:, unrolls]
+        self._states[rows[0] // self._stride] = batch.state[0, unrolls]
+        self._cursors[envs] = steps[-1]
+        if self._episodes is not None:
+            self._episodes.add(envs, steps, batch.done[:, unrolls])
+
+        starts = steps[1:] - self._length  # Of the items that these rows complete.
+        completed = self._index(envs, starts)[(starts >= 0) & (starts % self._stride == 0)]
+        if not self._has_memory:
+            completed = completed[~self._arrays[-1][completed]]  # A transition from a final row is padding.
+        self._tree.set(rows[:: self._stride].ravel() // self._stride, 0.0)
+        self._tree.set(completed // self._stride, self._highest_priority)
+
+    def _index(self, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        return envs * self._rows + steps % self._rows
+
+
+class _EpisodeIndex:
+    """Numbers each environment's episodes, and knows their rows. A ring holds no more episodes than rows."""
+
+    def __init__(self, envs: int, rows: int) -> None:
+        self._rows = rows
+        self._numbers, self._firsts, self._lasts = np.zeros((3, envs, rows), np.int64)
+        self.tables = {"episode_numbers": self._numbers, "episode_firsts": self._firsts, "episode_lasts": self._lasts}
+
+    def add(self, envs: np.ndarray, steps: np.ndarray, done: np.ndarray) -> None:
+        """`steps` and `done` are [T + 1, B], and their first row was the last one added."""
+        envs = np.broadcast_to(envs, steps.shape)
+        numbers = (self._numbers[envs[0], steps[0] % self._rows] + done.cumsum(0) - done) % self._rows
+        self._numbers[envs, steps % self._rows] = numbers
+        self._firsts[envs[1:][done[:-1]], numbers[1:][done[:-1]]] = steps[1:][done[:-1]]
+        last = done | (steps == steps[-1])
+        self._lasts[envs[last], numbers[last]] = steps[last]
+
+    def span(self, envs: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        numbers = self._numbers[envs, steps % self._rows]
+        return self._firsts[envs, numbers], self._lasts[envs, numbers]

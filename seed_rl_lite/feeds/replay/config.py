@@ -1,0 +1,88 @@
+"""The settings of experience replay, and the sizes that follow from them."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal
+
+import gymnasium as gym
+
+from seed_rl_lite.config.fields import AUTO, About, settings
+from seed_rl_lite.config.runtime import RuntimeConfig, asks_for_memory
+from seed_rl_lite.envs.datasets import open_datasets
+from seed_rl_lite.envs.goals import GoalRules
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.sizes import FeedSizes
+
+
+class ReplaySizes(FeedSizes):
+    """The sizes of a replay buffer, whose items are n-step transitions or sequences.
+
+    Attributes:
+        item_length: The number of steps in a sampled item.
+        item_stride: The steps between the starts of items. A recurrent state is stored only where an unroll starts.
+        rows_per_env: The buffer's rows for each environment: whole unrolls, with room for an item beside a new one.
+    """
+
+    config: "ReplayBufferConfig"
+
+    def __init__(self, config: "ReplayBufferConfig", has_memory: bool) -> None:
+        super().__init__(config, has_memory)
+        self.unrolls_per_batch, self.item_stride = config.num_envs, config.unroll_length if has_memory else 1
+        learned_from = self.item_length if has_memory else 1
+        self.rows_per_update = config.batch_size * (learned_from + 1)
+        self.uses_per_step = config.updates_per_step * config.batch_size * learned_from
+        rows = max(-(-config.replay_buffer_size // config.num_envs), self.item_length + config.unroll_length + 1)
+        self.rows_per_env = -(-rows // config.unroll_length) * config.unroll_length
+
+    @property
+    def item_length(self) -> int:
+        return self.config.n_steps
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        config, rows = self.config, self.rows_per_env * self.config.num_envs
+        return {
+            "--replay_buffer_size": (row + 16 + 24 * bool(config.hindsight_ratio)) * rows,
+            "--batch_size or --n_steps": row * config.batch_size * (self.item_length + 1),
+        }
+
+
+@settings
+class ReplayBufferConfig(RuntimeConfig):
+    """The settings of the `Replay` feed. An agent's config derives from this and from `RunConfig`."""
+
+    title = "Replay"
+    feed_sizes: ClassVar[type[ReplaySizes]] = ReplaySizes
+
+    batch_size: Annotated[int, About("The transitions in an update, or sequences with a memory.", least=1)] = 64
+    n_steps: Annotated[int, About("Sum this many rewards before bootstrapping.", least=1, most=10_000)] = AUTO
+    replay_buffer_size: Annotated[int, About("The number of steps that the buffer holds.", least=1)] = 200_000
+    replay_buffer_min_size: Annotated[int, About("Collect this many steps before learning starts.", least=1)] = 1_000
+    updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, most=10_000)] = 0.25
+    priority_exponent: Annotated[float, About("Alpha of prioritised replay. 0 is uniform.", least=0, most=1)] = 0.0
+    importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = 0.6
+    save_replay: Annotated[bool, About("Save the buffer and its priorities with the newest checkpoint.")] = False
+    dataset: Annotated[tuple[str, ...], About("Fill an empty buffer from these local Minari datasets.")] = ()
+    hindsight_ratio: Annotated[float, About("Relabel the goals of this fraction of samples.", least=0, most=1)] = 0.0
+    hindsight_strategy: Annotated[
+        Literal["future", "final", "episode"], About("Where in the sample's episode the new goal comes from.")
+    ] = "future"
+
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
+        # The later actions of a relabelled sample were chosen for another goal, so longer targets would be too low.
+        return {"n_steps": 1 if self.hindsight_ratio else 3}
+
+    def check(self) -> None:
+        super().check()
+        fills = self.replay_buffer_min_size <= self.replay_buffer_size
+        require(fills, "--replay_buffer_min_size must not exceed --replay_buffer_size")
+        require(
+            not (self.hindsight_ratio and asks_for_memory(self)),
+            "--hindsight_ratio cannot relabel a stored recurrent state: use dqn, c51, sac, ddpg, naf or tdm",
+        )
+
+    def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
+        super().check_environment(spaces, make_env)
+        for dataset in open_datasets(self.dataset, self):
+            dataset.check_fits(spaces, "the environment")
+        if self.hindsight_ratio:
+            GoalRules(spaces, make_env).close()

@@ -1,0 +1,99 @@
+"""Replay: learning from stored steps, a number of times each."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import gymnasium as gym
+import numpy as np
+
+from seed_rl_lite.envs.goals import GoalRules
+from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.feed import Feed
+from seed_rl_lite.feeds.replay.buffer import Buffer, Sample
+from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
+from seed_rl_lite.feeds.replay.hindsight import Hindsight
+from seed_rl_lite.feeds.replay.preload import dataset_rounds
+from seed_rl_lite.feeds.unroll import Layout, Rollout, Unroll
+
+# More updates in one call save little, and would only let priorities go stale and samples fill memory.
+_MAX_UPDATES_PER_CALL = 32
+_MAX_BYTES_PER_CALL = 32e6
+
+
+class Replay(Feed[Sample]):
+    """Stores each round, then yields the minibatches that its steps have earned.
+
+    Acting waits when it gets too far ahead of this, so updates per step hold at any speed of the actors.
+    """
+
+    config: ReplayBufferConfig
+    stacked = True
+
+    def __init__(self, config: ReplayBufferConfig, layout: Layout, rng: np.random.Generator) -> None:
+        super().__init__(config, layout, rng)
+        self._sizes = config.feed_sizes(config, layout.policy.has_memory)
+        self.buffer = Buffer(self._sizes, layout.empty(1, 1), rng)
+        per_round = config.updates_per_step * config.num_envs * config.unroll_length
+        fitting = _MAX_BYTES_PER_CALL / (self.buffer.bytes_per_item * config.batch_size)
+        self._per_call = max(1, int(min(per_round, fitting, _MAX_UPDATES_PER_CALL)))
+        self._owed = 0.0
+        self._hindsight: Hindsight | None = None
+        self.wants_feedback = bool(config.priority_exponent) or type(self).learned is not Replay.learned
+
+    def open(self, make_env: Callable[[], gym.Env]) -> None:
+        if self.config.hindsight_ratio:
+            self._hindsight = Hindsight(self.config, GoalRules(self.layout.policy.spaces, make_env), self.rng)
+
+    def close(self) -> None:
+        if self._hindsight:
+            self._hindsight.rules.close()
+
+    def typical(self, collected: Unroll) -> Unroll:
+        return self._hindsight.typical(collected) if self._hindsight else collected
+
+    def batches(self, collected: Rollout | None, real: np.ndarray | None) -> Iterator[Sample]:
+        assert collected is not None and real is not None
+        self.buffer.add(collected)
+        if self._hindsight:
+            self._hindsight.audit(collected)
+        if self.buffer.is_ready:
+            self._owed += self.config.updates_per_step * int(real.sum())
+            while self._owed >= self._per_call:
+                self._owed -= self._per_call
+                self._items, samples = self.buffer.sample(self._per_call)
+                if self._hindsight:
+                    self._hindsight.relabel(samples.unroll, self._items, self.buffer)
+                yield samples
+
+    def preload(self) -> Iterator[Unroll]:
+        if self.config.dataset and not self.buffer.steps_added:
+            for rollout in dataset_rounds(self._sizes, self.layout, self.rng):
+                self.buffer.add(rollout)
+                yield rollout.unroll(~rollout.done[:-1])
+            self.buffer.break_off()
+
+    def contents(self) -> dict[str, np.ndarray]:
+        return self.buffer.contents() if self.config.save_replay else {}
+
+    def refill(self, contents: Mapping[str, np.ndarray]) -> None:
+        buffer = Buffer(self._sizes, self.layout.empty(1, 1), self.rng)
+        buffer.refill(contents)
+        self.buffer = buffer
+
+    def why_idle(self) -> str:
+        if self.buffer.is_ready:
+            return "raise --updates_per_step or --total_environment_frames"
+        return (
+            f"learning waits for --replay_buffer_min_size={self.config.replay_buffer_min_size} steps, in whole items, "
+            f"and the buffer got {self.buffer.steps_added:,}: lower that, or raise --total_environment_frames"
+        )
+
+    def with_unroll(self, batch: Sample, change: Callable[[Unroll], Unroll]) -> Sample:
+        return batch._replace(unroll=change(batch.unroll))
+
+    def learned(self, feedback: np.ndarray | None) -> None:
+        if self.config.priority_exponent:
+            require(
+                np.shape(feedback) == self._items.shape,  # type: ignore[arg-type]
+                "--priority_exponent needs the update's feedback to be each item's error, of shape [B]",
+            )
+            self.buffer.reprioritize(self._items, np.abs(feedback))  # type: ignore[arg-type]

@@ -1,0 +1,35 @@
+"""The sizes of a feed's batches and buffers. They are needed to plan a run, before TensorFlow is imported."""
+
+import math
+
+from seed_rl_lite.config.runtime import RuntimeConfig, asks_for_memory
+
+
+class FeedSizes:
+    """The sizes for a feed of fresh unrolls. Other feeds derive from it.
+
+    Attributes:
+        unrolls_per_batch: How many new unrolls the feed gets at a time.
+        rows_per_update: How many observations go through the network at once.
+        uses_per_step: In how many batches a collected step appears, on average.
+    """
+
+    def __init__(self, config: RuntimeConfig, has_memory: bool) -> None:
+        self.config, self.has_memory = config, has_memory
+        self.unrolls_per_batch, self.uses_per_step = config.batch_size, 1.0
+        self.rows_per_update = config.batch_size * (config.unroll_length + 1)
+
+    def buffer_bytes(self, row: float) -> dict[str, float]:
+        """Returns the feed's memory, by the flag that sets it, if one step takes `row` bytes."""
+        return {}
+
+
+def sizes_of(config: RuntimeConfig) -> FeedSizes:
+    """Returns the sizes of the agent's feed. No policy exists yet, so the flags say whether it has a memory."""
+    return (config.feed_sizes or FeedSizes)(config, asks_for_memory(config))
+
+
+def rounds_ahead(config: RuntimeConfig) -> int:
+    """Returns how many batches may be collected beyond the next one to be trained on."""
+    lag = config.max_policy_lag
+    return math.ceil(config.num_envs / sizes_of(config).unrolls_per_batch) if lag is None else lag

@@ -1,0 +1,1 @@
+"""Fitting a run to the machine: devices, actors, threads and memory."""

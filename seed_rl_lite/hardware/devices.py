@@ -1,0 +1,109 @@
+"""Starting TensorFlow: its threads and kernels, the devices to use, and whether to use XLA on them."""
+
+import contextlib
+import gc
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from seed_rl_lite.config.runtime import RuntimeConfig, devices_of
+from seed_rl_lite.envs.images import has_convolutions
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.errors import require
+from seed_rl_lite.hardware import gpu_diagnostics
+from seed_rl_lite.hardware.plan import has_large_products
+
+_log = logging.getLogger(__name__)
+
+
+class Placement(NamedTuple):
+    devices: list[str]  # The first holds the model.
+    xla_inference: bool
+    xla_update: bool
+    audit: bool = False  # Whether the graphs hold code that our tests have not compiled.
+
+    def __str__(self) -> str:
+        return f"{' + '.join(self.devices)}, updates {'with' if self.xla_update else 'without'} XLA"
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """TensorFlow and LiteRT write their banners straight to descriptor 2, whatever the log level."""
+    console = os.dup(2)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(console, 2)
+        os.close(console)
+
+
+def import_tensorflow(onednn: str = "auto") -> None:
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or the first run takes all of a card's memory.
+    if "keras" not in sys.modules:
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "tensorflow" in sys.modules:
+        return
+    default = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = {"auto": default, "on": "1", "off": "0"}[onednn]
+    quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    with silenced() if quiet else contextlib.nullcontext(), contextlib.ExitStack() as stack:
+        if gc.isenabled():  # Collecting while a million lasting objects are made only costs time.
+            gc.disable()
+            stack.callback(gc.enable)
+            stack.callback(gc.freeze)
+        tf = importlib.import_module("tensorflow")
+        importlib.import_module("keras")
+        tf.config.list_physical_devices()
+    if quiet:
+        tf.get_logger().setLevel("ERROR")
+
+
+def check_backend() -> None:
+    import keras
+
+    require(
+        keras.config.backend() == "tensorflow",
+        f"Keras was imported with the {keras.config.backend()} backend, but training needs TensorFlow's: set "
+        "KERAS_BACKEND=tensorflow before importing it",
+    )
+
+
+def place(config: RuntimeConfig, spaces: Spaces) -> Placement:
+    import_tensorflow(config.onednn)
+    check_backend()
+    import tensorflow as tf
+
+    asked = devices_of(config)
+    cpus = 1 + max((int(name.removeprefix("CPU:")) for name in asked if name.startswith("CPU")), default=0)
+    # These can be set only before TensorFlow's first operation. In a process that is past it, they stand.
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(config.num_threads or 0)
+        tf.config.threading.set_inter_op_parallelism_threads(1 + max(1, len(asked)))
+    with contextlib.suppress(RuntimeError):
+        if cpus > 1:
+            split = [tf.config.LogicalDeviceConfiguration()] * cpus
+            tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], split)
+
+    present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
+    devices = asked or ["GPU:0" if "GPU:0" in present else "CPU:0"]
+    wants_gpu = not asked or any(name.startswith("GPU") for name in asked)
+    if wants_gpu and not tf.config.list_physical_devices("GPU") and (asked or gpu_diagnostics.is_gpu_offered()):
+        reason = gpu_diagnostics.why_unusable()
+        require(not asked, f"--device asks for a GPU, but TensorFlow sees only {', '.join(present)}. {reason}")
+        _log.warning("this machine's GPU cannot be used, so the run is on the CPU, as with --device=cpu. %s", reason)
+    for device in devices:
+        require(device in present, f"--device asks for {device}, but TensorFlow sees only {', '.join(present)}")
+    on_gpu = devices[0].startswith("GPU")
+    if config.deterministic and any(device.startswith("GPU") for device in devices):
+        tf.config.experimental.enable_op_determinism()
+        tf.random.set_seed(config.seed)  # Without one, the export's `sample` signature could not be traced.
+    # On a CPU, XLA wins by fusing small operations, but its convolutions and large products lose to oneDNN's.
+    forced = config.xla == "on" or (config.xla == "auto" and on_gpu)
+    xla = forced or (config.xla == "auto" and not has_convolutions(config, spaces))
+    return Placement(devices, xla, xla and len(devices) == 1 and (forced or not has_large_products(config, spaces)))

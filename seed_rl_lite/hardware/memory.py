@@ -1,0 +1,79 @@
+"""Refusing a run that would not fit in memory, before anything starts. The estimates err on the low side."""
+
+import contextlib
+import itertools
+import math
+import resource
+import sys
+from pathlib import Path
+
+import psutil
+
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.images import image_layout
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.spaces import Leaf, Spaces
+from seed_rl_lite.envs.steps import size_in_bytes
+from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
+
+_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+_BYTES_PER_WEIGHT = 4 * 16  # Two towers, each with a gradient, two moments, and copies for acting and saving.
+_BYTES_PER_ACTIVATION = 4 * 2  # With its gradient.
+_BYTES_PER_ACTOR = 25e6
+_TENSORFLOW_ADDRESSES = 2.5e9  # What it maps for its libraries and threads.
+_MANY_ENVS, _SAMPLED_ENVS = 2048, 16
+
+
+def check_memory(config: RuntimeConfig, source: EnvSource) -> None:
+    row = size_in_bytes(source, 1024) / 1024
+    unrolls = config.num_envs + (rounds_ahead(config) + 2) * sizes_of(config).unrolls_per_batch
+    needs = sizes_of(config).buffer_bytes(row) | _network_bytes(config, source.spaces)
+    needs["--num_envs, --unroll_length, --batch_size or --max_policy_lag"] = row * unrolls * (config.unroll_length + 1)
+    mapped = psutil.Process().memory_info().vms + _TENSORFLOW_ADDRESSES * ("tensorflow" not in sys.modules)
+    for kind, name in ((resource.RLIMIT_AS, "ulimit -v"), (resource.RLIMIT_DATA, "ulimit -d")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            _require_room(needs, max(limit - mapped * (kind == resource.RLIMIT_AS), 1e8), f" under {name}")
+
+    limits = [int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
+    available = min([psutil.virtual_memory().available, *limits])
+    if config.needs_actors and not config.ray_address:
+        needs["--num_actors"] = (config.num_actors or 0) * _BYTES_PER_ACTOR
+        if config.num_envs >= _MANY_ENVS and source.make_vector is None:
+            needs["--num_envs"] = config.num_envs * _bytes_per_env(source) / source.seats
+    _require_room(needs, available, "")
+
+
+def _require_room(needs: dict[str, float], available: float, where: str) -> None:
+    needed = sum(needs.values())
+    require(
+        needed <= available,
+        f"the run needs {needed / 1e9:,.1f} GB of memory, but{where} {available / 1e9:,.1f} GB is available: "
+        f"lower {max(needs, key=needs.__getitem__)}",
+    )
+
+
+def _network_bytes(config: RuntimeConfig, spaces: Spaces) -> dict[str, float]:
+    pixels = sum(math.prod(leaf.space.shape) for leaf in spaces.observation_leaves if image_layout(leaf.space))
+    inputs = sum(_width(leaf) for leaf in spaces.observation_leaves if not image_layout(leaf.space))
+    core = [config.core_size] * (config.core != "none")
+    widths = [inputs, *config.mlp_sizes, *core, sum(map(_width, spaces.action_leaves))]
+    weights = sum(a * b for a, b in itertools.pairwise(widths)) + sum(2 * size**2 for size in core)
+    flag = "--core_size" if core and config.core_size > max(config.mlp_sizes, default=0) else "--mlp_sizes"
+    activations = sizes_of(config).rows_per_update * (pixels + sum(widths))
+    return {
+        flag: weights * _BYTES_PER_WEIGHT,
+        f"--batch_size, --unroll_length or {flag}": activations * _BYTES_PER_ACTIVATION,
+    }
+
+
+def _width(leaf: Leaf) -> int:
+    return math.prod(leaf.space.shape) if leaf.choices is None else int(leaf.choices.sum())
+
+
+def _bytes_per_env(source: EnvSource) -> float:
+    before = psutil.Process().memory_info().rss
+    with contextlib.ExitStack() as stack:
+        for _ in range(_SAMPLED_ENVS):
+            stack.callback(source.make().close)
+        return max(0, psutil.Process().memory_info().rss - before) / _SAMPLED_ENVS

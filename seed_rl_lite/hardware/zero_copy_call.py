@@ -1,0 +1,99 @@
+"""A compiled function that reads its inputs from NumPy arrays, which the caller refills between calls."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.errors import UserError
+from seed_rl_lite.hardware.devices import Placement
+
+# TensorFlow embeds a small tensor as a constant instead of capturing it. This is ample, and is checked.
+_LEAST_ELEMENTS = 1024
+_ALIGNMENT = 64  # Bytes, as TensorFlow's kernels assume.
+
+# The buffers to lend, the inputs as views of them, and a function from the lent tensors to the inputs.
+_Memory = tuple[list[np.ndarray], list[np.ndarray], Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]]
+
+
+class ZeroCopyCall:
+    """Fill `inputs`, then `run`.
+
+    DLPack lends the arrays to TensorFlow without a copy. Checking arguments takes half of a small call's time,
+    so on the host the function captures the lent memory and has none. Another device would keep its first
+    copy of a captured tensor, so there all inputs make one argument, and cross in one transfer of bytes.
+    """
+
+    def __init__(
+        self, graph: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: bool, placement: Placement
+    ) -> None:
+        began, self._captures = time.perf_counter(), placement.devices[0] == "CPU:0"
+        self._buffers, self.inputs, unpack = (_apart if self._captures else _together)(specs)
+        lent = self._lend()
+        function = tf.function(lambda *given: graph(*unpack(given or lent)), autograph=False, jit_compile=xla)
+        if self._captures:
+            self._function = function.get_concrete_function()
+            self._captures = set(map(id, lent)) <= set(map(id, self._function.captured_inputs))
+        if not self._captures:
+            self._function = function.get_concrete_function(*lent)
+        if xla and placement.audit:
+            _require_no_constants(function, lent)
+        self.variables, self.graph = self._function.variables, self._function.graph
+        self.compile_seconds, self._compiled = time.perf_counter() - began, False
+
+    def run(self) -> Any:
+        """A result that is merely an input may share its memory: copy it before the next fill."""
+        if not self._compiled:
+            began, self._compiled = time.perf_counter(), True
+            results = self.run()
+            self.compile_seconds += time.perf_counter() - began
+            return results
+        return self._function() if self._captures else self._function(*self._lend())
+
+    def _lend(self) -> list[tf.Tensor]:
+        return [tf.experimental.dlpack.from_dlpack(buffer.__dlpack__()) for buffer in self._buffers]
+
+
+def _apart(specs: Sequence[tf.TensorSpec]) -> _Memory:
+    buffers = [_aligned(max(math.prod(spec.shape), _LEAST_ELEMENTS), spec.dtype) for spec in specs]
+    arrays = [x[: math.prod(spec.shape)].reshape(spec.shape) for x, spec in zip(buffers, specs, strict=True)]
+    return buffers, arrays, lambda lent: [tf.reshape(x[: y.size], y.shape) for x, y in zip(lent, arrays, strict=True)]
+
+
+def _together(specs: Sequence[tf.TensorSpec]) -> _Memory:
+    sizes = (-(-math.prod(spec.shape) * spec.dtype.size // _ALIGNMENT) * _ALIGNMENT for spec in specs)
+    *starts, total = itertools.accumulate(sizes, initial=0)
+    buffer = _aligned(max(total, 1), tf.uint8)
+    arrays = [np.ndarray(x.shape, x.dtype.as_numpy_dtype, buffer, at) for x, at in zip(specs, starts, strict=True)]
+
+    def typed(lent: tf.Tensor, start: int, array: np.ndarray) -> tf.Tensor:
+        shape = array.shape if array.itemsize == 1 else (*array.shape, array.itemsize)
+        raw = tf.reshape(lent[start : start + array.nbytes], shape)
+        return tf.cast(raw, tf.bool) if array.dtype == bool else tf.bitcast(raw, array.dtype)
+
+    return [buffer], arrays, lambda lent: [typed(lent[0], *place) for place in zip(starts, arrays, strict=True)]
+
+
+def _require_no_constants(function: Any, inputs: list[tf.Tensor]) -> None:
+    """XLA compiles an input in if a shape or a slice depends on it, and cannot see that we refill its memory.
+
+    Such an input is missing from the module's first line, unless XLA was given only its shape.
+    """
+    try:
+        specs = [tf.TensorSpec.from_tensor(x) for x in inputs]
+        modules = [function.experimental_get_compiler_ir(*given)("hlo") for given in (specs, inputs)]
+        if len({module.partition("\n")[0].partition(",")[2] for module in modules}) == 1:
+            return
+        reason = "a shape or a slice depends on the data"
+    except (ValueError, tf.errors.OpError) as error:
+        reason = str(error).partition("\n")[0].removeprefix("Failed getting HLO text: '")[:300]
+    raise UserError(f"XLA cannot compile your code ({reason}): pass --xla=off, or use fixed shapes and tf.gather")
+
+
+def _aligned(size: int, dtype: tf.DType) -> np.ndarray:
+    memory = np.zeros(size * dtype.size + _ALIGNMENT, np.uint8)
+    return np.ndarray((size,), dtype.as_numpy_dtype, memory, -memory.ctypes.data % _ALIGNMENT)

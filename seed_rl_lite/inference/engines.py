@@ -1,0 +1,107 @@
+"""Two ways to run the acting graph: TensorFlow, which can run any, and LiteRT, whose calls cost a tenth as much."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.hardware.devices import Placement, silenced
+from seed_rl_lite.hardware.zero_copy_call import ZeroCopyCall
+from seed_rl_lite.named_state import named
+from seed_rl_lite.networks.policy import Policy
+from seed_rl_lite.networks.snapshot import Snapshot
+from seed_rl_lite.networks.weight_copy import WeightCopy
+
+Arrays = Sequence[np.ndarray]  # One group's inputs or outputs, [B, ...] each.
+
+
+class Graph(NamedTuple):
+    policy: Policy
+    function: Callable[..., list[tf.Tensor]]  # Of the policy's weights, then the inputs. It treats each row alone.
+    inputs: list[tf.TensorSpec]  # For one group.
+
+
+class TensorFlowEngine:
+    """Answers all the groups that are ready in one call, whose results come back as one matrix of bytes."""
+
+    name = "TensorFlow"
+
+    def __init__(self, graph: Graph, num_groups: int, placement: Placement) -> None:
+        self._graph, self._num_groups, self._placement = graph, num_groups, placement
+        self._size = size = graph.inputs[0].shape[0]
+        self._rows = [slice(first, first + size) for first in range(0, num_groups * size, size)]
+        weights, self._copy = graph.policy.weights, WeightCopy(named(graph.policy))
+        assign = tf.function(lambda vectors: self._copy.assign(Snapshot(weights, vectors)), autograph=False)
+        self._assign = assign.get_concrete_function(Snapshot.take(weights).vectors)
+        self._calls: dict[int, ZeroCopyCall] = {}
+
+    @property
+    def compile_seconds(self) -> float:
+        return sum(call.compile_seconds for call in self._calls.values())
+
+    def load(self, weights: Snapshot) -> None:
+        self._assign(weights.vectors)
+
+    def run(self, groups: Sequence[Arrays]) -> list[Arrays]:
+        padded = min(1 << (len(groups) - 1).bit_length(), self._num_groups)
+        call = self._calls.get(padded) or self._compile(padded)
+        for inputs, rows in zip(groups, self._rows, strict=False):
+            for batch, values in zip(call.inputs, inputs, strict=True):
+                batch[rows] = values
+        records = call.run().numpy().view(self._record)[:, 0]
+        outputs = [records[name] for name in self._record.names or ()]
+        return [[output[rows] for output in outputs] for rows in self._rows[: len(groups)]]
+
+    def _compile(self, groups: int) -> ZeroCopyCall:
+        specs = [tf.TensorSpec([groups * self._size, *spec.shape[1:]], spec.dtype) for spec in self._graph.inputs]
+        self._calls[groups] = ZeroCopyCall(self._packed, specs, self._placement.xla_inference, self._placement)
+        return self._calls[groups]
+
+    def _packed(self, *inputs: tf.Tensor) -> tf.Tensor:
+        outputs = self._graph.function(self._copy.variables, *inputs)
+        self._record = np.dtype([("", x.dtype.as_numpy_dtype, tuple(x.shape[1:])) for x in outputs])
+        return tf.concat([_bytes_by_row(output) for output in outputs], -1)
+
+
+class LiteRtEngine:
+    """Converts the graph once, with the weights as inputs, and answers a group at a time. It raises if it cannot."""
+
+    name = "LiteRT"
+    compile_seconds = 0.0  # All of it precedes the first step.
+
+    def __init__(self, graph: Graph) -> None:
+        from ai_edge_litert.interpreter import Interpreter
+
+        specs = [tf.TensorSpec(weight.shape, weight.dtype) for weight in graph.policy.weights]
+        function = tf.function(lambda weights, inputs: graph.function(weights, *inputs), autograph=False)
+        traced = function.get_concrete_function(specs, graph.inputs)
+        with silenced():
+            model = tf.lite.TFLiteConverter.from_concrete_functions([traced], function).convert()
+            self._interpreter = Interpreter(model_content=model, num_threads=1)
+            self._interpreter.allocate_tensors()
+        places = {details["name"]: details["index"] for details in self._interpreter.get_input_details()}
+        inputs = [places[tensor.op.name] for tensor in traced.inputs]
+        self._weights, self._inputs = inputs[: len(specs)], inputs[len(specs) :]
+        self._outputs = [details["index"] for details in self._interpreter.get_output_details()]
+        self.load(Snapshot.take(graph.policy.weights))  # Some weights fail only here.
+
+    def load(self, weights: Snapshot) -> None:
+        for place, values in zip(self._weights, weights.arrays(), strict=True):
+            self._interpreter.set_tensor(place, values)
+
+    def run(self, groups: Sequence[Arrays]) -> list[Arrays]:
+        interpreter = self._interpreter
+        results: list[Arrays] = []
+        for inputs in groups:
+            for place, values in zip(self._inputs, inputs, strict=True):
+                interpreter.set_tensor(place, values)
+            interpreter.invoke()
+            results.append([interpreter.get_tensor(place) for place in self._outputs])
+        return results
+
+
+def _bytes_by_row(x: tf.Tensor) -> tf.Tensor:
+    shape = [x.shape[0], math.prod(x.shape[1:]) * x.dtype.size]
+    return tf.reshape(tf.cast(x, tf.uint8) if x.dtype == tf.bool else tf.bitcast(x, tf.uint8), shape)

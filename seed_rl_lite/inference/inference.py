@@ -1,0 +1,154 @@
+"""Batched inference for whichever groups are ready, by the cheapest engine that gives the right answer."""
+
+import collections
+import logging
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.envs.images import has_images
+from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.hardware.devices import Placement
+from seed_rl_lite.inference.engines import Arrays, Graph, LiteRtEngine, TensorFlowEngine
+from seed_rl_lite.inference.exploration import PersistentExploration
+from seed_rl_lite.inference.unroll_builder import UnrollBuilder
+from seed_rl_lite.named_state import size_of
+from seed_rl_lite.networks.policy import Observation
+from seed_rl_lite.networks.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from seed_rl_lite.learner.agent import Agent
+
+_log = logging.getLogger(__name__)
+# LiteRT lays the weights out anew in each call. Beyond this many, that costs more than TensorFlow's call does.
+_MOST_LITE_WEIGHTS = 1_000_000
+_LEAST_LITE_FRAMES = 10_000  # Converting is quicker than XLA's compiling, but not than a short run without either.
+_TOLERANCE = 1e-3  # Of an output's largest entry.
+
+
+class _Inputs(NamedTuple):
+    """The inputs of the acting graph in order, as specs, arrays or tensors. One that is not needed is None."""
+
+    observation: list[Any]  # [B, ...] for each leaf
+    noise: Any  # [B, noise_size], uniform
+    state: Any  # [B, S]
+    reward: Any  # [B]
+    at_random: Any  # [B], whether to take a random action
+
+    def flat(self) -> list[Any]:
+        return [*self.observation, *[x for x in self[1:] if x is not None]]
+
+
+class Inference:
+    """Acts with a copy of the weights, so that an update in progress never shows through.
+
+    LiteRT's answer is compared with TensorFlow's after updates 0, 1, 2, 4, 8 and so on. If they differ, or it
+    fails, TensorFlow takes over.
+    """
+
+    def __init__(
+        self,
+        agent: "Agent",
+        num_groups: int,
+        group_size: int,
+        placement: Placement,
+        rng: np.random.Generator,
+        weights: Snapshot,
+        version: int,
+    ) -> None:
+        self._agent, self._rng, self._placement, self._num_groups = agent, rng, placement, num_groups
+        policy = agent.policy
+        self._noise_shape = (group_size, policy.distribution.noise_size)
+        self._exploration: dict[UnrollBuilder, PersistentExploration] = collections.defaultdict(
+            lambda: PersistentExploration(agent.persistence, self._noise_shape, rng)
+        )
+        self._specs = _Inputs(
+            observation=[
+                tf.TensorSpec([group_size, *x.space.shape], x.space.dtype) for x in policy.spaces.observation_leaves
+            ],
+            noise=tf.TensorSpec(self._noise_shape),
+            state=tf.TensorSpec([group_size, policy.state_size]) if policy.state_size else None,
+            reward=tf.TensorSpec([group_size]) if policy.reads_reward else None,
+            at_random=None if agent.exploration(np.arange(1), 0) is None else tf.TensorSpec([group_size], tf.bool),
+        )
+        self.graph = Graph(policy, self._acting, self._specs.flat())
+        self.engine = self._cheapest_engine()
+        self._loads = self._next_check = 0
+        self.load(weights, version)
+
+    def load(self, weights: Snapshot, version: int) -> None:
+        self.engine.load(weights)
+        self._weights, self._loads, self.version = weights, self._loads + 1, version
+
+    def act(self, builders: Sequence[UnrollBuilder], steps: int) -> None:
+        """Answers the newest observation of each builder: in its unroll, and in the rows that its actor reads."""
+        noise = self._rng.random((len(builders), *self._noise_shape), np.float32)
+        inputs = [self._inputs(builder, noise[index], steps) for index, builder in enumerate(builders)]
+        names, remembers = self._agent.layout.from_policy, bool(self._agent.policy.state_size)
+        for builder, (_, draws, *rest) in zip(builders, self._outputs(inputs), strict=True):
+            for target in reversed(builder.steps.action):
+                target[:] = rest.pop()
+            builder.acted(draws, zip(names, rest, strict=False), rest[-1] if remembers else None, self.version)
+
+    def _inputs(self, builder: UnrollBuilder, noise: np.ndarray, steps: int) -> Arrays:
+        specs, newest, at_random = self._specs, builder.steps, None
+        if specs.at_random is not None:
+            chance = self._agent.exploration(builder.rollout.env[0], steps)
+            at_random = self._exploration[builder].at_random(0.0 if chance is None else chance, noise, newest.done)
+        state, reward = None if specs.state is None else builder.state, None if specs.reward is None else newest.reward
+        return _Inputs(newest.observation, noise, state, reward, at_random).flat()
+
+    def _acting(self, weights: Sequence[tf.Tensor], *flat: tf.Tensor) -> list[tf.Tensor]:
+        """Returns a checksum that detects NaN, the pre-squash samples, the stored columns, any state and the action."""
+        policy, given = self._agent.policy, iter(flat)
+        inputs = tf.nest.map_structure(lambda spec: None if spec is None else next(given), self._specs)
+        size, observation = inputs.noise.shape[0], Observation(inputs.observation, inputs.reward)
+        state = tf.zeros([size, 0]) if inputs.state is None else inputs.state
+        action, columns, state = policy.act(weights, observation, state, policy.noise(inputs.noise, inputs.at_random))
+        kept = ["draw", *self._agent.layout.from_policy.values()]
+        results = [*(tf.cast(columns[key], tf.float32) for key in kept), *[state] * bool(policy.state_size)]
+        # The checksum is finite if all else is. That includes the parameters: a greedy draw from NaN is a number.
+        seen = results if "parameters" in kept else [*results, tf.cast(columns["parameters"], tf.float32)]
+        checksum = tf.reduce_sum(tf.concat([tf.reshape(x, [size, math.prod(x.shape[1:])]) for x in seen], -1), -1)
+        return [checksum, *results, *action]
+
+    def _cheapest_engine(self) -> LiteRtEngine | TensorFlowEngine:
+        policy, config = self._agent.policy, self._agent.config
+        lasts = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
+        repaid = lasts and self._num_groups > 0
+        small = size_of(policy) <= _MOST_LITE_WEIGHTS
+        if self._placement.devices[0] == "CPU:0" and small and repaid and not has_images(policy.spaces):
+            try:
+                return LiteRtEngine(self.graph)
+            except Exception as error:  # It lacks many operations and dtypes, and says so in many ways.
+                _log.debug("LiteRT cannot run this policy: %s", error)
+        return TensorFlowEngine(self.graph, self._num_groups, self._placement)
+
+    def _outputs(self, inputs: Sequence[Arrays]) -> list[Arrays]:
+        if isinstance(self.engine, LiteRtEngine):
+            try:
+                outputs = self.engine.run(inputs)
+                if _are_finite(outputs) and (self._loads <= self._next_check or self._is_right(inputs[0], outputs[0])):
+                    return outputs
+            except (RuntimeError, ValueError) as error:
+                _log.debug("LiteRT failed: %s", error)
+            self.engine = TensorFlowEngine(self.graph, self._num_groups, self._placement)
+            self.engine.load(self._weights)
+        if not _are_finite(outputs := self.engine.run(inputs)):
+            raise TrainingError("the policy's output is NaN or infinite: try a lower --learning_rate")
+        return outputs
+
+    def _is_right(self, inputs: Arrays, outputs: Arrays) -> bool:
+        self._next_check = max(1, 2 * (self._loads - 1))
+        expected = [x.numpy() for x in self._acting(list(self._weights), *map(tf.constant, inputs))]
+        return all(
+            x.shape == y.shape and np.allclose(x, y, rtol=0, atol=_TOLERANCE * np.abs(y).max(initial=_TOLERANCE))
+            for x, y in zip(outputs[1:], expected[1:], strict=True)
+        )
+
+
+def _are_finite(groups: Sequence[Arrays]) -> bool:
+    return all(math.isfinite(checksum.sum()) for checksum, *_ in groups)

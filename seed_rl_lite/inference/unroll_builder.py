@@ -1,0 +1,82 @@
+"""From the steps of groups to batches of unrolls."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from seed_rl_lite.envs.episodes import Episodes
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.feeds.unroll import Layout, Rollout
+
+
+class UnrollBuilder:
+    """One group's unroll in the making, and its recurrent state."""
+
+    def __init__(self, layout: Layout, length: int, steps: Steps, first_env: int) -> None:
+        size = len(steps.done)
+        self.steps = steps
+        self.envs = slice(first_env, first_env + size)
+        self.rollout = rollout = layout.empty(length, size)
+        rollout.env[0] = np.arange(first_env, first_env + size)
+        self.state = np.zeros((size, layout.policy.state_size), np.float32)
+        self._length = length
+        self._finals = {name: np.zeros((length + 1, size)) for name in steps.info if name not in layout.from_info}
+        info = [(self._finals | rollout.columns)[name] for name in steps.info]
+        results = [*rollout.observation, rollout.reward, rollout.terminated, rollout.done, *info]
+        self._copies = list(zip(results, steps.results(), strict=True))
+        self._row = -1  # Of the newest observation.
+
+    def observe(self) -> bool:
+        """Records the group's newest step, and says whether that completes the unroll."""
+        self._row += 1
+        for rows, values in self._copies:
+            rows[self._row] = values
+        return self._row == self._length
+
+    def acted(
+        self, draws: np.ndarray, columns: Iterable[tuple[str, np.ndarray]], state: np.ndarray | None, version: int
+    ) -> None:
+        rollout, row = self.rollout, self._row
+        rollout.action[row], rollout.version[row] = draws, version
+        for name, values in columns:
+            rollout.columns[name][row] = values
+        if state is not None:
+            self.state = np.where(self.steps.done[:, None], np.float32(0), state)
+
+    def roll_over(self, episodes: Episodes) -> None:
+        """Makes the last row the first of the next unroll, so that no transition falls between them."""
+        rollout = self.rollout
+        real = ~rollout.done[:-1]
+        finals = {name: rows[1:] for name, rows in self._finals.items()}
+        episodes.add(self.envs, rollout.reward[1:], real, rollout.done[1:] & real, finals)
+        for rows, _ in self._copies:
+            rows[0] = rows[-1]
+        rollout.state[0] = self.state
+        self._row = 0
+
+    def abandon(self, episodes: Episodes, version: int) -> None:
+        """Drops the partial unroll. Its first row stays, as a time limit, so the stream remains well-formed."""
+        episodes.abandon(self.envs)
+        self._row = min(self._row, 0)
+        self.rollout.done[0], self.rollout.version[0] = True, version
+        self.state = np.zeros_like(self.state)
+
+
+class Batcher:
+    """Packs unrolls into batches of a fixed width, whatever the size of a group."""
+
+    def __init__(self, layout: Layout, length: int, width: int) -> None:
+        self._empty = lambda: layout.empty(length, width)
+        self._batch, self._width, self._filled = self._empty(), width, 0
+
+    def add(self, rollout: Rollout) -> Iterator[Rollout]:
+        """Copies `rollout` in, and yields each batch that it completes."""
+        taken, size = 0, rollout.env.size
+        while taken < size:
+            count = min(size - taken, self._width - self._filled)
+            for target, source in zip(self._batch.arrays(), rollout.arrays(), strict=True):
+                target[:, self._filled : self._filled + count] = source[:, taken : taken + count]
+            taken, self._filled = taken + count, self._filled + count
+            if self._filled == self._width:
+                batch, self._batch, self._filled = self._batch, self._empty(), 0
+                yield batch

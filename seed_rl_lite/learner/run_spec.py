@@ -1,0 +1,61 @@
+"""All that a run is made from."""
+
+import dataclasses
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from seed_rl_lite.config.runtime import RuntimeConfig, values_of
+from seed_rl_lite.envs.columns import Column
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.errors import require
+
+if TYPE_CHECKING:
+    from seed_rl_lite.learner.add_ons import AddOn
+    from seed_rl_lite.networks.encoders import CustomEncoder
+    from seed_rl_lite.training.callbacks import Callback
+
+
+@dataclasses.dataclass(frozen=True)
+class RunSpec:
+    config: RuntimeConfig
+    source: EnvSource
+    encoder: "CustomEncoder | None" = None
+    add_ons: "Sequence[AddOn]" = ()
+    eval_source: EnvSource | None = None  # For evaluation during training.
+    callbacks: "Sequence[Callback]" = ()
+    notes: Sequence[str] = ()  # The run's first lines, on where its settings came from.
+    unplanned: RuntimeConfig | None = None  # The config as it was before `hardware.plan` fitted it to this machine.
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the settings to store in the run folder."""
+        return values_of(self.unplanned or self.config)
+
+    def agent_class(self) -> type:
+        """Imports the class that the config's `entry_point` names."""
+        cls = type(self.config)
+        require(cls.entry_point is not None, f"{cls.__name__} names no agent: set its entry_point to the agent's class")
+        if isinstance(cls.entry_point, type):
+            return cls.entry_point
+        owner = next(base for base in cls.__mro__ if "entry_point" in vars(base))
+        module, _, name = str(cls.entry_point).rpartition(":")
+        found = importlib.import_module(module or owner.__module__, sys.modules[owner.__module__].__package__)
+        require(hasattr(found, name), f"the entry_point of {cls.__name__} is {name}, which {found.__name__} lacks")
+        return getattr(found, name)
+
+    @property
+    def has_user_code(self) -> bool:
+        """In the graphs."""
+        foreign = any(not type(add_on).__module__.startswith("seed_rl_lite.") for add_on in self.add_ons)
+        return self.encoder is not None or foreign or ":" in self.config.agent
+
+    def columns(self) -> dict[str, Column]:
+        """Those of the config and of the add-ons. They may share one, if they mean the same by it."""
+        merged: dict[str, Column] = {}
+        for declared in (self.config.columns(), *(add_on.columns for add_on in self.add_ons)):
+            for name, column in declared.items():
+                require(isinstance(column, Column), f"the column {name!r} must be a FromInfo or a FromPolicy")
+                first = merged.setdefault(name, column)
+                require(first == column, f"the column {name!r} is declared as {first} and as {column}: rename one")
+        return merged

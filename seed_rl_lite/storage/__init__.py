@@ -1,0 +1,1 @@
+"""The run folder and its checkpoints: writing them, restoring from them, and migrating older formats."""

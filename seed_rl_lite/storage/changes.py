@@ -1,0 +1,23 @@
+"""How a run differs from the one that wrote a checkpoint."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from seed_rl_lite.config.flags import flag_text
+
+_WITHOUT_EFFECT = ("logdir", "init_checkpoint")  # On a run that resumes.
+
+
+def changes_since(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    """A text for each change between two records, by the name of the setting or of the record's entry."""
+    old, changes = then["settings"], {}
+    for name, value in json.loads(json.dumps(now["settings"])).items():
+        if name in old and old[name] != value and name not in _WITHOUT_EFFECT:
+            changes[name] = f"--{name}={flag_text(old[name])} (now {flag_text(value)})"
+    for name, what in (("spaces", "the spaces"), ("factory", "the environment factory"), ("add_ons", "the add-ons")):
+        if then[name] is not None and then[name] != now[name]:
+            changes[name] = f"{what} {then[name] or 'none'} (now {now[name] or 'none'})"
+    if then["custom_encoder"] != now["custom_encoder"]:
+        changes["custom_encoder"] = "your own encoder" if then["custom_encoder"] else "the built-in encoder"
+    return changes

@@ -1,0 +1,123 @@
+"""TensorFlow checkpoints, `ckpt-<steps>`: variables under their names, and one JSON record."""
+
+import dataclasses
+import json
+import logging
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.errors import TrainingError, UserError, require
+from seed_rl_lite.storage import migrations
+from seed_rl_lite.storage.files import replacing, sync, user_path
+from seed_rl_lite.storage.folder import FORMAT_VERSION, check_format, checkpoint_steps
+
+_log = logging.getLogger(__name__)
+_KEPT = 3
+_VERSION_KEY = "format_version/.ATTRIBUTES/VARIABLE_VALUE"  # Where every release looks for it.
+_RECORD_KEY = "run:record"
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    record: dict[str, Any]  # Settings, spaces and counters.
+    variables: Arrays
+    best: Arrays  # The policy at its best; empty before there is one.
+    feed: Arrays
+    version: int = FORMAT_VERSION  # The arrays of an older one get their names from `migrations.variables`.
+
+
+def save(directory: Path, checkpoint: Checkpoint) -> None:
+    """Adds a checkpoint, and only then removes old ones. If it fails, the earlier ones are untouched."""
+    tensors: dict[str, Any] = checkpoint.variables | {f"best:{key}": x for key, x in checkpoint.best.items()}
+    if not all(np.isfinite(array).all() for array in tensors.values()):
+        raise TrainingError("the weights are no longer finite, so they were not saved: lower --learning_rate")
+    tensors |= {f"feed:{key}": array for key, array in checkpoint.feed.items()}
+    tensors |= {_VERSION_KEY: FORMAT_VERSION, _RECORD_KEY: json.dumps(checkpoint.record)}
+    name, draft = f"ckpt-{checkpoint.record['steps']}", directory / ".draft"
+    try:
+        with tf.device("CPU:0"):
+            tf.raw_ops.SaveV2(
+                prefix=str(draft / name),
+                tensor_names=list(tensors),
+                shape_and_slices=[""] * len(tensors),
+                tensors=[tf.constant(value) for value in tensors.values()],
+            )
+        for file in sorted(draft.glob(f"{name}.*")):  # The index, which makes a checkpoint visible, goes last.
+            sync(file)
+            file.replace(directory / file.name)
+        sync(directory)
+        with replacing(directory / "checkpoint") as pointer:  # What tf.train.latest_checkpoint reads.
+            pointer.write_text(f'model_checkpoint_path: "{name}"\n')
+    except (OSError, tf.errors.OpError) as error:
+        raise TrainingError(
+            f"writing a checkpoint to {directory} failed, and earlier ones are intact: {error}"
+        ) from None
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    for prefix in _prefixes(directory)[_KEPT:]:
+        for file in sorted(directory.glob(f"{prefix.name}.*"), reverse=True):
+            file.unlink()
+
+
+def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
+    """The newest checkpoint that is whole, or None if there is none at all."""
+    damaged: list[Path] = []
+    for prefix in _prefixes(directory):
+        checkpoint = _read(prefix)
+        if checkpoint is not None:
+            for bad in damaged:
+                _log.warning("checkpoint %s is damaged; falling back to %s", bad, prefix.name)
+                for file in directory.glob(f"{bad.name}.*") if set_aside_damaged else ():
+                    file.replace(file.with_name(f"damaged-{file.name}"))
+            return checkpoint
+        damaged.append(prefix)
+    require(not damaged, f"every checkpoint in {directory} is damaged: restore one, or start in another --logdir")
+    return None
+
+
+def find(name: str) -> Checkpoint:
+    """What `--init_checkpoint` names: a run folder, its checkpoints folder, or one checkpoint."""
+    path = user_path(name)
+    if path.is_dir():
+        checkpoint = newest(path / "checkpoints") or newest(path)
+    else:
+        checkpoint = _read(path.with_name(re.sub(r"\.(index|data-.*)$", "", path.name)))
+    if checkpoint is None:
+        raise UserError(f"--init_checkpoint={name} is no readable checkpoint: give a run folder or a ckpt-N in it")
+    return checkpoint
+
+
+def arrays_of(variables: Mapping[str, Any]) -> Arrays:
+    return {name: np.asarray(x.numpy() if hasattr(x, "numpy") else x) for name, x in variables.items()}
+
+
+def _prefixes(directory: Path) -> list[Path]:
+    return [directory / f"ckpt-{steps}" for steps in checkpoint_steps(directory)]
+
+
+def _read(prefix: Path) -> Checkpoint | None:
+    """Reads every tensor, which verifies its checksum. None means damaged."""
+    try:
+        reader = tf.train.load_checkpoint(str(prefix))
+        version = int(reader.get_tensor(_VERSION_KEY))
+        check_format(version, prefix)
+        tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map() if key != _VERSION_KEY}
+        tensors = migrations.tensors(tensors, version)
+        record = migrations.record(json.loads(tensors.pop(_RECORD_KEY)), version)
+    except UserError:
+        raise
+    except (tf.errors.OpError, ValueError, LookupError, RuntimeError):  # The reader raises each for some damage.
+        return None
+    best, feed = (
+        {key.removeprefix(kind): np.asarray(tensors.pop(key)) for key in list(tensors) if key.startswith(kind)}
+        for kind in ("best:", "feed:")
+    )
+    return Checkpoint(record, arrays_of(tensors), best, feed, version)

@@ -1,0 +1,87 @@
+"""The run folder: where its files are, its lock, and its stored flags and metrics."""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from seed_rl_lite.config import flag_files
+from seed_rl_lite.config.flags import flag_text
+from seed_rl_lite.errors import UserError, require
+from seed_rl_lite.storage import migrations
+from seed_rl_lite.storage.files import replacing, tensorflow_path
+
+FORMAT_VERSION = 3  # Of run folders, checkpoints and exports. `migrations` opens the earlier ones.
+
+
+def check_format(version: int, path: Path) -> None:
+    require(
+        version <= FORMAT_VERSION,
+        f"{path} has format {version}, from a newer seed-rl-lite: upgrade to open it",
+    )
+
+
+class RunFolder:
+    def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        require(bool(os.fspath(logdir)), "no run folder was given: pass --logdir")
+        require("://" not in os.fspath(logdir), f"--logdir must be a local folder, not {logdir}")
+        self.path = tensorflow_path(logdir)
+        self.flags = self.path / "flags.cfg"
+        self.metrics = self.path / "metrics.jsonl"
+        self.checkpoints = self.path / "checkpoints"
+
+    def model(self, best: bool = False) -> Path:
+        return self.path / ("best_model" if best else "saved_model")
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Creates the folder and keeps other runs out. The kernel drops the lock when its holder dies."""
+        results = [path for path in (self.metrics, self.model(), self.model(best=True)) if path.exists()]
+        # A run killed before its first checkpoint has metrics too, and simply starts again.
+        at_risk = results if not self.flags.exists() else [path for path in results if path != self.metrics]
+        if at_risk and not checkpoint_steps(self.checkpoints):
+            raise UserError(f"a new run would replace {at_risk[0]}: move it away, or choose another --logdir")
+        try:
+            self.checkpoints.mkdir(parents=True, exist_ok=True)
+            lock = (self.path / ".lock").open("a")
+        except OSError as error:
+            raise UserError(f"cannot write to --logdir {self.path} ({error.strerror}): choose another") from error
+        with lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"{self.path} is in use by another run: stop it, or choose another --logdir") from None
+            yield
+
+    def newest_checkpoint_steps(self) -> int:
+        return max(checkpoint_steps(self.checkpoints), default=0)
+
+    def write_flags(self, values: Mapping[str, Any]) -> None:
+        with replacing(self.flags) as draft:
+            draft.write_text(
+                "".join(flag_files.line(name, flag_text(value)) + "\n" for name, value in values.items()), "utf-8"
+            )
+
+    def read_flags(self) -> dict[str, str]:
+        """Returns the text of each stored flag, in today's format. It is empty if the folder holds no run."""
+        lines = flag_files.read(self.flags) if self.flags.exists() else []
+        stored = dict(line[2:].partition("=")[::2] for line in lines if line.startswith("--"))
+        return migrations.flags(stored, self.path) if stored else {}
+
+    def read_metrics(self) -> list[dict[str, Any]]:
+        """Every complete row. A kill or a full disk may have torn the last one."""
+        rows = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+        return rows
+
+
+def checkpoint_steps(directory: Path) -> list[int]:
+    """The steps at which the checkpoints in `directory` were made, newest first."""
+    matches = [re.fullmatch(r"ckpt-(\d+)\.index", file.name) for file in directory.glob("ckpt-*")]
+    return sorted((int(match[1]) for match in matches if match), reverse=True)

@@ -1,0 +1,237 @@
+"""Between a live run and its checkpoints: building the agent, recording it, and restoring it."""
+
+import dataclasses
+import functools
+import logging
+import random
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from seed_rl_lite.config import wrappers
+from seed_rl_lite.config.fields import describe
+from seed_rl_lite.config.runtime import is_same_agent
+from seed_rl_lite.console import say
+from seed_rl_lite.envs.episodes import Episodes
+from seed_rl_lite.envs.spaces import read_alike
+from seed_rl_lite.errors import UserError, require
+from seed_rl_lite.feeds.feed import Feed
+from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.learner.run_spec import RunSpec
+from seed_rl_lite.learner.run_stats import TRAINING_RETURN, EvalStats, RunStats, criterion_of
+from seed_rl_lite.named_state import Part, Stored, named, walk
+from seed_rl_lite.networks.weight_copy import WeightCopy
+from seed_rl_lite.storage import checkpoints, migrations
+from seed_rl_lite.storage.changes import changes_since
+from seed_rl_lite.storage.checkpoints import Arrays, Checkpoint, arrays_of
+from seed_rl_lite.storage.folder import RunFolder
+
+_log = logging.getLogger(__name__)
+_COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return")
+# Where one of these changes, scores from before cannot be compared with those to come.
+_OF_THE_TASK = {"env_kwargs", "env_wrappers", "factory"}
+_OF_THE_TEST = {"eval_env_kwargs", "eval_episodes", "dataset"}
+
+
+class RunState:
+    """An agent and its stats, fresh until `open` or `restore` is called."""
+
+    def __init__(self, run_spec: RunSpec) -> None:
+        self._config = config = run_spec.config
+        self._spaces = run_spec.source.spaces
+        trained_on = {"spaces": self._spaces.summary(), "factory": run_spec.source.factory}
+        applied = [wrapper._asdict() for wrapper in wrappers.parsed(config.env_wrappers)]
+        self.about = trained_on | {"env_wrappers": applied}  # For the export, whose caller must apply them.
+        self._identity: dict[str, Any] = trained_on | {
+            "settings": run_spec.settings(),
+            "custom_encoder": run_spec.encoder is not None,
+            "add_ons": [add_on.name for add_on in run_spec.add_ons],
+        }
+        setup = Setup(run_spec.source.spaces, run_spec.encoder, run_spec.add_ons, run_spec.columns())
+        # Keras seeds its initialisers from `random`. The caller's own sequence is left as it was.
+        outer_state, outer_dtypes = random.getstate(), (keras.config.floatx(), keras.config.dtype_policy())
+        random.seed(config.seed)
+        _set_dtypes("float32", "float32")
+        try:
+            self.agent: Agent[Any] = run_spec.agent_class()(config, setup)
+        finally:
+            random.setstate(outer_state)
+            _set_dtypes(*outer_dtypes)
+        self._criterion = "" if criterion_of(config) == TRAINING_RETURN else criterion_of(config).metric
+        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=run_spec.source.seats)
+        self.stats = RunStats(self._episodes(), evaluations=EvalStats(self._criterion))
+        self._policy = named({"policy": self.agent.policy})
+        self._feed: Feed[Any] | None = None
+        self._feed_state: Arrays = {}
+        self.forgot_best = False  # Since the environment or the criterion has changed.
+
+    def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
+        self._feed = self.agent.feed(self._config, self.agent.layout, rng)
+        if self._feed_state:
+            self._feed.restore(self._feed_state)
+        return self._feed
+
+    def checkpoint(self) -> Checkpoint:
+        stats, episodes = self.stats, self.stats.episodes
+        record = self._identity | {name: getattr(stats, name) for name in _COUNTERS}
+        record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
+        record["opening"] = episodes.opening[:: len(episodes.opening) // 1000 + 1], episodes.later_count
+        record["standing"] = dataclasses.asdict(stats.evaluations)
+        best = dict(zip(self._policy, stats.best_weights, strict=False))
+        feed = self._feed_state if self._feed is None else self._feed.state()
+        return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
+
+    def open(self, folder: RunFolder) -> bool:
+        """Resumes the run in `folder` if there is one, and otherwise heeds `init_checkpoint`."""
+        checkpoint = checkpoints.newest(folder.checkpoints, set_aside_damaged=True)
+        if checkpoint is not None:
+            self.restore(checkpoint)
+        elif self._config.init_checkpoint:
+            self._start_from(checkpoints.find(self._config.init_checkpoint))
+        return checkpoint is not None
+
+    def restore(self, checkpoint: Checkpoint) -> None:
+        record, config = checkpoint.record, self._config
+        self._check_fit(record, "or start a new run in another --logdir")
+        left_out = ", ".join(name for name in record["add_ons"] if name not in self._identity["add_ons"])
+        require(not left_out, f"the run was trained with the add-on {left_out}: pass it again, or start a new run")
+        checkpoint = self._migrated(checkpoint, "all")
+        if fresh := _assign(named(self.agent), checkpoint.variables):
+            _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
+        episodes = self._episodes(record["episodes"], record["info"])
+        episodes.opening, episodes.later_count = record["opening"]
+        best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
+        self.stats = RunStats(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
+        self.stats.evaluations = evaluations = EvalStats(**record["standing"])
+        self._feed_state = checkpoint.feed
+        changes = changes_since(record, self._identity)
+        if changes:
+            say(f"Changed since the checkpoint: {'; '.join(changes.values())}")
+        goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
+        if goes_on and changes.keys() & _OF_THE_TASK:
+            _log.warning("the environment has changed, so the best policy and the recent returns start afresh")
+            self.stats.episodes = self._episodes()
+            self._forget_best()
+        elif goes_on and (
+            evaluations.criterion != self._criterion or (self._criterion and changes.keys() & _OF_THE_TEST)
+        ):
+            _log.warning("the best policy is now judged otherwise, so it starts afresh")
+            self._forget_best()
+
+    def _forget_best(self) -> None:
+        self.forgot_best, self.stats.best_return, self.stats.best_weights = True, None, ()
+        self.stats.evaluations = EvalStats(self._criterion, steps=self.stats.evaluations.steps)
+
+    def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
+        """For an export, which needs neither the add-ons nor the state of training."""
+        self._check_fit(checkpoint.record, "or start a new run in another --logdir")
+        checkpoint = self._migrated(checkpoint, "policy")
+        _assign(
+            self._policy, _under(("policy",), checkpoint.best if best and checkpoint.best else checkpoint.variables)
+        )
+        return self._policy_weights({})
+
+    def _policy_weights(self, arrays: Arrays) -> list[np.ndarray]:
+        return list((arrays_of(self._policy) | arrays).values())
+
+    def _start_from(self, checkpoint: Checkpoint) -> None:
+        """Takes the networks, from any environment or agent whose networks are the same."""
+        same_agent = is_same_agent(type(self._config), checkpoint.record["settings"]["agent"])
+        remedy = "or leave out --init_checkpoint"
+        self._check_reading(checkpoint.record, remedy)
+        try:
+            checkpoint = self._migrated(checkpoint, "networks" if same_agent else "policy")
+            offered = _under(("policy",), checkpoint.variables)
+            lacking = self._policy.keys() - offered.keys()
+            require(
+                not lacking or self.agent.start_without(lacking),
+                f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}",
+            )
+            _assign({name: x for name, x in self._policy.items() if name not in lacking}, offered)
+        except UserError:
+            self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # That can name the flag.
+            raise
+        of_add_ons = _under([f"add_ons/{name}" for name in self.agent.add_ons.transferable], named(self.agent))
+        wanted = _under(self.agent.transferable, named(self.agent)) | of_add_ons
+        taken = {name: x for name, x in checkpoint.variables.items() if name in (wanted if same_agent else of_add_ons)}
+        fresh = [*lacking, *_assign(wanted, taken)]
+        for _, part in walk(self.agent):
+            if isinstance(part, WeightCopy):
+                part.follow()
+        left = f"; {_brief(fresh, offered | taken)} start fresh" if fresh else ""
+        say(f"Took {_brief(offered | taken, fresh)} from --init_checkpoint{left}.")
+
+    def _migrated(self, checkpoint: Checkpoint, scope: migrations.Scope) -> Checkpoint:
+        live = {path: found for path, found in walk(self.agent) if not isinstance(found, Part)}
+        about = checkpoint.version, checkpoint.record["settings"], live
+        best = _under(["policy"], migrations.variables(checkpoint.best, *about, "policy"))
+        return dataclasses.replace(
+            checkpoint, variables=migrations.variables(checkpoint.variables, *about, scope), best=best
+        )
+
+    def _check_fit(self, record: dict[str, Any], other_remedy: str, ignoring: Collection[str] = ()) -> None:
+        names = {"spaces", "custom_encoder", *self._fixed()} - set(ignoring)
+        self._require_same(
+            record,
+            names if is_same_agent(type(self._config), record["settings"]["agent"]) else {"agent", *names},
+            other_remedy,
+        )
+
+    def _check_reading(self, record: dict[str, Any], other_remedy: str) -> None:
+        """Weights of the right shapes may still be read differently."""
+        names = self._fixed() - self._config.unread(self._spaces, self._identity["custom_encoder"])
+        names |= (
+            {"custom_encoder"} if read_alike(record["spaces"], self._spaces.summary()) else {"custom_encoder", "spaces"}
+        )
+        self._require_same(record, names, other_remedy)
+
+    def _fixed(self) -> set[str]:
+        return {name for name, setting in describe(type(self._config)).items() if setting.about.fixed}
+
+    def _require_same(self, record: dict[str, Any], names: set[str], other_remedy: str) -> None:
+        changes = [text for name, text in changes_since(record, self._identity).items() if name in names]
+        require(not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}")
+
+
+def _set_dtypes(floatx: str, policy: Any) -> None:
+    keras.config.set_floatx(floatx)
+    keras.config.set_dtype_policy(policy)
+
+
+def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:
+    """Assigns all of `arrays` or nothing, and returns the variables that they leave out."""
+    surplus = arrays.keys() - variables.keys()
+    require(
+        not surplus,
+        f"the checkpoint holds {_brief(surplus, variables)}, which this run lacks and would lose: give it the same "
+        "networks and add-ons",
+    )
+    fresh = [name for name in variables if name not in arrays]
+    # The weights of a user's encoder are known by position, so one more could shift all the others.
+    misfits = [name for name in fresh if arrays and "/custom/" in name and name.startswith("policy/")]
+    misfits += [name for name, array in arrays.items() if tuple(variables[name].shape) != array.shape]
+    require(
+        not misfits,
+        f"the checkpoint's weights have other shapes than this network's, first at {misfits[:1] and misfits[0]}: "
+        "use the encoder that it was trained with",
+    )
+    for name, array in arrays.items():
+        variables[name].assign(array)
+    return fresh
+
+
+def _under(sections: Iterable[str], by_name: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: x for name, x in by_name.items() if f"{name}/".startswith(tuple(f"{s}/" for s in sections))}
+
+
+def _brief(names: Iterable[str], others: Iterable[str]) -> str:
+    """Each name only as far as it takes to tell it from the `others`, such as `critics/heads/1`."""
+
+    def stems(name: str) -> list[str]:
+        words = name.split("/")
+        return ["/".join(words[: end + 1]) for end in range(len(words))]
+
+    shared = {stem for name in others for stem in stems(name)}
+    return ", ".join(sorted({next((stem for stem in stems(name) if stem not in shared), name) for name in names}))

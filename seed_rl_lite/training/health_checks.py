@@ -1,0 +1,78 @@
+"""Telling the user when a run's figures show that it is not learning."""
+
+import logging
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.learner.run_stats import RunStats
+
+_log = logging.getLogger(__name__)
+_LEAST_EPISODES = 10
+
+
+class Review(NamedTuple):
+    """How a run stands."""
+
+    metrics: Mapping[str, Any]  # The newest row.
+    returns: np.ndarray  # Of the recent episodes, as far as --max_abs_reward lets them be learned; or empty.
+    values: np.ndarray  # Roughly the same, discounted.
+    spaces: Spaces
+    failed: bool  # The run is over, and its return never rose, or fell back.
+    over: bool = False  # It has used up its budget.
+    lengths: np.ndarray = np.zeros(0)  # Of the episodes that gave `returns`.
+    first_returns: np.ndarray = np.zeros(0)  # Of the episodes with which the run began.
+
+
+class HealthChecks:
+    """Says each of the agent's `concerns` once."""
+
+    def __init__(self, config: RuntimeConfig, spaces: Spaces, stats: RunStats) -> None:
+        self._config, self._spaces, self._stats = config, spaces, stats
+        self._said: set[str] = set()
+
+    def check(self, row: Mapping[str, Any], failed: bool = False, over: bool = False) -> None:
+        config, recent = self._config, self._stats.episodes.recent
+        returns, lengths = np.reshape(recent if len(recent) >= _LEAST_EPISODES else [], (-1, 2)).T
+        if config.max_abs_reward:
+            returns = np.clip(returns, -config.max_abs_reward * lengths, config.max_abs_reward * lengths)
+        values = returns / np.maximum(1, lengths * (1 - config.discounting))
+        first = np.array(self._stats.episodes.opening)
+        review = Review(row, returns, values, self._spaces, failed, over, lengths, first)
+        for key, warning in config.concerns(review).items():
+            if key not in self._said:
+                self._said.add(key)
+                _log.warning("%s", warning)
+
+    def conclude(self, row: Mapping[str, Any]) -> None:
+        """For a run that has used up its budget."""
+        verdict = self._verdict()
+        self.check(row, failed=bool(verdict), over=True)
+        if verdict:
+            _log.warning("%s", verdict)
+
+    def _verdict(self) -> str:
+        episodes, best = self._stats.episodes, self._stats.best_return
+        if self._config.needs_actors and not episodes.recent:
+            return "no episode ended, so there is no return to judge the policy by"
+        first = np.array(episodes.opening)
+        last = np.array([total for total, _ in episodes.recent][::-1][: episodes.later_count])
+        if min(len(first), len(last)) < _LEAST_EPISODES or best is None:
+            return ""
+        noise = 2 * math.sqrt(first.var() / len(first) + last.var() / len(last))
+        gain, best_gain = last.mean() - first.mean(), best - first.mean()
+        if best_gain - gain > max(best_gain / 2, 2 * noise) and best_gain > 2 * noise:
+            return (
+                f"the policy has collapsed: its return reached {best:.4g}, and fell to {last.mean():.4g}. best_model "
+                "holds the better one; try a lower --learning_rate"
+            )
+        if gain <= noise:
+            return (
+                f"the run shows no learning: its return was {first.mean():.4g} at first, and is {last.mean():.4g} now. "
+                "Try more --total_environment_frames, or another --learning_rate"
+            )
+        return ""

@@ -1,0 +1,91 @@
+"""A run's figures over time: metrics.jsonl, and the same for TensorBoard."""
+
+import collections
+import contextlib
+import json
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.learner.run_stats import RunStats
+from seed_rl_lite.storage.files import replacing
+from seed_rl_lite.storage.folder import RunFolder
+
+_log = logging.getLogger(__name__)
+_RATE_SECONDS = 5.0  # Rates and shares of time are taken over about this long.
+
+
+class Metrics:
+    def __init__(self, folder: RunFolder, stats: RunStats, repeats: int) -> None:
+        self._folder, self._stats, self._repeats = folder, stats, repeats
+        # Rows past the checkpoint tell of training that a crash undid.
+        kept = [row for row in folder.read_metrics() if row["steps"] <= stats.steps and stats.steps]
+        with replacing(folder.metrics) as draft:
+            draft.write_text("".join(json.dumps(row) + "\n" for row in kept))
+        stats.seconds = max([stats.seconds, *(row["seconds"] for row in kept)])
+        self._began = time.monotonic() - stats.seconds
+        self._marks = collections.deque([(stats.seconds, stats.steps, collections.Counter[str]())])
+        self._logs: dict[str, float | None] = {"policy_lag": 0.0}
+        self._warned = False
+        with tf.device("CPU:0"):
+            self._events = tf.summary.create_file_writer(str(folder.path), max_queue=1000)
+
+    def tick(self) -> float:
+        """Brings the stats's clock up to date."""
+        self._stats.seconds = time.monotonic() - self._began
+        return self._stats.seconds
+
+    def measure(self, busy_seconds: dict[str, float]) -> dict[str, Any]:
+        """The next row."""
+        stats, now = self._stats, self.tick()
+        while len(self._marks) > 1 and now - self._marks[1][0] > _RATE_SECONDS:
+            self._marks.popleft()
+        then, steps_then, busy_then = self._marks[0]
+        self._marks.append((now, stats.steps, collections.Counter(busy_seconds)))
+        self._logs |= stats.take_logs()
+        if not self._warned and (lost := [name for name, value in self._logs.items() if value is None]):
+            self._warned = True
+            _log.warning("%s came out NaN or infinite, which the metrics show as null", ", ".join(lost))
+        span = max(now - then, 1e-9)
+        return {
+            "steps": stats.steps,
+            "frames": stats.steps * self._repeats,
+            "seconds": now,
+            "steps_per_second": (stats.steps - steps_then) / span,
+            "episode_return": stats.episodes.mean_return,
+            "episode_length": stats.episodes.mean_length,
+            **stats.episodes.info.means(),
+            **stats.evaluations.figures,
+            "updates": stats.updates,
+            "stale_steps": stats.stale_steps,
+            **{f"time/{part}": min(1.0, (seconds - busy_then[part]) / span) for part, seconds in busy_seconds.items()},
+            **self._logs,
+        }
+
+    def write(self, row: dict[str, Any]) -> None:
+        try:
+            with self._folder.metrics.open("a") as file:
+                file.write(json.dumps(row) + "\n")
+            self._write_events(row)
+        except (OSError, tf.errors.OpError) as error:
+            raise TrainingError(f"writing metrics to {self._folder.path} failed: {error}") from None
+
+    def show(self, pictures: Mapping[str, tf.Tensor]) -> None:
+        with tf.device("CPU:0"), self._events.as_default():
+            for name, images in pictures.items():
+                tf.summary.image(name, images, self._stats.steps * self._repeats, len(images))
+
+    def close(self) -> None:
+        with contextlib.suppress(tf.errors.OpError):  # A full disk has been reported already.
+            self._events.close()
+
+    def _write_events(self, row: dict[str, Any]) -> None:
+        """One event for the whole row: a `tf.summary.scalar` call for each figure would stall acting."""
+        values = [{"tag": tag, "simple_value": value} for tag, value in row.items() if value is not None]
+        with tf.device("CPU:0"), self._events.as_default():
+            tf.summary.experimental.write_raw_pb(tf.compat.v1.Summary(value=values).SerializeToString(), row["frames"])
+            self._events.flush()

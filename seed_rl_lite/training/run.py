@@ -1,0 +1,222 @@
+"""A run from its first step to its export."""
+
+import contextlib
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.actors.pool import Pool
+from seed_rl_lite.console import say
+from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.export.exporter import Exporter
+from seed_rl_lite.export.loaded_policy import LoadedPolicy
+from seed_rl_lite.hardware.devices import Placement
+from seed_rl_lite.learner.loop import Learner
+from seed_rl_lite.learner.run_spec import RunSpec
+from seed_rl_lite.learner.run_stats import criterion_of
+from seed_rl_lite.storage import checkpoints, sidecar_files
+from seed_rl_lite.storage.folder import RunFolder
+from seed_rl_lite.storage.state import RunState
+from seed_rl_lite.training import progress
+from seed_rl_lite.training.callbacks import Run
+from seed_rl_lite.training.health_checks import HealthChecks
+from seed_rl_lite.training.metrics import Metrics
+from seed_rl_lite.training.periodic_eval import PeriodicEval
+from seed_rl_lite.training.profiler import Profiler
+
+_log = logging.getLogger(__name__)
+# Rows come often at first, so that a short run has a curve too.
+_SHORTEST_REPORT_SECONDS, _LONGEST_REPORT_SECONDS = 0.2, 3.0
+_HURRIED_SECONDS = 2.0  # How long a second Ctrl-C waits for the update that is under way.
+
+
+class Training:
+    def __init__(
+        self, run_spec: RunSpec, folder: RunFolder, placement: Placement, pool: Pool, policy_class: type[LoadedPolicy]
+    ) -> None:
+        self._run_spec, self._folder, self._placement, self._pool = run_spec, folder, placement, pool
+        self._config, self._policy_class = run_spec.config, policy_class
+        for note in run_spec.notes:
+            say(note)
+        with tf.device(placement.devices[0]):
+            self._state = RunState(run_spec)
+            resumed = self._state.open(folder)
+        if not resumed:
+            folder.write_flags(self._run_spec.settings())
+        self._stats = self._state.stats
+        self._first_step = self._saved_steps = self._stats.steps
+        self._logged: dict[str, float | None] = {}  # By callbacks.
+        self._failed = self._told_to_stop = False
+
+    def run(self, signals: list[int]) -> dict[str, Any]:
+        stats = self._stats
+
+        def stopping() -> bool:
+            return bool(signals) or self._failed
+
+        with contextlib.ExitStack() as stack:
+            learner = self._open(stack, stopping)
+            first_second = stats.seconds
+            periodic_eval = PeriodicEval(self._run_spec, stats, learner, self._policy_to_evaluate, stopping)
+            try:
+                self._loop(periodic_eval, signals)
+                learner.settle()
+                if not signals and not periodic_eval.out_of_patience:
+                    periodic_eval.run_due(final=True)
+                self._metrics.tick()
+                self._save()
+                row = self._report(final=True)
+                sidecar_files.write_calls(self._folder, stats.steps, self._pool.calls if stats.steps else ())
+            except BaseException as error:
+                hurried = isinstance(error, KeyboardInterrupt)
+                self._pool.close_seconds /= 20 if hurried else 1
+                self._salvage(hurried)
+                raise
+        if not stats.steps:
+            say("Stopped before the first update.")
+            return row
+        self._export()
+        self._conclude(row, stats.seconds - first_second, periodic_eval.out_of_patience, interrupted=bool(signals))
+        return row
+
+    def _open(self, stack: contextlib.ExitStack, stopping: Callable[[], bool]) -> Learner:
+        config, stats, source = self._config, self._stats, self._run_spec.source
+        stack.enter_context(tf.device(self._placement.devices[0]))
+        acting_rng, feed_rng = np.random.default_rng([config.seed, stats.steps]).spawn(2)
+        self._feed = feed = self._state.make_feed(feed_rng)
+        stack.callback(feed.close)
+        feed.open(source.make)
+        if stats.steps:
+            sidecar_files.read_contents(self._folder, stats.steps, feed.refill)
+        self._learner = Learner(self._state.agent, feed, self._pool, self._placement, stats, acting_rng, stopping)
+        stack.callback(self._learner.close)
+        self._announce()
+        self._metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, stats, config.num_action_repeats)))
+        total_steps = math.ceil(config.total_environment_frames / config.num_action_repeats)
+        self._bar = stack.enter_context(contextlib.closing(progress.Progress(stats.steps, total_steps)))
+        self._health_checks = HealthChecks(config, source.spaces, stats)
+        return self._learner
+
+    def _announce(self) -> None:
+        config = self._config
+        actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
+        opening = f"Resuming from step {self._stats.steps:,}:" if self._first_step else "Training"
+        acting = f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; "
+        say(
+            f"{opening} {config.agent} on {self._run_spec.source.name}; {acting * config.needs_actors}"
+            f"device {self._placement}{f', acting in {self._learner.engine}' * config.needs_actors}"
+        )
+
+    def _loop(self, periodic_eval: PeriodicEval, signals: list[int]) -> None:
+        config, stats, learner, metrics = self._config, self._stats, self._learner, self._metrics
+        began = reported_at = metrics.tick()
+        reported_steps, next_save = stats.steps, began + config.save_checkpoint_secs
+        with contextlib.closing(Profiler(self._folder.path, stats.updates)) as profiler:
+            while not (learner.finished or signals or self._told_to_stop or periodic_eval.out_of_patience):
+                learner.turn()
+                examined, now = periodic_eval.run_due(), metrics.tick()
+                if config.profile:
+                    profiler.on_updates(stats.updates)
+                interval = (
+                    max((now - began) / 40, _SHORTEST_REPORT_SECONDS) if stats.steps > reported_steps else math.inf
+                )
+                if examined or now - reported_at >= min(interval, _LONGEST_REPORT_SECONDS):
+                    self._report()
+                    reported_at, reported_steps = metrics.tick(), stats.steps
+                if now >= next_save:
+                    learner.settle()
+                    self._save()
+                    next_save = metrics.tick() + config.save_checkpoint_secs
+
+    def _report(self, final: bool = False) -> dict[str, Any]:
+        row = self._metrics.measure(self._learner.busy_seconds())
+        try:
+            for callback in self._run_spec.callbacks:
+                callback(Run(row, self._logged, self._policy, self._pool, self._stop))
+        finally:
+            row = row | self._logged
+            self._metrics.write(row)
+        self._bar.show(row, final)
+        self._health_checks.check(row)
+        return row
+
+    def _stop(self) -> None:
+        self._told_to_stop = True
+
+    def _policy(self) -> LoadedPolicy:
+        return self._exporter.live(self._learner.settled_weights(), self._stats.steps, self._policy_class)
+
+    def _policy_to_evaluate(self) -> LoadedPolicy:
+        self._state.agent.before_evaluation(policy := self._policy())
+        return policy
+
+    @functools.cached_property
+    def _exporter(self) -> Exporter:
+        return Exporter(self._state.agent.policy, self._state.about)
+
+    def _conclude(self, row: dict[str, Any], seconds: float, out_of_patience: bool, interrupted: bool) -> None:
+        config, stats, learner = self._config, self._stats, self._learner
+        stats.episodes.info.name_absent_keys()
+        if stats.steps > self._first_step:
+            say(progress.summary(stats.steps - self._first_step, seconds, learner.busy_seconds()))
+            if not learner.has_learned:
+                _log.warning("no gradient step was taken, so the policy is as it was: %s", self._feed.why_idle())
+            elif not interrupted and not self._told_to_stop:
+                self._health_checks.conclude(row)
+        elif not interrupted and not out_of_patience and not self._told_to_stop:
+            say("Nothing was trained: the run has met its --total_environment_frames or --target_return.")
+        if out_of_patience:
+            say(f"--patience={config.patience} is used up: {criterion_of(config).metric} has stopped improving.")
+        finished = learner.finished or self._told_to_stop or out_of_patience
+        ending = "Finished." if finished else "Stopped; the same command resumes."
+        say(f"{ending} The policy at step {stats.steps:,} is in {self._folder.model()}")
+
+    def _save(self) -> None:
+        folder, steps = self._folder, self._stats.steps
+        if steps == self._saved_steps:
+            return
+        sidecar_files.write_calls(folder, steps, self._pool.calls)
+        sidecar_files.write_contents(folder, steps, self._feed.contents())
+        first_since_resume = self._saved_steps == self._first_step > 0
+        if first_since_resume:  # Before the checkpoint, so that a kill never leaves it with outdated flags.
+            folder.write_flags(self._run_spec.settings())
+        checkpoints.save(folder.checkpoints, self._state.checkpoint())
+        sidecar_files.drop_other_contents(folder, steps)
+        if first_since_resume and self._state.forgot_best and (best := folder.model(best=True)).exists():
+            best.replace(best.with_name(f"{best.name}-until-{self._first_step}"))
+        self._saved_steps = steps
+        self._metrics.show(self._state.agent.add_ons.pictures())
+
+    def _salvage(self, hurried: bool) -> None:
+        """The failure that led here is the one to report, whatever else goes wrong."""
+        self._failed = True
+        with contextlib.suppress(Exception):
+            if self._learner.salvage(_HURRIED_SECONDS if hurried else None):
+                self._save()
+                if self._stats.steps and not hurried:
+                    self._export()
+        if self._stats.steps != self._saved_steps:
+            _log.warning("no new checkpoint was saved; the earlier ones stand")
+
+    def _export(self) -> None:
+        policy, stats = self._state.agent.policy, self._stats
+        exporter, last = self._exporter, [weight.value for weight in policy.weights]
+        exporter.write(self._folder.model(), last, stats.steps)
+        if stats.steps > self._first_step or not self._state.forgot_best:
+            exporter.write(self._folder.model(best=True), stats.best_weights or last, stats.steps)
+
+
+@contextlib.contextmanager
+def out_of_memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, tf.errors.ResourceExhaustedError):
+        raise TrainingError(
+            "the run ran out of memory: lower --batch_size, --unroll_length, --num_envs, --mlp_sizes or "
+            "--replay_buffer_size"
+        ) from None
