@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 
-from seed_rl_lite.config.fields import AUTO, About, settings
+from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.images import has_convolutions, has_images
 from seed_rl_lite.envs.spaces import Spaces
@@ -22,7 +22,6 @@ class RunConfig(RuntimeConfig):
 
     title = "Add-ons"
 
-    normalize_images: bool = AUTO
     curiosity: Annotated[Literal["none", "rnd"], About("Add an intrinsic reward for novel observations.")] = "none"
     curiosity_weight: Annotated[float, About("Its initial weight, in the units of the rewards.", least=0)] = 1.5
     curiosity_discounting: Annotated[float, About("The discount of the intrinsic return.", least=0, most=0.9999)] = 0.99

@@ -1,4 +1,4 @@
-"""All that an agent or an add-on of your own may build on. Importing it imports TensorFlow."""
+"""The public names on which agents and add-ons are built, the built-in agents too. Importing it imports TensorFlow."""
 
 from seed_rl_lite.hardware.devices import import_tensorflow
 

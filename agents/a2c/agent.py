@@ -1,10 +1,6 @@
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
-
+from ..extend import Descent, Loss, Report, Setup, Unroll
 from ..parts.policy_gradient.agent import ActorCriticAgent
 from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics

@@ -3,13 +3,8 @@ from typing import Any
 import tensorflow as tf
 
 from seed_rl_lite.envs.datasets import Dataset
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
-from seed_rl_lite.networks.policy import History
-from seed_rl_lite.networks.statistics import masked_mean
 
+from ..extend import Agent, Descent, History, Loss, Report, Setup, Unroll, masked_mean
 from .config import BCConfig
 from .feed import Context, DemoBatch, Demonstrations
 from .loss import cloning_loss

@@ -13,10 +13,10 @@ from seed_rl_lite.envs.datasets import Dataset, open_datasets
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.datasets.episode_file import EpisodeFile
 from seed_rl_lite.feeds.datasets.rows import Rows
-from seed_rl_lite.feeds.feed import Feed
-from seed_rl_lite.feeds.unroll import Rollout, Unroll
+from seed_rl_lite.feeds.unroll import Rollout
 from seed_rl_lite.storage.folder import RunFolder
 
+from ..extend import Feed, Unroll
 from .config import BCConfig
 
 _log = logging.getLogger(__name__)

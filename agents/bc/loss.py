@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from seed_rl_lite.networks.statistics import masked_mean
+from ..extend import masked_mean
 
 
 def cloning_loss(log_probs: tf.Tensor, real: tf.Tensor) -> tf.Tensor:

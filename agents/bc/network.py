@@ -5,12 +5,11 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from seed_rl_lite.envs.spaces import nest
-from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.networks.encoders import Encoder, dense
 from seed_rl_lite.networks.heads import PolicyHead
-from seed_rl_lite.networks.policy import History, Signature
-from seed_rl_lite.networks.towers import TowerPolicy
+from seed_rl_lite.networks.policy import Signature
 
+from ..extend import History, Setup, TowerPolicy
 from .config import BCConfig
 from .loss import mean_of_present
 

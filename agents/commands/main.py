@@ -23,15 +23,6 @@ from .tuning.study import TuneConfig, tune
 
 _S = TypeVar("_S", bound=Settings)
 _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
-_USAGE = {
-    "train": "--env_name=CartPole-v1 --logdir=DIR [--agent=vtrace] [--preset=NAME] [--flagfile=F]",
-    "evaluate": "--logdir=DIR [--num_episodes=N] [--video=FILE]",
-    "record": "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]",
-    "export": "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx]",
-    "plot": "--logdir=DIR [--logdir=DIR ...] --output=FILE",
-    "compare": "--logdir=DIR [--logdir=DIR ...] [--json]",
-    "tune": "<train's flags> --search=FILE --num_trials=N",
-}
 
 
 @settings
@@ -144,26 +135,29 @@ def _logdirs(cls: type[Settings], arguments: list[str]) -> list[str]:
 
 def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
     if _HELP.intersection(arguments):
-        print(f"usage: seed-rl-lite {command} {_USAGE[command]}", *sections, sep="\n\n")
+        print(f"usage: seed-rl-lite {command} {_COMMANDS[command][1]}", *sections, sep="\n\n")
         sys.exit(0)
 
 
+# Each command's function, and its usage.
+_COMMANDS = {
+    "train": (_train, "--logdir=DIR [--env_name=ID] [--agent=vtrace] [--preset=NAME] [--flagfile=F]"),
+    "evaluate": (_evaluate, "--logdir=DIR [--num_episodes=N] [--video=FILE]"),
+    "record": (_record, "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]"),
+    "export": (_export, "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx]"),
+    "plot": (_plot, "--logdir=DIR [--logdir=DIR ...] --output=FILE"),
+    "compare": (_compare, "--logdir=DIR [--logdir=DIR ...] [--json]"),
+    "tune": (_tune, "<train's flags> --search=FILE --num_trials=N"),
+}
+
+
 def _run(argv: Sequence[str]) -> None:
-    commands = {
-        "train": _train,
-        "evaluate": _evaluate,
-        "record": _record,
-        "export": _export,
-        "plot": _plot,
-        "compare": _compare,
-        "tune": _tune,
-    }
     if argv and argv[0] in {*_HELP, "help"}:
-        lines = [f"  seed-rl-lite {name:8} {usage}" for name, usage in _USAGE.items()]
+        lines = [f"  seed-rl-lite {name:8} {usage}" for name, (_, usage) in _COMMANDS.items()]
         print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")
         return
-    require(bool(argv) and argv[0] in commands, f"begin with a command, one of {', '.join(commands)}; see --help")
-    commands[argv[0]](expand_flag_files(argv[1:]))
+    require(bool(argv) and argv[0] in _COMMANDS, f"begin with a command, one of {', '.join(_COMMANDS)}; see --help")
+    _COMMANDS[argv[0]][0](expand_flag_files(argv[1:]))
 
 
 class _Console(logging.Handler):

@@ -1,14 +1,9 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.replay.buffer import Sample
-from seed_rl_lite.feeds.replay.feed import Replay
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.reports import SKIPPED, Logs, Loss, Report, merged
-from seed_rl_lite.named_state import trainable
-from seed_rl_lite.networks.weight_copy import WeightCopy
+from seed_rl_lite.learner.reports import SKIPPED, Logs, merged
 
+from ..extend import Agent, Loss, Replay, Report, Sample, Setup, Unroll, WeightCopy, trainable
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.deterministic import DeterministicPolicy
 from ..parts.off_policy.exploration import random_until_learning

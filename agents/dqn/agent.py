@@ -1,15 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.replay.buffer import Sample
-from seed_rl_lite.feeds.replay.feed import Replay
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
-from seed_rl_lite.named_state import trainable
-from seed_rl_lite.networks.weight_copy import WeightCopy
-
+from ..extend import Agent, Descent, Loss, Replay, Report, Sample, Setup, Unroll, WeightCopy, trainable
 from ..parts.off_policy.exploration import linear_epsilon
 from ..parts.off_policy.q_network import ERROR
 from ..parts.off_policy.transitions import n_step_transitions

@@ -2,11 +2,9 @@
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.named_state import Part, trainable
 from seed_rl_lite.networks.statistics import RunningMoments, statistic
 
+from ..extend import Part, Setup, Unroll, trainable
 from ..parts.off_policy.q_network import QNetwork
 from .config import DQNConfig
 

@@ -2,12 +2,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
-from seed_rl_lite.networks.statistics import count, masked_mean
+from seed_rl_lite.networks.statistics import count
 
+from ..extend import Descent, Loss, Report, Setup, Unroll, masked_mean
 from ..parts.policy_gradient.agent import ActorCriticAgent
 from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from seed_rl_lite.feeds.feed import Fresh
-from seed_rl_lite.feeds.unroll import Layout, Rollout, Unroll
+from seed_rl_lite.feeds.unroll import Layout, Rollout
 
+from ..extend import Fresh, Unroll
 from .config import STATE, FeudalConfig
 
 

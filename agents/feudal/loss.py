@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from seed_rl_lite.networks.statistics import masked_mean
+from ..extend import masked_mean
 
 
 def unit_length(x: tf.Tensor) -> tf.Tensor:

@@ -5,13 +5,11 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.cores import Core, make_cell
 from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.heads import ValueHead
-from seed_rl_lite.networks.policy import Decision, Observation
 
+from ..extend import Decision, Observation, Setup, trainable
 from ..parts.policy_gradient.network import ActorCritic, Outputs
 from .config import FeudalConfig
 from .loss import unit_length

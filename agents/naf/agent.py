@@ -1,17 +1,23 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.replay.buffer import Sample
-from seed_rl_lite.feeds.replay.feed import Replay
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
-from seed_rl_lite.named_state import trainable
+from seed_rl_lite.learner.reports import SKIPPED
 from seed_rl_lite.networks.encoders import dense
-from seed_rl_lite.networks.policy import History, Observation
-from seed_rl_lite.networks.weight_copy import WeightCopy
 
+from ..extend import (
+    Agent,
+    Descent,
+    History,
+    Loss,
+    Observation,
+    Replay,
+    Report,
+    Sample,
+    Setup,
+    Unroll,
+    WeightCopy,
+    trainable,
+)
 from ..parts.off_policy.critics import critic_loss
 from ..parts.off_policy.deterministic import DeterministicPolicy
 from ..parts.off_policy.exploration import random_until_learning

@@ -5,7 +5,7 @@ import math
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.named_state import Part
+from ..extend import Part
 
 _LOG_LIMIT = 20.0
 _START_FROM_ZERO = 1e-3  # A multiplier is an exponential, so it cannot start at 0.

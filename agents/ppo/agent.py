@@ -4,13 +4,11 @@ from collections.abc import Collection
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
+from seed_rl_lite.learner.reports import SKIPPED
 from seed_rl_lite.networks.heads import PolicyHead
 from seed_rl_lite.networks.statistics import statistic
 
+from ..extend import Descent, Loss, Report, Setup, Unroll
 from ..parts.multiplier import Multiplier
 from ..parts.policy_gradient.agent import ActorCriticAgent
 from ..parts.policy_gradient.baseline import Targets

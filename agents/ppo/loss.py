@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seed_rl_lite.networks.statistics import count, masked_mean
+from seed_rl_lite.networks.statistics import count
+
+from ..extend import masked_mean
 
 
 def clipped_surrogate_loss(ratios: tf.Tensor, advantages: tf.Tensor, real: tf.Tensor, epsilon: float) -> tf.Tensor:

@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from seed_rl_lite import advantages
-from seed_rl_lite.networks.statistics import masked_mean
 
+from ..extend import masked_mean
 from ..parts.regression import squared
 
 

@@ -1,15 +1,10 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.feeds.replay.buffer import Sample
-from seed_rl_lite.feeds.replay.feed import Replay
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, merged
+from seed_rl_lite.learner.reports import SKIPPED, merged
 from seed_rl_lite.networks.heads import PolicyHead
-from seed_rl_lite.networks.policy import History
-from seed_rl_lite.networks.towers import TowerPolicy
 
+from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, TowerPolicy, Unroll
 from ..parts.multiplier import Multiplier
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.exploration import random_until_learning

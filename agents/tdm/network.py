@@ -2,9 +2,7 @@
 
 import tensorflow as tf
 
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.networks.policy import History
-
+from ..extend import History, Setup
 from ..parts.off_policy.deterministic import DeterministicPolicy
 from .config import TDMConfig
 from .loss import encoded_horizon

@@ -2,13 +2,10 @@ import functools
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Logs, Loss, Report
-from seed_rl_lite.named_state import trainable
+from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.weight_copy import using
 
+from ..extend import Descent, Loss, Report, Setup, Unroll, trainable
 from ..parts.policy_gradient.agent import ActorCriticAgent
 from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics

@@ -1,14 +1,13 @@
 """Learning curves, with a band across the seeds of each setting."""
 
 import collections
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from seed_rl_lite.analysis.runs import run_folders, setting_of
-from seed_rl_lite.errors import missing_extra, require
+from seed_rl_lite.errors import import_extra, require
 from seed_rl_lite.storage.files import replacing
 
 _FORMATS = (".png", ".svg", ".pdf")
@@ -19,8 +18,7 @@ def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -
     """One panel for each environment. A line is a setting's mean, and its band runs from worst seed to best."""
     require(output.suffix.lower() in _FORMATS, f"--output must end in {', '.join(_FORMATS)}, not {output.name!r}")
     require(not output.is_dir(), f"--output must name a file, but {output} is a folder")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise missing_extra("plot", "plot")
+    import_extra("matplotlib", "plot", "plot")
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 

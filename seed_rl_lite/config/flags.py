@@ -16,6 +16,7 @@ from seed_rl_lite.config.fields import AUTO, Setting, Settings, defaults, descri
 from seed_rl_lite.errors import UserError, require
 
 _S = TypeVar("_S", bound=Settings)
+_BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)  # As absl has them.
 _UNSET = ("", "none", "null", "auto")
 
 
@@ -39,12 +40,13 @@ def read(
     known_only: bool = False,
     hints: Mapping[str, str] | None = None,
 ) -> dict[str, list[str]]:
-    """The texts given for each flag, in order. `hints` explain flags that exist, but not here."""
+    """Returns the texts given for each flag, in order. `hints` explain flags that exist, but not here."""
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for setting in settings:
         if setting.kind is bool:
-            flags.DEFINE_bool(setting.name, None, setting.about.help, values, __name__)
+            flag: flags.Flag[Any] = flags.Flag(flags.ArgumentParser(), None, setting.name, None, "", boolean=True)
+            flags.DEFINE_flag(flag, values, __name__)
         else:
             flags.DEFINE_multi_string(setting.name, None, setting.about.help, values, module_name=__name__)
     try:
@@ -55,7 +57,7 @@ def read(
         raise UserError(f"{' '.join(str(error).split())}; see --help") from error
     require(known_only or not rest, f"unexpected {rest[:1] and rest[0]!r}: write each flag as --name=value")
     given = {name: values[name].value for name in values if values[name].present}
-    return {name: value if isinstance(value, list) else [flag_text(value)] for name, value in given.items()}
+    return {name: value if isinstance(value, list) else [str(value)] for name, value in given.items()}
 
 
 def build(cls: type[_S], arguments: Sequence[str], known_only: bool = False) -> _S:
@@ -78,11 +80,8 @@ def help_text(cls: type, overrides: Mapping[str, Any] | None = None) -> str:
         flag = f"  --{name}={flag_text(shown.get(name, ''))}"
         choices = f" One of: {', '.join(setting.choices)}." if setting.choices else ""
         lines = textwrap.wrap(setting.about.help + choices, 76) or [""]
-        rows = (
-            [flag, *(" " * 42 + line for line in lines)]
-            if len(flag) > 40
-            else [flag.ljust(42) + lines[0], *(" " * 42 + line for line in lines[1:])]
-        )
+        rows = [flag] * (len(flag) > 40) + [" " * 42 + line for line in lines]
+        rows[0] = flag + rows[0][len(flag) :]
         groups.setdefault(setting.group, []).extend(rows)
     return "\n\n".join("\n".join([f"{title}:", *rows]) for title, rows in groups.items())
 
@@ -99,7 +98,7 @@ def _parse(setting: Setting, text: str) -> Any:
     if setting.choices:
         return next((choice for choice in setting.choices if choice.lower() == text.lower()), text)
     if setting.kind is bool:
-        return {"true": True, "false": False}.get(text.lower(), text)
+        return _BOOLEANS.get(text.lower(), text)
     if setting.kind in (int, float):
         return _number(text)
     if typing.get_origin(setting.kind) is tuple:

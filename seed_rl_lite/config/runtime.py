@@ -96,7 +96,7 @@ class RuntimeConfig(Settings):
     use_last_reward: Annotated[bool, About("Give the network the previous reward.", fixed=True)] = False
     use_time_step: Annotated[bool, About("Give the network the step number within the episode.", fixed=True)] = False
     normalize_observations: Annotated[bool, About("Standardise observations other than images.", fixed=True)] = True
-    normalize_images: Annotated[bool, About("Standardise images by their running statistics.", fixed=True)] = False
+    normalize_images: Annotated[bool, About("Standardise images by their running statistics.", fixed=True)] = AUTO
 
     _learning: ClassVar = Heading("Learning")
     unroll_length: Annotated[int, About("The number of steps in an unroll.", least=1)] = 32
@@ -143,7 +143,7 @@ class RuntimeConfig(Settings):
 
         They fill only the settings that are still `auto`. Those of the base classes apply too, without `super()`.
         """
-        return {}
+        return {"normalize_images": False}
 
     def check(self) -> None:
         """Raises a `UserError` if the resolved settings do not go together."""

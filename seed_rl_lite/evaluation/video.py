@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import importlib.util
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,19 +15,22 @@ from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource, no_env
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.envs.suites import atari
-from seed_rl_lite.errors import UserError, missing_extra, require
+from seed_rl_lite.errors import UserError, import_extra, require
 from seed_rl_lite.evaluation.playing import PlayConfig, Played, evaluation_group, play
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.storage.files import replacing
 
-_FORMATS = (".mp4", ".webm", ".gif")
+_FORMATS = {
+    ".mp4": {"codec": "libx264", "pix_fmt_out": "yuv420p"},
+    ".webm": {"codec": "libvpx-vp9", "pix_fmt_out": "yuv420p"},
+    ".gif": {"codec": "gif", "pix_fmt_out": "rgb8"},
+}
 
 
 def check_video(path: Path) -> None:
     require(path.suffix.lower() in _FORMATS, f"--video must end in {', '.join(_FORMATS)}, not {path.name!r}")
     require(not path.is_dir(), f"--video must name a file, but {path} is a folder")
-    if importlib.util.find_spec("imageio_ffmpeg") is None:
-        raise missing_extra("--video", "video")
+    import_extra("imageio_ffmpeg", "--video", "video")
 
 
 def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Path) -> Played:
@@ -37,11 +39,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Pa
 
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card, noisily.
     path.parent.mkdir(parents=True, exist_ok=True)
-    codec, pixels = {
-        ".mp4": ("libx264", "yuv420p"),
-        ".webm": ("libvpx-vp9", "yuv420p"),
-        ".gif": ("gif", "rgb8"),
-    }[path.suffix.lower()]
+    kind = path.suffix.lower()
     with replacing(path) as draft, contextlib.ExitStack() as stack:
         source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
         writer, shapes = None, set()
@@ -52,18 +50,9 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Pa
             shapes.add(frame.shape)
             require(len(shapes) == 1, f"{source.name} rendered frames of the shapes {sorted(shapes)}: keep to one")
             if writer is None:
-                options = {
-                    "codec": codec,
-                    "pix_fmt_out": pixels,
-                    "output_params": ["-f", path.suffix.lower()[1:]],
-                }
+                options = _FORMATS[kind] | {"macro_block_size": 2, "ffmpeg_log_level": "error"}
                 writer = imageio_ffmpeg.write_frames(
-                    str(draft),
-                    frame.shape[1::-1],
-                    fps=fps,
-                    macro_block_size=2,
-                    ffmpeg_log_level="error",
-                    **options,
+                    str(draft), frame.shape[1::-1], fps=fps, output_params=["-f", kind[1:]], **options
                 )
                 stack.callback(writer.close)
                 writer.send(None)

@@ -2,13 +2,12 @@
 
 import contextlib
 import dataclasses
-import importlib.util
 from typing import Any
 
 from seed_rl_lite.actors.cores import usable_cores
 from seed_rl_lite.actors.pool import InlinePool, NoActors, Pool
 from seed_rl_lite.actors.process_pool import ProcessPool
-from seed_rl_lite.errors import missing_extra
+from seed_rl_lite.errors import import_extra
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.hardware.devices import place
 from seed_rl_lite.hardware.memory import check_memory
@@ -27,8 +26,7 @@ def launch(run_spec: RunSpec, policy_class: type[LoadedPolicy]) -> dict[str, Any
         pool_class: type[Pool] = ProcessPool
         cores = usable_cores()
         if config.ray_address:
-            if importlib.util.find_spec("ray") is None:
-                raise missing_extra("--ray_address", "ray")
+            import_extra("ray", "--ray_address", "ray")
             from seed_rl_lite.actors import ray_pool
 
             pool_class, cores = ray_pool.RayPool, stack.enter_context(ray_pool.connected(config.ray_address))

@@ -16,9 +16,11 @@ from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.extend import AUTO, About, AddOn, settings
 from seed_rl_lite.config.fields import defaults, describe
 from seed_rl_lite.config.flags import flag_text
+from seed_rl_lite.config.resolving import derived_values
 from seed_rl_lite.config.runtime import PLANNED, values_of
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.storage.folder import RunFolder
-from tests.harness import ROOT, TINY, checkpoint, task_for, tiny_flags, train, write_dataset
+from tests.harness import BOX, ROOT, TINY, checkpoint, task_for, tiny_flags, train, write_dataset
 
 pytestmark = pytest.mark.no_export
 RELEASED = ROOT / "tests/storage/migrations/released"
@@ -41,7 +43,10 @@ def config_of(launched):
     """From a config or from flags to the settings that would have been launched."""
 
     def launch(*given):
-        main(["train", *given]) if isinstance(given[0], str) else agents.train(*given)
+        if isinstance(given[0], str):
+            main(["train", "--logdir=new", *given])
+        else:
+            agents.train(given[0] if given[0].logdir else dataclasses.replace(given[0], logdir="new"), *given[1:])
         return launched[-1].config
 
     return launch
@@ -100,6 +105,12 @@ def test_a_resume_with_no_flags_changes_no_setting(agent, config_of):
         assert config_of(f"--logdir={config.logdir}") == expected
         assert config_of(type(config)(logdir=config.logdir)) == config_of(config) == expected
         assert config_of(f"--logdir={config.logdir}", "--seed=77") == dataclasses.replace(expected, seed=77)
+
+
+@pytest.mark.parametrize("agent", catalog.AGENTS)
+def test_a_vae_gets_normalised_images_whatever_the_agent(agent):
+    merged = [catalog.AGENTS[agent](vae_latent_size=size) for size in (0, 4)]
+    assert [derived_values(x, Spaces(BOX, BOX))["normalize_images"] for x in merged] == [False, True]
 
 
 def test_a_config_holds_nothing_but_its_fields():

@@ -18,7 +18,11 @@ TWO = spaces.Discrete(2)
 
 
 def preprocessed(space, observations):
-    return Preprocessor(Spaces(space, TWO), RuntimeConfig()).transform([tf.constant(observations)])[0].numpy()
+    return (
+        Preprocessor(Spaces(space, TWO), RuntimeConfig(normalize_images=False))
+        .transform([tf.constant(observations)])[0]
+        .numpy()
+    )
 
 
 def test_running_moments_equal_those_of_all_real_rows():

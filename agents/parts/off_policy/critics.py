@@ -3,17 +3,10 @@
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.add_ons import AddOns
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Loss, Report
-from seed_rl_lite.named_state import Part, trainable
 from seed_rl_lite.networks.encoders import Encoder, dense
-from seed_rl_lite.networks.policy import History
-from seed_rl_lite.networks.towers import TowerPolicy
-from seed_rl_lite.networks.weight_copy import WeightCopy
 
+from ...extend import Descent, History, Loss, Part, Report, Setup, TowerPolicy, Unroll, WeightCopy, trainable
 from ..regression import squared
 from .config import CriticConfig
 

@@ -3,13 +3,11 @@
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.heads import neutral_parameters
-from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
+from ...extend import Part, Setup, TowerPolicy
 from .config import CriticConfig
 
 

@@ -3,13 +3,10 @@
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.learner.agent import Setup
 from seed_rl_lite.networks.heads import ActionValueHead
-from seed_rl_lite.networks.policy import History, Observation
 from seed_rl_lite.networks.statistics import Scalar
-from seed_rl_lite.networks.towers import TowerPolicy
-from seed_rl_lite.networks.weight_copy import WeightCopy
 
+from ...extend import History, Observation, Setup, TowerPolicy, WeightCopy
 from .config import QConfig
 
 ERROR = "Q/error"  # The log of the mean absolute TD error, in the units of the network's outputs.

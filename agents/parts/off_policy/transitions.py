@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.networks.gathering import gather
-from seed_rl_lite.networks.policy import History
+
+from ...extend import History, Unroll
 
 
 class Transitions(NamedTuple):

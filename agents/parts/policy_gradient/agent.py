@@ -1,10 +1,6 @@
 """The parts that every actor-critic holds. Each agent's own `update` shows how it uses them."""
 
-from seed_rl_lite.feeds.feed import Fresh
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Agent, Setup
-from seed_rl_lite.learner.reports import Loss
-
+from ...extend import Agent, Fresh, Loss, Setup, Unroll
 from .baseline import Baseline, Targets
 from .config import ActorCriticConfig, OnPolicyConfig
 from .estimators import Estimator

@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.add_ons import AddOns, bonus_column
-from seed_rl_lite.learner.reports import Loss
-from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.heads import ValueHead
-from seed_rl_lite.networks.statistics import RunningMoments, masked_mean, weighted_moments
+from seed_rl_lite.networks.statistics import RunningMoments, weighted_moments
 
+from ...extend import Loss, Part, Unroll, masked_mean
 from .config import ActorCriticConfig
 from .estimators import Estimator
 from .network import ActorCritic, Outputs, behaviour

@@ -5,10 +5,10 @@ import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.distributions.continuous import deviation
-from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.reports import Logs
-from seed_rl_lite.networks.statistics import masked_mean, masked_moments
+from seed_rl_lite.networks.statistics import masked_moments
 
+from ...extend import Unroll, masked_mean
 from .baseline import Targets
 from .network import behaviour
 

@@ -6,11 +6,10 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from seed_rl_lite.config.runtime import devices_of
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.descent import Descent
-from seed_rl_lite.learner.reports import Logs, Loss, Report, repeat
+from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.gathering import gather
 
+from ...extend import Descent, Loss, Report, Unroll, repeat
 from .baseline import Baseline, Targets
 from .network import ActorCritic, Outputs
 from .regularisers import KL

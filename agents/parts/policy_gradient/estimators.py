@@ -6,8 +6,8 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from seed_rl_lite import advantages
-from seed_rl_lite.feeds.unroll import Unroll
 
+from ...extend import Unroll
 from .config import OnPolicyConfig
 
 

@@ -2,9 +2,7 @@
 
 import tensorflow as tf
 
-from seed_rl_lite.learner.reports import Loss
-from seed_rl_lite.networks.statistics import masked_mean
-
+from ...extend import Loss, masked_mean
 from ..regression import huber, squared
 
 

@@ -7,17 +7,13 @@ import keras
 import tensorflow as tf
 
 from seed_rl_lite.envs.images import has_convolutions
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.agent import Setup
-from seed_rl_lite.named_state import named, trainable
+from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.heads import PolicyHead, ValueHead
-from seed_rl_lite.networks.policy import History, Observation
-from seed_rl_lite.networks.statistics import masked_mean
-from seed_rl_lite.networks.towers import TowerPolicy
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
+from ...extend import History, Observation, Setup, TowerPolicy, Unroll, masked_mean, trainable
 from .config import BEHAVIOUR, ActorCriticConfig
 
 _NORMALISERS_SHARE = 0.25

@@ -4,11 +4,9 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import ParametricDistribution
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.learner.reports import Loss
 from seed_rl_lite.networks.policy import MASKED
-from seed_rl_lite.networks.statistics import masked_mean
 
+from ...extend import Loss, Unroll, masked_mean
 from ..multiplier import Multiplier, adjustment_loss
 from .config import ActorCriticConfig, OnPolicyConfig
 from .network import behaviour

@@ -5,10 +5,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from seed_rl_lite import advantages
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.heads import ValueHead
 
+from ...extend import Part, Unroll
 from .config import ActorCriticConfig
 from .estimators import Estimate, Estimator
 from .loss import value_loss

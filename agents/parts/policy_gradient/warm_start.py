@@ -7,12 +7,12 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.distributions.continuous import scale_parameter
-from seed_rl_lite.feeds.unroll import Unroll
-from seed_rl_lite.named_state import Part, named, trainable
+from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.heads import PolicyHead
 from seed_rl_lite.networks.policy import MASKED
-from seed_rl_lite.networks.statistics import count, masked_mean, statistic
+from seed_rl_lite.networks.statistics import count, statistic
 
+from ...extend import Part, Unroll, masked_mean, trainable
 from .config import ActorCriticConfig
 from .network import ActorCritic
 

@@ -1,4 +1,4 @@
-"""Writes the run folders that this format lacks: `python -m tests.storage.migrations.make_released`. Never edit old ones."""
+"""Run as a module at a release, it writes the run folders of today's format. Never edit old ones."""
 
 import contextlib
 import json
