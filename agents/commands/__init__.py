@@ -1,1 +1,1 @@
-"""The commands, as Python functions and on the command line."""
+"""The commands, each available as a Python function and on the command line."""

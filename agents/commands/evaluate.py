@@ -19,28 +19,52 @@ def evaluate(
     video_path: PathLike | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Scores a run's policy: `episodes`, `mean_return`, `std_return`, `mean_length`, and figures from `info`.
+    """Plays episodes with a run's policy, and returns its scores.
 
-    `env` is needed only for a run that was given a factory, or to score on another environment. The options are
-    the command's: `num_episodes`, `seed`, `sample`, `max_episode_steps`, `info_keys`, `per_episode`, `env_name`,
-    `env_kwargs` and `dataset`.
+    Args:
+        logdir: The run folder.
+        env: A Gymnasium id, or a function that makes one environment. It is needed only if the run was trained with
+            such a function, or to evaluate on another environment with the same spaces.
+        best: Whether to use the best policy of the run instead of the last one.
+        video_path: A .mp4, .webm or .gif file in which to record the episodes.
+        **options: The other flags of the `evaluate` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
+            `info_keys`, `per_episode`, `env_name`, `env_kwargs` and `dataset`.
+
+    Returns:
+        A dict with `episodes`, `mean_return`, `std_return`, `mean_length`, and the means of the metrics that come from
+        each episode's final `info`. With `per_episode`, `returns` lists each episode's return.
+
+    Raises:
+        UserError: The folder holds no run, or the options or the environment do not suit its policy.
     """
-    how, folder = saved_run.Evaluation(**options), RunFolder(logdir)
-    source = saved_run.environment(folder, env, how, how.info_keys, how.dataset)
+    config, folder = saved_run.Evaluation(**options), RunFolder(logdir)
+    source = saved_run.environment(folder, env, config, config.info_keys, config.dataset)
     if video_path is not None:
         video.check_video(user_path(video_path))
-    with saved_run.current_export(folder, best, source, needs=[SEEDED] * how.sample) as (_, policy):
-        saved_run.show_task(policy, folder, how.dataset, varied=env is not None or bool(how.env_name or how.env_kwargs))
+    with saved_run.current_export(folder, best, source, needs=[SEEDED] * config.sample) as (_, policy):
+        varied = env is not None or bool(config.env_name or config.env_kwargs)
+        saved_run.show_task(policy, folder, config.dataset, varied)
         if video_path is None:
-            return playing.play(policy, source, how).scores(how.per_episode)
-        return video.record(policy, source, how, user_path(video_path)).scores(how.per_episode)
+            return playing.play(policy, source, config).scores(config.per_episode)
+        return video.record(policy, source, config, user_path(video_path)).scores(config.per_episode)
 
 
 def record(logdir: PathLike, dataset: str, *, best: bool = False, **options: Any) -> dict[str, Any]:
-    """Plays a run's policy into a new Minari dataset, and returns its scores there."""
-    how, folder = saved_run.Playing(**options), RunFolder(logdir)
+    """Plays episodes with a run's policy, and stores them as a new Minari dataset.
+
+    Args:
+        logdir: The run folder.
+        dataset: The id of the new dataset, such as `cartpole/expert-v0`.
+        best: Whether to use the best policy of the run instead of the last one.
+        **options: The other flags of the `record` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
+            `env_name` and `env_kwargs`.
+
+    Returns:
+        The scores of the recorded episodes, in the form that `evaluate` returns.
+    """
+    config, folder = saved_run.Playing(**options), RunFolder(logdir)
     recording.new_dataset_path(dataset)
-    source = saved_run.environment(folder, None, how)
-    with saved_run.current_export(folder, best, source, needs=[SEEDED] * how.sample) as (_, policy):
-        saved_run.show_task(policy, folder, "", varied=bool(how.env_name or how.env_kwargs))
-        return recording.record(policy, source, how, dataset).scores()
+    source = saved_run.environment(folder, None, config)
+    with saved_run.current_export(folder, best, source, needs=[SEEDED] * config.sample) as (_, policy):
+        saved_run.show_task(policy, folder, "", varied=bool(config.env_name or config.env_kwargs))
+        return recording.record(policy, source, config, dataset).scores()

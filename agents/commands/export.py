@@ -16,13 +16,23 @@ _EXPORT_ENTRIES = {"assets", "assets.extra", "fingerprint.pb", "saved_model.pb",
 
 
 def export(logdir: PathLike, export_dir: PathLike, *, best: bool = False, format: str = "saved_model") -> Path:
-    """Writes the run's newest policy in that format. Only an earlier export is ever overwritten."""
+    """Exports a run's policy. It never overwrites anything but an earlier export.
+
+    Args:
+        logdir: The run folder.
+        export_dir: The folder to write to. For a SavedModel it must be new, empty or an earlier export.
+        best: Whether to export the best policy of the run instead of the last one.
+        format: `saved_model`, `litert` or `onnx`.
+
+    Returns:
+        The folder of the SavedModel, or the LiteRT or ONNX file.
+    """
     require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
     folder, target = RunFolder(logdir), tensorflow_path(export_dir).resolve()
     flags = saved_run.flags_of(folder)
     if format != "saved_model":
         file = conversion.check_target(format, target)
-        in_float32 = flags.get("mixed_precision") == "true"  # The runtimes of devices have no bfloat16.
+        in_float32 = flags.get("mixed_precision") == "true"  # LiteRT and ONNX Runtime lack bfloat16.
         with saved_run.current_export(folder, best, needs=[PORTABLE], in_float32=in_float32) as (directory, _):
             conversion.convert(directory, format, file)
         return file

@@ -1,4 +1,4 @@
-"""The command line: each command's flags, its help, and how errors are shown."""
+"""The command line: it parses each command's flags, prints its help, and reports errors."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 @settings
 class _OfRun(Settings):
     logdir: Annotated[str, About("The run folder.")] = ""
-    best: Annotated[bool, About("Take the policy from the best point of training, not the last.")] = False
+    best: Annotated[bool, About("Use the best policy of the run instead of the last one.")] = False
 
 
 @settings
@@ -43,7 +43,7 @@ class _Record(saved_run.Playing, _OfRun):
 
 @settings
 class _Export(_OfRun):
-    export_dir: Annotated[str, About("A new or empty folder, or an earlier export.")] = ""
+    export_dir: Annotated[str, About("The folder to write to: a new or empty one, or an earlier export.")] = ""
     format: Annotated[
         Literal["saved_model", "litert", "onnx"], About("litert writes policy.tflite, and onnx policy.onnx.")
     ] = "saved_model"
@@ -53,21 +53,21 @@ class _Export(_OfRun):
 class _Plot(Settings):
     logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
     output: Annotated[str, About("The .png, .svg or .pdf file to write.")] = ""
-    metric: Annotated[str, About("The figure of metrics.jsonl to draw.")] = "episode_return"
+    metric: Annotated[str, About("The metric to plot, by its name in metrics.jsonl.")] = "episode_return"
 
 
 @settings
 class _Compare(Settings):
     logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
-    metric: Annotated[str, About("The score, of metrics.jsonl. Unset: eval/return, or else episode_return.")] = ""
-    json: Annotated[bool, About("Print JSON, not a table.")] = False
+    metric: Annotated[str, About("The metric to compare. The default is eval/return, or else episode_return.")] = ""
+    json: Annotated[bool, About("Print JSON instead of a table.")] = False
 
 
 def _train(arguments: list[str]) -> None:
     train_flags = TrainFlags(arguments)
     _help_if_asked("train", arguments, *train_flags.help())
     sources = train_flags.sources(train_flags.texts(arguments))
-    for number in signals.stopping_signals():  # `train` passes one on once it has saved the run.
+    for number in signals.stopping_signals():  # `train` raises the signal again after it has saved the run.
         signal.signal(number, signals.exit_cleanly)
     train.train_from(sources)
 
@@ -75,7 +75,7 @@ def _train(arguments: list[str]) -> None:
 def _evaluate(arguments: list[str]) -> None:
     given = _read("evaluate", _Evaluate, arguments)
     options = {name: getattr(given, name) for name in describe(saved_run.Evaluation)}
-    with contextlib.redirect_stdout(sys.stderr):  # What environments print is no part of the result.
+    with contextlib.redirect_stdout(sys.stderr):  # Keep whatever environments print out of the JSON result.
         scores = evaluate.evaluate(given.logdir, best=given.best, video_path=given.video or None, **options)
     print(json.dumps(scores))
 
@@ -119,7 +119,7 @@ def _tune(arguments: list[str]) -> None:
 
 
 def _exit_on_signals() -> None:
-    """By an exception, as on Ctrl-C, so that the command can tidy up."""
+    """Makes a stopping signal raise an exception, as Ctrl-C does, so that the command can clean up."""
     for number in set(signals.stopping_signals()) - {signal.SIGINT}:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
@@ -139,7 +139,7 @@ def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
         sys.exit(0)
 
 
-# Each command's function, and its usage.
+# Maps each command to its function and its usage line.
 _COMMANDS = {
     "train": (_train, "--logdir=DIR [--env_name=ID] [--agent=vtrace] [--preset=NAME] [--flagfile=F]"),
     "evaluate": (_evaluate, "--logdir=DIR [--num_episodes=N] [--video=FILE]"),
@@ -166,7 +166,7 @@ class _Console(logging.Handler):
 
 
 def run(argv: Sequence[str]) -> None:
-    """Exits with 2 for a user's mistake and 1 for a run that failed."""
+    """Runs the command that `argv` names. It exits with status 2 for a user's mistake, and 1 for a failed run."""
     logger = logging.getLogger("seed_rl_lite")
     logger.handlers, logger.propagate = [_Console()], False
     try:
@@ -175,7 +175,7 @@ def run(argv: Sequence[str]) -> None:
         say(f"error: {error}")
         sys.exit(2)
     except (TrainingError, OSError) as error:
-        if error.__cause__ is not None:  # An inline environment's own traceback.
+        if error.__cause__ is not None:  # Show the traceback of an environment that failed in this process.
             say("".join(traceback.format_exception(error.__cause__)).rstrip())
         say(f"error: {error}")
         sys.exit(1)

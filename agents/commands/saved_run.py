@@ -1,4 +1,4 @@
-"""Opening a run that has trained: its newest policy, and an environment to play it in."""
+"""Opens a trained run: it finds the run's newest policy, and makes an environment to play it in."""
 
 import contextlib
 import dataclasses
@@ -31,20 +31,25 @@ _log = logging.getLogger("seed_rl_lite")
 
 @settings
 class Playing(PlayConfig):
+    """The options that `evaluate` and `record` share."""
+
     env_name: Annotated[str, About("Play in this environment, which must have the policy's spaces.")] = ""
-    env_kwargs: Annotated[Mapping[str, Any], About("Arguments that differ from the run's, as JSON.")] = (
-        dataclasses.field(default_factory=dict)
-    )
+    env_kwargs: Annotated[
+        Mapping[str, Any], About("Environment arguments that override the run's, as a JSON object.")
+    ] = dataclasses.field(default_factory=dict)
 
 
 @settings
 class Evaluation(Playing):
-    info_keys: Annotated[tuple[str, ...], About("More keys of the final info to report, beside the run's own.")] = ()
+    """The options of `evaluate`."""
+
+    info_keys: Annotated[tuple[str, ...], About("Also report these keys of each episode's final info.")] = ()
     per_episode: Annotated[bool, About("Also list each episode's return.")] = False
-    dataset: Annotated[str, About("Show a few-shot policy this dataset's first episodes, and play its task.")] = ""
+    dataset: Annotated[str, About("Give a few-shot policy this dataset's first episodes, and play its task.")] = ""
 
 
 def flags_of(folder: RunFolder) -> dict[str, str]:
+    """Returns a run's stored flags, or raises a `UserError` if the folder holds no run."""
     flags = folder.read_flags()
     require("agent" in flags, f"there is no run in {folder.path}: give the --logdir that train was given")
     return flags
@@ -56,20 +61,21 @@ def environment_of(config: RuntimeConfig, factory: EnvFactory | None = None) -> 
 
 
 def environment(
-    folder: RunFolder, env: str | EnvFactory | None, how: Playing, info_keys: tuple[str, ...] = (), dataset: str = ""
+    folder: RunFolder, env: str | EnvFactory | None, given: Playing, info_keys: tuple[str, ...] = (), dataset: str = ""
 ) -> EnvSource:
-    """The run's own or another, whose spaces must be the policy's."""
-    require(env is None or how.env_name in ("", env), "give the environment once: as env, or as env_name")
-    flags, env, trained_on = flags_of(folder), env or how.env_name or None, _trained_on(folder)
-    # A time limit is a matter of learning only, and a dataset keeps the two kinds of ending apart.
+    """Returns the environment to play in, and checks that its spaces match the policy's.
+
+    It is the run's own environment, unless `env`, `given.env_name` or `dataset` names another.
+    """
+    require(env is None or given.env_name in ("", env), "give the environment once: as env, or as env_name")
+    flags, env, trained_on = flags_of(folder), env or given.env_name or None, _trained_on(folder)
+    # --time_limits affects only learning, and a recorded dataset must tell truncation from termination.
     config = _environment_settings(flags | {"time_limits": "bootstrap"})
-    kwargs = _arguments_for(env, config, trained_on.get("factory"))
-    if left_out := {key: value for key, value in config.env_kwargs.items() if key not in {**kwargs, **how.env_kwargs}}:
+    kwargs = {**_arguments_for(env, config, trained_on.get("factory")), **given.env_kwargs}
+    if left_out := {key: value for key, value in config.env_kwargs.items() if key not in kwargs}:
         _log.warning("this is another environment than the run's, so it does not get %s", flag_text(left_out))
     name, factory = (env, None) if isinstance(env, str) else (config.env_name, env)
-    config = dataclasses.replace(
-        config, env_name=name, env_kwargs={**kwargs, **how.env_kwargs}, info_keys=config.info_keys + info_keys
-    )
+    config = dataclasses.replace(config, env_name=name, env_kwargs=kwargs, info_keys=config.info_keys + info_keys)
     named_by = dataset or ("" if config.env_name or trained_on.get("factory") else _first_dataset(flags))
     source = Dataset(named_by, config.observation_keys).environment(config) if named_by and env is None else None
     if source is None:
@@ -86,20 +92,25 @@ def environment(
 
 
 def check_spaces(trained_on: Sequence[str], source: EnvSource) -> None:
+    """Raises a `UserError` unless a policy that was trained on those spaces can act in `source`."""
     theirs = source.spaces.summary()
     require(
         can_play(trained_on, theirs),
-        f"the policy was trained on {'; '.join(trained_on)}, but {source.name} has {'; '.join(theirs)}: score it on "
+        f"the policy was trained on {'; '.join(trained_on)}, but {source.name} has {'; '.join(theirs)}: evaluate it on "
         "an environment with the same spaces",
     )
 
 
 def show_task(policy: TrainedPolicy, folder: RunFolder, dataset: str, varied: bool) -> None:
-    """Shows a few-shot policy its task: that of `dataset`, or in the run's own environment, the run's first."""
+    """Gives a few-shot policy the demonstrations of its task. Any other policy is left as it is.
+
+    They come from `dataset`, or else from the run's first dataset. If the environment is `varied` from the run's own,
+    it may pose another task, so `dataset` is required.
+    """
     flags = flags_of(folder)
     if not policy.needs_demonstrations:
         return
-    require(bool(dataset) or not varied, "this policy must be shown its task: evaluate it with --dataset")
+    require(bool(dataset) or not varied, "this few-shot policy needs demonstrations: evaluate it with --dataset")
     keys = _environment_settings(flags).observation_keys
     policy.imitate(Dataset(dataset or _first_dataset(flags), keys).examples(int(flags.get("context_episodes", 1))))
 
@@ -112,10 +123,17 @@ def current_export(
     needs: Collection[str] = (),
     in_float32: bool = False,
 ) -> Iterator[tuple[Path, TrainedPolicy]]:
-    """The run's own export, or a fresh one from the checkpoint if that is missing, behind or damaged.
+    """Yields the folder of an up-to-date export, and the policy loaded from it.
 
-    A fresh one is also preferred to one that lacks a function that the caller `needs`, and
-    with `in_float32`, to one of a run with mixed precision.
+    This is the run's own export, unless that is missing, damaged or older than the newest checkpoint. In those cases a
+    temporary export is built from the checkpoint.
+
+    Args:
+        folder: The run folder.
+        best: Whether to use the best policy instead of the last one.
+        source: An environment with the policy's spaces, for a run whose flags do not name one.
+        needs: The functions that the caller will use. An export that lacks one is rebuilt if possible.
+        in_float32: Whether to rebuild the export without mixed precision, if possible.
     """
     directory, own = folder.model(best), None
     manifest = read_manifest(directory)
@@ -133,16 +151,15 @@ def current_export(
             except UserError:
                 if own is None:
                     raise
-                if lacking := lacking - {PORTABLE}:  # That is an error, which its user raises.
-                    lack = "--seed does not reach its samples" if SEEDED in lacking else "it has no inspect"
-                    _log.warning("this export is outdated, so %s: call train() again to renew it", lack)
+                if lacking := lacking - {PORTABLE}:  # Without PORTABLE, `convert` raises an error itself.
+                    lack = "its sampling ignores --seed" if SEEDED in lacking else "it has no inspect signature"
+                    _log.warning("this export is outdated, so %s: call train() again to update it", lack)
         yield directory, own
 
 
 def _environment_settings(flags: Mapping[str, str]) -> RuntimeConfig:
-    own = {
-        x.name: flags[x.name] for x in describe(RuntimeConfig).values() if x.group == "Environment" and x.name in flags
-    }
+    names = {name for name, setting in describe(RuntimeConfig).items() if setting.group == "Environment"}
+    own = {name: text for name, text in flags.items() if name in names}
     return RuntimeConfig(**parse_settings(RuntimeConfig, own))
 
 
@@ -151,34 +168,39 @@ def _first_dataset(flags: Mapping[str, str]) -> str:
 
 
 def _arguments_for(env: str | EnvFactory | None, config: RuntimeConfig, run_factory: str | None) -> Mapping[str, Any]:
-    """The run's `env_kwargs` are its own environment's. Another factory gets only those that it cannot do without."""
+    """Returns those of the run's `env_kwargs` that apply to `env`.
+
+    The run's own environment gets all of them, another id gets none, and another factory only its required arguments.
+    """
     if env is None or isinstance(env, str):
         return config.env_kwargs if env is None or env.rpartition(":")[2] == config.env_name.rpartition(":")[2] else {}
     if run_factory == described(env) or not config.env_kwargs or not callable(env):
         return config.env_kwargs
-    if run_factory is None and not config.env_name:  # The run had a factory, and does not say which.
+    if run_factory is None and not config.env_name:  # The run used a factory, but did not record which.
         kwargs = {key: value for key, value in config.env_kwargs.items() if key not in getattr(env, "keywords", ())}
         if kwargs:
-            _log.warning("taking this for the run's own factory, and passing it %s", flag_text(kwargs))
+            _log.warning("assuming that this is the run's own factory, and passing it %s", flag_text(kwargs))
         return kwargs
     needed = [name for name, x in inspect.signature(env).parameters.items() if x.default is inspect.Parameter.empty]
     return {key: value for key, value in config.env_kwargs.items() if key in needed}
 
 
 def _trained_on(folder: RunFolder) -> Mapping[str, Any]:
+    """Returns a record of the run's `spaces` and `factory`, from a current export or else from the checkpoint."""
     manifest = read_manifest(folder.model()) or {}
     if manifest.get("spaces") and manifest["steps"] >= folder.newest_checkpoint_steps():
         return manifest
     import_tensorflow()
     from seed_rl_lite.storage import checkpoints
 
-    with contextlib.suppress(UserError):  # A whole export needs no checkpoint.
+    with contextlib.suppress(UserError):  # An intact export is usable even if the checkpoints are not.
         if checkpoint := checkpoints.newest(folder.checkpoints):
             return checkpoint.record
     return {}
 
 
 def _rebuild(folder: RunFolder, best: bool, source: EnvSource | None, target: Path, in_float32: bool) -> None:
+    """Exports the policy of the newest checkpoint to `target`."""
     import_tensorflow()
     check_backend()
     from seed_rl_lite.export.exporter import Exporter

@@ -1,4 +1,4 @@
-"""Gathering the sources of a run's settings: what the user passes, the run folder, and `--init_checkpoint`."""
+"""Gathers the sources of a run's settings: what the user passes, the run folder, and `--init_checkpoint`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -49,7 +49,7 @@ def stored_flags(logdir: str, names_task: bool) -> dict[str, str]:
 
 
 def _network_of(init_checkpoint: str) -> dict[str, str]:
-    """Initial weights fit only the network that they were trained in, so its sizes become the defaults."""
+    """Returns the network flags of the run that `--init_checkpoint` names, since its weights fit only that network."""
     path = user_path(init_checkpoint)
     runs = [place for place in (path, *path.parents[:2]) if init_checkpoint and (place / "checkpoints").is_dir()]
     stored = RunFolder(runs[0]).read_flags() if runs else {}

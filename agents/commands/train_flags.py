@@ -1,4 +1,4 @@
-"""From the command line of `train` to the sources of a run's settings."""
+"""Turns the command line of `train` into the sources of a run's settings."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -25,6 +25,8 @@ _ABOUT_AUTO = "A value of auto is derived when the run starts. The run's first l
 
 @settings
 class Choice(Settings):
+    """The flags that choose the agent and the preset."""
+
     title = "Agent"
 
     agent: Annotated[str, About(f"The algorithm: {', '.join(AGENTS)}, or module:ConfigClass.")] = "vtrace"
@@ -42,7 +44,7 @@ class _Early(Choice):
 
 
 class TrainFlags:
-    """The flags of the agent that the `arguments` choose, or else of the run that they resume."""
+    """Parses the flags of the agent that `arguments` choose, or else of the agent whose run they resume."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         typed = flags.build(_Early, arguments, known_only=True)
@@ -53,11 +55,12 @@ class TrainFlags:
         self._preset = preset_values(choice.preset, self.config_class) if choice.preset else {}
 
     def help(self) -> list[str]:
+        """Returns the sections of `train --help`."""
         own = flags.help_text(self.config_class, self._preset)
         return [flags.help_text(Choice, vars(self._choice)), own, _ABOUT_AUTO]
 
     def texts(self, arguments: Sequence[str], *others: type[Settings]) -> dict[str, str]:
-        """Returns the last text of each flag. The `others` declare further flags that may be among them."""
+        """Returns the last value given for each flag, as text. The classes in `others` declare more flags to accept."""
         owners = {agent: describe(cls) for agent, cls in AGENTS.items()}
         having = {name: ", ".join(x for x in owners if name in owners[x]) for own in owners.values() for name in own}
         hints = {
@@ -68,11 +71,12 @@ class TrainFlags:
         return {name: texts[-1] for name, texts in flags.read(known.values(), arguments, hints=hints).items()}
 
     def sources(self, texts: Mapping[str, str]) -> Sources[RunConfig]:
+        """Returns the sources of the run's settings, given the flags that were typed."""
         return sources_for(self.config_class, flags.parse_settings(self.config_class, texts), self._preset)
 
 
 def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -> list[str]:
-    """Replaces each `--flagfile` by the flags in it."""
+    """Replaces each `--flagfile` by the flags in it. `inside` lists the files being read, to break cycles."""
     expanded, remaining = [], list(arguments)
     while remaining:
         argument = remaining.pop(0)
@@ -90,7 +94,7 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
 
 
 def _of_run_folder(path: Path, has_logdir: bool) -> list[str]:
-    """A run's `flags.cfg` also stands for what migrating it adds, and for its folder, wherever that now is."""
+    """Returns the flags that a run's `flags.cfg` stands for: its migrated settings, and its current folder."""
     stored = RunFolder(path).read_flags()
     named = stored.pop("logdir", "")
     if not has_logdir and user_path(named).resolve() != path.resolve():

@@ -1,1 +1,1 @@
-"""Comparing and plotting finished runs."""
+"""Compares and plots finished runs."""

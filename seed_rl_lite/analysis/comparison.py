@@ -1,4 +1,4 @@
-"""Which of several settings is better, by the statistics of Agarwal et al., 2021."""
+"""Compares the scores of several settings across seeds, with the statistics of Agarwal et al., 2021."""
 
 import collections
 import logging
@@ -19,17 +19,22 @@ _LOWER_IS_BETTER = ("losses/",)
 class _Run(NamedTuple):
     seed: int | None
     path: str
-    last: Mapping[str, Any]  # Its last row of metrics.
+    last: Mapping[str, Any]  # The run's last row of metrics.
 
 
 def interquartile_mean(scores: Any, axis: int = -1) -> Any:
+    """Returns the mean of the middle half of `scores` along `axis`."""
     from scipy import stats
 
     return stats.trim_mean(scores, 0.25, axis=axis)
 
 
 def interval(*samples: Sequence[float]) -> tuple[float, float]:
-    """95%, by the percentile bootstrap: of one sample's interquartile mean, or of the first's less the second's."""
+    """Returns a 95% percentile bootstrap confidence interval.
+
+    For one sample it is the interval of the interquartile mean. For two, it is the interval of the first sample's
+    interquartile mean minus the second's.
+    """
     from scipy import stats
 
     def statistic(first: np.ndarray, *second: np.ndarray, axis: int) -> Any:
@@ -41,7 +46,17 @@ def interval(*samples: Sequence[float]) -> tuple[float, float]:
 
 
 def compare(logdirs: Sequence[str], metric: str = "") -> dict[str, Any]:
-    """The `metric`, the `settings` from best to worst, and `verdicts` in words."""
+    """Groups runs that differ only in their seed, and ranks the groups by their final scores.
+
+    Args:
+        logdirs: Run folders, or folders that contain runs.
+        metric: The metric to compare. The default is the first of `eval/return`, `episode_return` and `losses/held_out`
+            that every run has.
+
+    Returns:
+        A dict with the `metric`, the names of the `differing_flags`, a summary of each of the `settings` from best to
+        worst, and the `verdicts` as sentences.
+    """
     groups = collections.defaultdict[tuple[tuple[str, str], ...], list[_Run]](list)
     for folder in run_folders(logdirs):
         seed, rows = folder.read_flags().get("seed"), folder.read_metrics() or [{}]
@@ -60,19 +75,20 @@ def compare(logdirs: Sequence[str], metric: str = "") -> dict[str, Any]:
 
 
 def table(comparison: Mapping[str, Any]) -> str:
+    """Formats the result of `compare` as a table, followed by its verdicts."""
     rows = [["#", "seeds", f"IQM of {comparison['metric']}", "95% interval", "steps", "minutes", "flags that differ"]]
     for number, setting in enumerate(comparison["settings"], 1):
         bounds = " to ".join(map(_shown, setting["interval"])) if setting["interval"] else "-"
         flags = " ".join(f"--{name}={text}" for name, text in setting["flags"].items()) or "none"
-        figures = [_shown(setting["iqm"]), bounds, f"{setting['steps']:,.0f}", f"{setting['minutes']:,.1f}"]
-        rows.append([str(number), str(len(setting["seeds"])), *figures, flags])
+        cells = [_shown(setting["iqm"]), bounds, f"{setting['steps']:,.0f}", f"{setting['minutes']:,.1f}"]
+        rows.append([str(number), str(len(setting["seeds"])), *cells, flags])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
     return "\n".join([*lines, "", *comparison["verdicts"]]).rstrip()
 
 
 def _shared_metric(runs: Sequence[_Run]) -> str:
-    """Evaluations, unless a run has only the returns of its training."""
+    """Returns the first metric that every run has, preferring evaluation returns to training returns."""
     for metric in ("eval/return", "episode_return", "losses/held_out"):
         scored = [run.last.get(metric) is not None for run in runs if run.last.get("steps")]
         if all(scored) and scored:
@@ -81,7 +97,10 @@ def _shared_metric(runs: Sequence[_Run]) -> str:
 
 
 def _differing(settings: Sequence[Mapping[str, str]]) -> list[str]:
-    """A flag that an agent or an older release lacks is no difference, unless nothing else tells two settings apart."""
+    """Returns the names of the flags that differ between the settings.
+
+    A flag that one agent or an older release lacks counts only if nothing else tells two settings apart.
+    """
     names = sorted({name for flags in settings for name in flags}, key=lambda name: (name != "agent", name))
     differing = [name for name in names if len({flags[name] for flags in settings if name in flags}) > 1]
     if len({tuple(flags.get(name) for name in differing) for flags in settings}) == len(settings):
@@ -93,7 +112,7 @@ def _summary(flags: Mapping[str, str], runs: list[_Run], metric: str) -> dict[st
     runs = sorted(runs, key=lambda run: run.seed or 0)
     scores, steps = ([run.last.get(name, 0) for run in runs] for name in (metric, "steps"))
     if len({run.seed for run in runs}) < len(runs):
-        _log.warning("the setting of %s has a seed twice, and repeats are no independent evidence", runs[0].path)
+        _log.warning("runs with the settings of %s repeat a seed, so they are not independent samples", runs[0].path)
     return {
         "flags": flags,
         "seeds": [run.seed for run in runs],
@@ -124,5 +143,5 @@ def _verdicts(settings: Sequence[Mapping[str, Any]]) -> list[str]:
     return verdicts
 
 
-def _shown(figure: float) -> str:
-    return f"{figure:,.1f}" if abs(figure) >= 100 else f"{figure:.3g}"
+def _shown(value: float) -> str:
+    return f"{value:,.1f}" if abs(value) >= 100 else f"{value:.3g}"

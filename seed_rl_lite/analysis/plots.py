@@ -1,4 +1,4 @@
-"""Learning curves, with a band across the seeds of each setting."""
+"""Plots learning curves, with a band across the seeds of each setting."""
 
 import collections
 from collections.abc import Sequence
@@ -15,7 +15,15 @@ _MOST_LABELLED = 3
 
 
 def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -> None:
-    """One panel for each environment. A line is a setting's mean, and its band runs from worst seed to best."""
+    """Plots a metric against environment frames, with one panel for each environment.
+
+    Each line is the mean over the seeds of one setting, and its band spans their minimum and maximum.
+
+    Args:
+        logdirs: Run folders, or folders that contain runs.
+        output: The .png, .svg or .pdf file to write.
+        metric: The name of a metric in metrics.jsonl.
+    """
     require(output.suffix.lower() in _FORMATS, f"--output must end in {', '.join(_FORMATS)}, not {output.name!r}")
     require(not output.is_dir(), f"--output must name a file, but {output} is a folder")
     import_extra("matplotlib", "plot", "plot")
@@ -26,10 +34,7 @@ def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -
     for folder in run_folders(logdirs):
         flags = setting_of(folder)
         curve = [(row["frames"], row[metric]) for row in folder.read_metrics() if row.get(metric) is not None]
-        require(
-            bool(curve),
-            f"{folder.metrics} holds no values of {metric!r}: train for longer, or change --metric",
-        )
+        require(bool(curve), f"{folder.metrics} holds no values of {metric!r}: train for longer, or change --metric")
         settings = panels.setdefault(flags.get("env_name", ""), collections.defaultdict(list))
         settings[tuple(flags.items())].append(np.transpose(curve))
 
@@ -41,9 +46,8 @@ def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -
         for label, curves in zip(_labels([dict(key) for key in settings]), settings.values(), strict=True):
             frames, values = on_common_frames(curves)
             seeds = f" ({len(curves)} seeds)" * (len(curves) > 1)
-            (line,) = axes.plot(
-                frames, values.mean(0), label=_literal(label + seeds), marker="o" * bool(np.ptp(frames) == 0)
-            )
+            marker = "o" if np.ptp(frames) == 0 else ""  # A curve of one point has no line to show.
+            (line,) = axes.plot(frames, values.mean(0), label=_literal(label + seeds), marker=marker)
             axes.fill_between(frames, values.min(0), values.max(0), color=line.get_color(), alpha=0.2, linewidth=0)
         axes.set(title=_literal(env_name), xlabel="environment frames", ylabel=_literal(metric))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -55,14 +59,21 @@ def plot(logdirs: Sequence[str], output: Path, metric: str = "episode_return") -
 
 
 def on_common_frames(curves: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Curves [2, N] of frames and values, resampled over the span that all of them cover."""
+    """Resamples curves over the range of frames that all of them cover.
+
+    Args:
+        curves: For each run, its frames and its values, shape [2, N]. N may differ between runs.
+
+    Returns:
+        The common frames, shape [400], and each run's values at them, shape [len(curves), 400].
+    """
     last = min(curve[0, -1] for curve in curves)
     frames = np.linspace(min(last, max(curve[0, 0] for curve in curves)), last, 400)
     return frames, np.array([np.interp(frames, *curve) for curve in curves])
 
 
 def _labels(settings: list[dict[str, str]]) -> list[str]:
-    """The agent, and the flags in which its settings differ."""
+    """Labels each setting with its agent, and the flags in which it differs from that agent's other settings."""
     labels = []
     for own in settings:
         rivals = [other for other in settings if other.get("agent") == own.get("agent")]

@@ -1,4 +1,4 @@
-"""Finding runs, and telling their settings apart from their seeds."""
+"""Finds run folders, and identifies the runs that differ only in their seed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ _NOT_A_SETTING = ("seed", "logdir", "save_checkpoint_secs", "profile")
 
 
 def run_folders(logdirs: Sequence[str]) -> list[RunFolder]:
-    """Each run at or below the given folders, once."""
+    """Returns every run in or below the given folders, without duplicates."""
     require(bool(logdirs), "no run folder was given: pass --logdir")
     found: dict[Path, None] = {}
     for logdir in logdirs:
@@ -21,5 +21,5 @@ def run_folders(logdirs: Sequence[str]) -> list[RunFolder]:
 
 
 def setting_of(folder: RunFolder) -> dict[str, str]:
-    """The flags that the seeds of one setting share."""
+    """Returns a run's flags, without those that may differ between the seeds of one setting."""
     return {name: text for name, text in sorted(folder.read_flags().items()) if name not in _NOT_A_SETTING}

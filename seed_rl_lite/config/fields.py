@@ -40,19 +40,28 @@ class About:
 
 
 class Heading(str):
-    """As a class variable, it starts a new section of `--help` for the fields that follow it."""
+    """A class variable of this type starts a new section of `--help` for the fields that follow it."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Setting:
-    """One field of a settings class."""
+    """The description of one field of a settings class.
+
+    Attributes:
+        name: The name of the field, which is also that of its flag.
+        kind: The field's type, without `| None`.
+        optional: Whether it accepts None.
+        about: Its help text and limits.
+        group: The section of `--help` that lists it.
+        derived: Whether it accepts `auto`.
+    """
 
     name: str
     kind: Any
     optional: bool
     about: About
     group: str
-    derived: bool = False  # Whether it accepts `auto`.
+    derived: bool = False
 
     @property
     def choices(self) -> tuple[str, ...]:
@@ -85,7 +94,7 @@ class Setting:
             self._require(all(isinstance(text, str) and "\n" not in text for text in texts), value, "a list of names")
             return tuple(name.strip() for text in texts for name in text.split(",") if name.strip())
         listed = isinstance(value, Iterable) and not isinstance(value, str)
-        self._require(listed, value, "a list of counts" if kind is int else "a list of numbers")
+        self._require(listed, value, "a list of whole numbers" if kind is int else "a list of numbers")
         return tuple(self._number(item, kind) for item in value)
 
     def _number(self, value: Any, kind: Callable[[Any], float]) -> float:
@@ -124,7 +133,7 @@ class Settings:
 
 
 def describe(cls: type) -> dict[str, Setting]:
-    """Returns every setting of `cls`, base classes first. A field of a plain type needs no `About` to be one."""
+    """Returns every setting of `cls`, base classes first. A field of a plain type is one even without an `About`."""
     found: dict[str, Setting] = {}
     for base in reversed(cls.__mro__):
         hints, own, group = _annotations(base), vars(base), getattr(base, "title", "")
@@ -161,7 +170,10 @@ def unless_auto(value: _T) -> _T | None:
 
 
 def _annotations(cls: type) -> dict[str, Any]:
-    """Under `from __future__ import annotations` they are texts. One that names what is not imported is no flag."""
+    """Returns a class's own annotations, evaluating those that `from __future__ import annotations` made strings.
+
+    An annotation that names something not imported stays a string, so its field does not become a flag.
+    """
     hints = inspect.get_annotations(cls)
     for name, hint in hints.items():
         if isinstance(hint, str):

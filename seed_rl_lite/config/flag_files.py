@@ -1,6 +1,6 @@
-"""Flag files, as people write them and as a run records itself.
+"""Reads and writes flag files: both those that people write, and the `flags.cfg` of a run.
 
-`shlex` would do, but for lines with unquoted JSON or spaces, which absl reads and which must go on working.
+`shlex` cannot be used, because absl accepts lines with unquoted JSON or spaces, and those must keep working.
 """
 
 import logging
@@ -12,32 +12,32 @@ from seed_rl_lite.errors import UserError
 
 _log = logging.getLogger(__name__)
 _NAME = re.compile(r"(--?[A-Za-z][\w-]*)(\s*=)?")
-# A value ends with its line, a backslash, the next flag or a comment. Quotes protect all of it, or a string in JSON.
+# A value ends at the end of the line, a backslash, the next flag or a comment, except inside quotes or a JSON string.
 _END = r"(?=\s*\\?$|\s+\\?\s*(?:--[A-Za-z]|-[A-Za-z]\w+=|//|%s))"
 _VALUE = r"""|\s*(?P<quote>["'])(?P<quoted>.*?)(?P=quote)|\s*[{\[](?>"(?:\\.|[^"\\])*"|'[^']*'|.)*?|.*?"""
-_PATHS = ("logdir", "init_checkpoint", "export_dir")  # In these, `run #2` is a name and no comment.
-_DOUBTFUL = re.compile(r"""\s.*[=#;]|#\s|\\\s|^["'“]""")  # An unquoted path that may have swallowed something else.
+_PATHS = ("logdir", "init_checkpoint", "export_dir")  # In these, `run #2` is a name, and does not start a comment.
+_DOUBTFUL = re.compile(r"""\s.*[=#;]|#\s|\\\s|^["'“]""")  # An unquoted path that may include a comment or a flag.
 
 
 def read(path: Path, warn: bool = False) -> list[str]:
-    """The arguments in a file, each flag as `--name` or `--name=value`."""
+    """Returns the arguments in a file, each flag as `--name` or `--name=value`. `warn` reports ambiguous paths."""
     try:
         found = [pair for line in path.read_text("utf-8-sig").split("\n") for pair in _arguments(line)]
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read the --flagfile {path}, which must be UTF-8 text: {error}") from None
     for argument in (argument for argument, doubtful in found if doubtful and warn):
-        _log.warning("%s has %r, all of it one path: put that in quotes if it is meant so", path, argument)
+        _log.warning("%s has %r, which is read as a single path: quote it if that is intended", path, argument)
     return [argument for argument, _ in found]
 
 
 def line(name: str, value: str) -> str:
-    """With quotes only where it would be misread without."""
+    """Returns the line that stores one flag. The value is quoted only if it would otherwise be misread."""
     forms = [f"--{name}={quote}{value}{quote}" for quote in ("", "'", '"')]
     return next((form for form in forms if list(_arguments(form)) == [(forms[0], False)]), forms[0])
 
 
 def _arguments(text: str) -> Iterator[tuple[str, bool]]:
-    """Each, and whether its reading is in doubt."""
+    """Yields each argument on one line, and whether it is ambiguous."""
     while (text := text.strip()) not in ("", "\\") and not text.startswith(("#", "//")):
         flag = _NAME.match(text)
         name, has_equals, rest = (flag[1], bool(flag[2]), text[flag.end() :]) if flag else ("", False, text)

@@ -1,4 +1,4 @@
-"""absl flags, generated from settings classes so that each name, default and help text stands once."""
+"""Generates absl flags from settings classes, so that each name, default and help text is written only once."""
 
 import ast
 import contextlib
@@ -16,7 +16,7 @@ from seed_rl_lite.config.fields import AUTO, Setting, Settings, defaults, descri
 from seed_rl_lite.errors import UserError, require
 
 _S = TypeVar("_S", bound=Settings)
-_BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)  # As absl has them.
+_BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)  # absl's spellings.
 _UNSET = ("", "none", "null", "auto")
 
 
@@ -40,7 +40,14 @@ def read(
     known_only: bool = False,
     hints: Mapping[str, str] | None = None,
 ) -> dict[str, list[str]]:
-    """Returns the texts given for each flag, in order. `hints` explain flags that exist, but not here."""
+    """Returns the values given for each flag, as text and in order.
+
+    Args:
+        settings: The flags to accept.
+        arguments: The command line, without the command.
+        known_only: Whether to ignore other arguments instead of refusing them.
+        hints: Error messages, by name, for flags that exist only elsewhere, such as those of another agent.
+    """
     values = flags.FlagValues()
     values.set_gnu_getopt()
     for setting in settings:
@@ -61,19 +68,19 @@ def read(
 
 
 def build(cls: type[_S], arguments: Sequence[str], known_only: bool = False) -> _S:
-    """Where a flag was given several times, the last one counts."""
+    """Returns an instance of `cls` from a command line. If a flag is repeated, its last value counts."""
     given = read(describe(cls).values(), arguments, known_only)
     return cls(**parse_settings(cls, {name: texts[-1] for name, texts in given.items()}))
 
 
 def parse_settings(cls: type, texts: Mapping[str, str]) -> dict[str, Any]:
-    """Flag texts as arguments for `cls`, which goes on to validate them."""
+    """Converts the texts of flags to keyword arguments for `cls`, which validates them. Unknown names are dropped."""
     settings = describe(cls)
     return {name: _parse(settings[name], text) for name, text in texts.items() if name in settings}
 
 
 def help_text(cls: type, overrides: Mapping[str, Any] | None = None) -> str:
-    """The flags of `cls` by group, each with its default."""
+    """Returns the help for the flags of `cls` by section. Each shows its default, or its value in `overrides`."""
     shown = defaults(cls) | dict(overrides or {})
     groups: dict[str, list[str]] = {}
     for name, setting in describe(cls).items():
@@ -87,7 +94,7 @@ def help_text(cls: type, overrides: Mapping[str, Any] | None = None) -> str:
 
 
 def _parse(setting: Setting, text: str) -> Any:
-    """A text that is not of the setting's type is returned as it is, for validation to name."""
+    """Converts a text to the setting's type. An invalid text is returned unchanged, for validation to report."""
     if setting.kind is str:
         return text
     text = text.strip()
@@ -105,14 +112,14 @@ def _parse(setting: Setting, text: str) -> Any:
         if typing.get_args(setting.kind)[0] is str:
             return [item.strip().strip("\"'") for item in re.sub(r"^\[(.*)\]$", r"\1", text).split(",")]
         return [_number(item) for item in re.findall(r"[^\s,]+", text.strip("[]()"))]
-    for parse in (json.loads, _python_literal):  # People paste dicts from Python, too.
+    for parse in (json.loads, _python_literal):  # People also paste dicts from Python.
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError):
             return json.loads(json.dumps(parse(text or "{}")))
     return text
 
 
 def _python_literal(text: str) -> Any:
-    """A run records its settings as JSON, whose keys are texts."""
+    """Parses a Python literal. Dict keys must be strings, because a run stores its settings as JSON."""
     tree = ast.parse(text, mode="eval")
     keys = [key for node in ast.walk(tree) if isinstance(node, ast.Dict) for key in node.keys]
     if not all(isinstance(key, ast.Constant) and isinstance(key.value, str) for key in keys):
@@ -122,10 +129,8 @@ def _python_literal(text: str) -> Any:
 
 def _number(text: str) -> float | str:
     for kind in (int, float):
-        try:
+        with contextlib.suppress(ValueError):
             return kind(text)
-        except ValueError:
-            continue
     return text
 
 

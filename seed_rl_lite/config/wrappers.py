@@ -1,4 +1,4 @@
-"""The forms in which `--env_wrappers` may be written."""
+"""Parses and formats the value of `--env_wrappers`, which may be written in several forms."""
 
 import ast
 import contextlib
@@ -13,12 +13,14 @@ _FORMS = 'module:Class,module:Class or JSON such as ["module:Class", {"module:Cl
 
 
 class Wrapper(NamedTuple):
+    """An environment wrapper, and the arguments to construct it with."""
+
     name: str  # module:Class
     kwargs: dict[str, Any]
 
 
 def parsed(value: Any) -> list[Wrapper]:
-    """From the flag's text, or from what its JSON stands for."""
+    """Returns the wrappers that `value` names. It is the flag's text, or the equivalent Python lists and dicts."""
     items = _items(value) if isinstance(value, str) else value
     try:
         items = json.loads(json.dumps(items))
@@ -28,6 +30,7 @@ def parsed(value: Any) -> list[Wrapper]:
 
 
 def flag_text(wrappers: Sequence[Wrapper]) -> str:
+    """Returns the wrappers as the flag's text: their names with commas between, or JSON if any has arguments."""
     if not any(wrapper.kwargs for wrapper in wrappers):
         return ",".join(wrapper.name for wrapper in wrappers)
     return json.dumps([{name: kwargs} if kwargs else name for name, kwargs in wrappers])
@@ -36,14 +39,14 @@ def flag_text(wrappers: Sequence[Wrapper]) -> str:
 def _items(text: str) -> Any:
     if not text.strip().startswith(("[", "{")):
         return [name for name in text.split(",") if name.strip()]
-    for parse in (json.loads, ast.literal_eval):  # People paste lists from Python, too.
+    for parse in (json.loads, ast.literal_eval):  # People also paste lists from Python.
         with contextlib.suppress(ValueError, SyntaxError):
             return parse(text.strip())
     return text.strip().strip("[]").split(",")
 
 
 def _read(item: Any) -> list[Wrapper]:
-    """A name; a name and its arguments; a mapping of names to arguments; or one with `name` and `kwargs`."""
+    """Reads a name, a pair of name and arguments, a dict from names to arguments, or a dict of `name` and `kwargs`."""
     if isinstance(item, Mapping):
         if "name" in item and item.keys() <= {"name", "kwargs"}:
             return _read([item["name"], item.get("kwargs")])

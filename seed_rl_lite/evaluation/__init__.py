@@ -1,1 +1,1 @@
-"""Playing an exported policy: to score it, to film it, or to record a dataset."""
+"""Plays an exported policy, in order to score it, make a video, or record a dataset."""

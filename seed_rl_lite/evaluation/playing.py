@@ -1,4 +1,4 @@
-"""Scoring an exported policy."""
+"""Plays episodes with an exported policy, and scores them."""
 
 import contextlib
 import enum
@@ -23,11 +23,14 @@ _TOO_LONG = (
     "an episode outlasted --max_episode_steps={}: raise it, give the environment a time limit (max_episode_steps in "
     "--env_kwargs), or use --sample if the greedy policy is stuck"
 )
-OnStep = Callable[[EnvGroup, np.ndarray], None]  # Gets the group, and which of its rows still count.
+OnStep = Callable[[EnvGroup, np.ndarray], None]  # Takes the group, and a [B] mask of the rows that still count.
 
 
 class Purpose(enum.IntEnum):
-    """Each has seeds of its own, unlike any in training. So no policy is scored on what it was chosen or taught by."""
+    """Why episodes are played. Each purpose has its own seeds, which also differ from those of training.
+
+    A policy is therefore never scored on the episodes that selected it, or on those that it learned from.
+    """
 
     SCORING = 1
     RECORDING = 2
@@ -36,21 +39,33 @@ class Purpose(enum.IntEnum):
 
 @settings
 class PlayConfig(Settings):
+    """The settings for playing episodes with a trained policy."""
+
     title = "Episodes"
 
-    num_episodes: Annotated[int, About("Episodes to play.", least=1)] = 10
-    seed: Annotated[int, About("Seeds the environments and the samples.", least=0)] = 0
-    sample: Annotated[bool, About("Draw actions from the policy instead of acting greedily.")] = False
-    max_episode_steps: Annotated[int, About("Give up on an episode that is longer.", least=1)] = 108_000
+    num_episodes: Annotated[int, About("The number of episodes to play.", least=1)] = 10
+    seed: Annotated[int, About("Seeds the environments and the sampling of actions.", least=0)] = 0
+    sample: Annotated[bool, About("Sample actions from the policy instead of acting greedily.")] = False
+    max_episode_steps: Annotated[int, About("Fail if an episode reaches this many steps.", least=1)] = 108_000
 
 
 class Played(NamedTuple):
+    """The results of the N episodes that were played.
+
+    Attributes:
+        returns: The undiscounted return of each episode, shape [N].
+        lengths: The number of steps in each episode, shape [N].
+        info: The metrics from each episode's final `info`.
+        cut: How many of the episodes stand for one that was cut off at `max_episode_steps`.
+    """
+
     returns: np.ndarray
     lengths: np.ndarray
     info: InfoMeans
-    cut: int  # How many of the episodes were given up on.
+    cut: int
 
     def scores(self, per_episode: bool = False) -> dict[str, Any]:
+        """Returns the dict that `evaluate` reports, and warns of any requested `info` key that never appeared."""
         self.info.name_absent_keys()
         return {
             "episodes": len(self.returns),
@@ -62,6 +77,7 @@ class Played(NamedTuple):
 
 
 def evaluation_group(source: EnvSource, size: int, seed: int, purpose: Purpose = Purpose.SCORING) -> EnvGroup:
+    """Returns a group of environments with `size` rows, seeded for `purpose`."""
     return make_group(source, Steps.allocate(source, size), 0, (seed, 0, 0, 0, purpose))
 
 
@@ -73,13 +89,22 @@ def play(
     on_step: OnStep = lambda *_: None,
     purpose: Purpose = Purpose.SCORING,
 ) -> Played:
-    """Each environment plays a number of episodes fixed in advance, so short ones are not favoured.
+    """Plays `config.num_episodes` episodes, and returns their results.
 
-    An episode that is too long is an error. But while `PERIODIC`, it stands for all that its environment has left.
+    Each environment plays a number of episodes that is fixed in advance, so that short episodes are not favoured.
+
+    Args:
+        policy: The policy that acts.
+        source: The environment to play in.
+        config: The number of episodes, their seed and step limit, and whether to sample actions.
+        num_envs: The largest number of environments to run at once.
+        on_step: A function that is called after the first reset and after every step.
+        purpose: Which seeds to use. An episode that reaches `max_episode_steps` is an error, except with `PERIODIC`,
+            where its return so far counts for every episode that its environment had left to play.
     """
     envs, seats = min(num_envs, config.num_episodes), source.seats
     remaining, ages = (config.num_episodes + np.arange(envs)) // envs, np.zeros(envs, np.int64)
-    running, episodes, cut = np.zeros((envs * seats, 2)), [], 0  # Return and length.
+    running, episodes, cut = np.zeros((envs * seats, 2)), [], 0  # `running` has each row's return and length.
     info, rng = InfoMeans(source.columns, None, {}), np.random.default_rng(config.seed)
     state = first_state = policy.initial_state(envs * seats)
     group = evaluation_group(source, envs * seats, config.seed, purpose)
@@ -116,7 +141,7 @@ def play(
 def _act(
     policy: LoadedPolicy, source: EnvSource, steps: Steps, state: np.ndarray, rng: np.random.Generator | None
 ) -> np.ndarray:
-    """Writes the actions, greedy ones if there is no `rng`, and returns the next state."""
+    """Writes actions into `steps`, and returns the next recurrent state. Without an `rng`, they are greedy."""
     spaces, seed = source.spaces, None if rng is None else rng.integers(2**31, size=2, dtype=np.int32)
     observed = {
         x.name("observation"): rows for x, rows in zip(spaces.observation_leaves, steps.observation, strict=True)
@@ -124,7 +149,7 @@ def _act(
     actions, state = policy.act_batch(observed, steps.reward, state, rng is not None, seed)
     for leaf, rows in zip(spaces.action_leaves, steps.action, strict=True):
         chosen = actions.get(leaf.name("action"), np.zeros(0))
-        if not policy.manifest["spaces"]:  # They are unknown, so nobody could compare them with the environment's.
+        if not policy.manifest["spaces"]:  # An export that does not record its spaces has not been checked yet.
             fits = chosen.shape == rows.shape and leaf.space.contains(np.asarray(chosen[0], rows.dtype))
             require(fits, f"the policy's actions, such as {chosen[:1].tolist()}, are outside {spaces.action}")
         rows[:] = chosen
@@ -133,7 +158,7 @@ def _act(
 
 @contextlib.contextmanager
 def _seeded_globals(seed: int, purpose: Purpose) -> Iterator[None]:
-    """For environments that draw from them. The caller's own sequences are left as they were."""
+    """Seeds the global random generators for environments that use them, and restores their state afterwards."""
     states = random.getstate(), np.random.get_state()
     seed_global_generators((seed, 0, 0, 0, purpose), 0)
     try:

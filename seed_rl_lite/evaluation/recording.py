@@ -1,4 +1,4 @@
-"""Playing a policy into a Minari dataset."""
+"""Records a policy's episodes as a Minari dataset."""
 
 import contextlib
 import dataclasses
@@ -28,6 +28,7 @@ _ID = r"(?:[-\w][-\w]+/|(?:[-\w]+/){2,})?[-\w]+-v\d+"
 
 
 def new_dataset_path(name: str) -> Path:
+    """Returns the path of a new dataset, or raises a `UserError` if its id is invalid or already in use."""
     minari = import_extra("minari", "record", "datasets")
     require(bool(re.fullmatch(_ID, name)), f"--dataset must be an id such as cartpole/expert-v0, not {name!r}")
     require("data" not in name.split("/"), "--dataset cannot have `data` as a namespace: Minari reserves that name")
@@ -37,12 +38,12 @@ def new_dataset_path(name: str) -> Path:
 
 
 def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, name: str) -> Played:
-    """The dataset appears only once it is whole."""
+    """Plays episodes and stores them as the dataset `name`, which appears only once it is complete."""
     import minari
     import minari.namespace
 
     root = minari.storage.get_dataset_path()
-    with tempfile.TemporaryDirectory(dir=root, prefix=".recording-") as draft:  # Minari passes over hidden folders.
+    with tempfile.TemporaryDirectory(dir=root, prefix=".recording-") as draft:  # Minari ignores hidden folders.
         with _datasets_in(draft):
             dataset = _empty_dataset(name, source, config)
         dataset.storage.update_metadata({OWN_KEY: json.dumps(source.settings)})
@@ -56,7 +57,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, name: st
 
 
 class _Recorder:
-    """Follows each row's episode, and writes it once it has ended."""
+    """Collects the current episode of each environment, and writes it to the dataset when it ends."""
 
     def __init__(self, source: EnvSource, dataset: Any) -> None:
         self._dataset, self._observed = dataset, len(source.spaces.observation_leaves)
@@ -74,7 +75,7 @@ class _Recorder:
             self._dataset.update_dataset_from_buffer(ended)
 
     def _buffer(self, rows: list[list[np.ndarray]]) -> Any:
-        """Each row has the action that led to it."""
+        """Converts an episode to Minari's form. Each row holds an observation and the action that led to it."""
         from minari.data_collector import EpisodeBuffer
 
         *leaves, rewards, terminations = map(np.stack, zip(*rows, strict=True))
@@ -90,11 +91,12 @@ class _Recorder:
 
 
 def _empty_dataset(name: str, source: EnvSource, config: PlayConfig) -> Any:
+    """Creates the dataset. It uses Arrow instead of HDF5 if HDF5 would read a key of the spaces as a path."""
     import minari
 
     spaces = source.spaces
     keys = [str(key) for leaf in spaces.observation_leaves + spaces.action_leaves for key in leaf.path]
-    with warnings.catch_warnings(action="ignore"):  # Of each piece of metadata that is left out.
+    with warnings.catch_warnings(action="ignore"):  # Minari warns about each optional field that is left out.
         return minari.create_dataset_from_buffers(
             name,
             [],
@@ -103,13 +105,13 @@ def _empty_dataset(name: str, source: EnvSource, config: PlayConfig) -> Any:
             action_space=_with_text_keys(spaces.action),
             algorithm_name="seed-rl-lite",
             description=f"A policy {'sampling' if config.sample else 'acting greedily'} in {source.name}.",
-            data_format="arrow" if any("/" in key or key in ("", ".") for key in keys) else "hdf5",  # Paths, in HDF5.
+            data_format="arrow" if any("/" in key or key in ("", ".") for key in keys) else "hdf5",
             jpeg_encoding=False,
         )
 
 
 def _spec(source: EnvSource) -> gym.envs.registration.EnvSpec | None:
-    """If Minari can store one, and it makes the very environment that is played."""
+    """Returns the environment's spec, if Minari can store it and it recreates the environment being played."""
     with contextlib.suppress(Exception), contextlib.closing(source.make()) as env:
         spec = dataclasses.replace(env.spec, vector_entry_point=None)
         if callable(made_by := spec.entry_point):
@@ -129,6 +131,7 @@ def _with_text_keys(space: gym.Space) -> gym.Space:
 
 @contextlib.contextmanager
 def _datasets_in(folder: str) -> Iterator[None]:
+    """Points Minari at `folder` for the duration of the block."""
     earlier, os.environ[_ROOT] = os.environ.get(_ROOT), folder
     try:
         yield

@@ -1,4 +1,4 @@
-"""Recording the episodes of an evaluation."""
+"""Records a video of the episodes of an evaluation."""
 
 import contextlib
 import dataclasses
@@ -28,27 +28,28 @@ _FORMATS = {
 
 
 def check_video(path: Path) -> None:
+    """Raises a `UserError` if `path` cannot be a video file, or the `video` extra is not installed."""
     require(path.suffix.lower() in _FORMATS, f"--video must end in {', '.join(_FORMATS)}, not {path.name!r}")
     require(not path.is_dir(), f"--video must name a file, but {path} is a folder")
     import_extra("imageio_ffmpeg", "--video", "video")
 
 
 def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Path) -> Played:
-    """Like `play`, with the episodes played one after another on film."""
+    """Plays episodes as `play` does, but one after another, and writes a video of them to `path`."""
     import imageio_ffmpeg
 
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # pygame would look for a sound card, noisily.
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Otherwise pygame prints errors if there is no audio device.
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = path.suffix.lower()
     with replacing(path) as draft, contextlib.ExitStack() as stack:
-        source, fps, film = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
+        source, fps, render = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
         writer, shapes = None, set()
 
         def on_step(group: EnvGroup, _: np.ndarray) -> None:
             nonlocal writer
-            frame = _rgb(film(group), source.name)
+            frame = _rgb(render(group), source.name)
             shapes.add(frame.shape)
-            require(len(shapes) == 1, f"{source.name} rendered frames of the shapes {sorted(shapes)}: keep to one")
+            require(len(shapes) == 1, f"{source.name} rendered frames of the shapes {sorted(shapes)}: use one shape")
             if writer is None:
                 options = _FORMATS[kind] | {"macro_block_size": 2, "ffmpeg_log_level": "error"}
                 writer = imageio_ffmpeg.write_frames(
@@ -62,7 +63,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Pa
 
 
 def _rgb(rendered: Any, name: str) -> np.ndarray:
-    """uint8 [H, W, 3], from grey, RGB or RGBA in 0 to 255, or as floats or booleans in 0 to 1."""
+    """Converts a grey, RGB or RGBA frame to uint8 [H, W, 3]. Floats and booleans from 0 to 1 are scaled to 255."""
     frame = np.asarray(rendered)
     pixels = frame[..., None] if frame.ndim == 2 else frame
     fits = pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4) and pixels.size > 0 and pixels.dtype.kind in "biuf"
@@ -76,11 +77,12 @@ def _rgb(rendered: Any, name: str) -> np.ndarray:
 
 @contextlib.contextmanager
 def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
+    """Yields a version of `source` that can render, its frame rate, and a function that renders a group's frame."""
     is_vector = source.make is no_env
     make: Any = source.make_vector if is_vector else source.make
     one = {"num_envs": 1} if is_vector else {}
 
-    def film(group: EnvGroup) -> Any:
+    def render(group: EnvGroup) -> Any:
         try:
             return group.envs[0].render()[0] if is_vector else group.envs[0].render()
         except Exception as error:
@@ -93,32 +95,34 @@ def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, An
         metadata, renders_already = getattr(env, "metadata", {}), getattr(env, "render_mode", None) == "rgb_array"
     require(
         "rgb_array" in metadata.get("render_modes", ()),
-        f"{source.name} cannot be filmed: --video needs it to offer the render mode rgb_array",
+        f"{source.name} cannot be rendered: --video needs it to offer the render mode rgb_array",
     )
     if not renders_already:
         make = functools.partial(make, render_mode="rgb_array")
         try:
             make(**one).close()
         except TypeError as error:
-            raise UserError('to film a factory\'s environment, make it with render_mode="rgb_array"') from error
+            raise UserError('--video needs the factory to make its environment with render_mode="rgb_array"') from error
     made = {"make_vector": make} if is_vector else {"make": make, "make_vector": None, "same_step": False}
-    yield dataclasses.replace(source, **made), (metadata.get("render_fps") or 30) / source.repeats, film
+    yield dataclasses.replace(source, **made), (metadata.get("render_fps") or 30) / source.repeats, render
 
 
 @contextlib.contextmanager
 def _atari_camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
-    """ale-py's vector environment cannot render, so a twin with the same seed and actions shows the screen."""
+    """Does what `_camera` does, for Atari.
+
+    ale-py's vector environment cannot render, so a second one with the same seed and actions observes the full screen.
+    """
     assert source.make_vector is not None
     spaces = Spaces(gym.spaces.Box(0, 255, (1, 210, 160, 3), np.uint8), source.spaces.action)
     make_twin = functools.partial(source.make_vector, **atari.SCREEN_ARGUMENTS)
-    with contextlib.closing(
-        evaluation_group(dataclasses.replace(source, spaces=spaces, make_vector=make_twin), 1, seed)
-    ) as twin:
+    twin_source = dataclasses.replace(source, spaces=spaces, make_vector=make_twin)
+    with contextlib.closing(evaluation_group(twin_source, 1, seed)) as twin:
         moves = iter([twin.start])
 
-        def film(group: EnvGroup) -> Any:
+        def render(group: EnvGroup) -> Any:
             twin.steps.action[0][:] = group.steps.action[0]
             next(moves, twin.step)()
             return twin.steps.observation[0][0, 0]
 
-        yield source, 60 / source.own_repeats, film
+        yield source, 60 / source.own_repeats, render

@@ -1,1 +1,1 @@
-"""Writing a policy as a SavedModel, loading it again, and converting it to LiteRT or ONNX."""
+"""Writes a policy as a SavedModel, loads it again, and converts it to LiteRT or ONNX."""

@@ -1,43 +1,43 @@
-"""From a SavedModel to a file for a device, which is kept only if it acts alike in its own runtime."""
+"""Converts a SavedModel to LiteRT or ONNX, and keeps the result only if it gives the same outputs."""
 
 import importlib.util
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seed_rl_lite.errors import UserError, missing_extra, one_line, require
-from seed_rl_lite.export.converters import CONVERTERS, Arrays, Converter, Unsupported
+from seed_rl_lite.export.converters import CONVERTERS, Converter, ModelRunner, Unsupported
 from seed_rl_lite.export.loaded_policy import PORTABLE, load_model, read_manifest
 from seed_rl_lite.hardware.devices import silenced
 from seed_rl_lite.storage.files import replacing
 
-_BATCH_SIZES, _STEPS = (1, 3, 16), 4  # Of the check.
-_TOLERANCE = 1e-3  # Of an output's largest entry, or of 1.
-_TIES = 1  # Rows that may differ: where two choices are equally good, rounding picks.
+_BATCH_SIZES, _STEPS = (1, 3, 16), 4  # The converted model is checked for this many steps at each batch size.
+_TOLERANCE = 1e-3  # It is relative to an output's largest magnitude, or to 1 if that is larger.
+_TIES = 1  # This many rows may differ, because rounding decides between equally good actions.
 
 
 def check_target(kind: str, directory: Path) -> Path:
-    """The file that `convert` will write."""
+    """Returns the file that `convert` should write, after checking the path and the format's packages."""
     converter, file = CONVERTERS[kind], directory / CONVERTERS[kind].file
     if not all(importlib.util.find_spec(module) for module in converter.needs):
         raise missing_extra(f"--format={kind}", kind)
     require(not directory.is_file(), f"--export_dir must name a folder, but {directory} is a file")
     require(
         not file.exists() or _manifest_of(file).exists(),
-        f"{file} is no earlier export, and would be replaced: choose another --export_dir",
+        f"{file} is not an earlier export, and would be replaced: choose another --export_dir",
     )
     return file
 
 
 def convert(source: Path, kind: str, file: Path) -> None:
-    """Writes `file`, and beside it its manifest."""
+    """Converts the SavedModel in `source` to the format `kind`, and writes `file` with a JSON manifest beside it."""
     import tensorflow as tf
 
     converter, (model, functions), manifest = CONVERTERS[kind], load_model(source), read_manifest(source) or {}
-    require(PORTABLE in functions, "this run's export cannot be converted: call train() again to renew it")
+    require(PORTABLE in functions, "this run's export cannot be converted: call train() again to update it")
     reference = model.signatures["serving_default"]
     inputs, outputs = functions[PORTABLE], reference.structured_outputs
 
@@ -77,15 +77,15 @@ def convert(source: Path, kind: str, file: Path) -> None:
 
 
 def _compare(
-    converter: Converter, run: Callable[[Arrays], Arrays], reference: Any, specs: list[Any], typical: Mapping[str, Any]
+    converter: Converter, run: ModelRunner, reference: Any, specs: list[Any], typical: Mapping[str, Any]
 ) -> None:
-    """Over a few steps of made-up episodes."""
+    """Raises a `UserError` if the converted model and the SavedModel disagree on a few steps of random inputs."""
     rng, own = np.random.default_rng(0), reference.structured_input_signature[1]
     differing: list[str] = []
     for size in _BATCH_SIZES:
         state = {x.name: np.zeros((size, x.shape[1]), np.float32) for x in specs if x.name == "state"}
         for _ in range(_STEPS):
-            given = {x.name: _drawn(own[x.name], size, typical.get(x.name, (-1, 1)), rng) for x in specs} | state
+            given = {x.name: _random(own[x.name], size, typical.get(x.name, (-1, 1)), rng) for x in specs} | state
             expected = {name: x.numpy() for name, x in reference(**given).items()}
             actual = run({x.name: given[x.name].astype(x.dtype.as_numpy_dtype) for x in specs})
             wrong = {name: _wrong_rows(actual[_renamed(name)], x) for name, x in expected.items()}
@@ -98,7 +98,7 @@ def _compare(
     )
 
 
-def _drawn(spec: Any, size: int, bounds: Any, rng: np.random.Generator) -> np.ndarray:
+def _random(spec: Any, size: int, bounds: Any, rng: np.random.Generator) -> np.ndarray:
     (low, high), dtype, shape = bounds, np.dtype(spec.dtype.as_numpy_dtype), (size, *spec.shape[1:])
     if dtype.kind == "f":
         return rng.uniform(low, high, shape).astype(dtype)

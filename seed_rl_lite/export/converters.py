@@ -1,4 +1,4 @@
-"""The runtimes of devices: converting a TensorFlow function for each, and running the result there."""
+"""Converts a TensorFlow function to LiteRT or ONNX, and runs the result in that format's own runtime."""
 
 import logging
 import re
@@ -9,21 +9,33 @@ import numpy as np
 
 from seed_rl_lite.hardware.devices import silenced
 
-Arrays = Mapping[str, np.ndarray]
+ModelRunner = Callable[[Mapping[str, np.ndarray]], Mapping[str, np.ndarray]]  # Maps named inputs to named outputs.
 _OPSET = 17
 
 
 class Unsupported(Exception):
-    """Its argument names the operations."""
+    """The format lacks operations that the policy uses. The exception's argument lists their names."""
 
 
 class Converter(NamedTuple):
+    """Describes how to convert a policy to one format, and how to run the result.
+
+    Attributes:
+        title: The format's name in messages.
+        file: The name of the file to write.
+        needs: The modules that must be installed.
+        substitutes: The dtype to use in place of each one that the format lacks.
+        convert: A function that takes a `tf.function`, its input specs and the object that owns its variables, and
+            returns the serialised model.
+        load: A function that loads a serialised model into the format's runtime.
+    """
+
     title: str
     file: str
-    needs: Sequence[str]  # Modules.
-    substitutes: Mapping[str, str]  # For the dtypes that it lacks.
-    convert: Callable[[Any, Sequence[Any], Any], bytes]  # A tf.function, its inputs, and what holds its variables.
-    load: Callable[[bytes], Callable[[Arrays], Arrays]]
+    needs: Sequence[str]
+    substitutes: Mapping[str, str]
+    convert: Callable[[Any, Sequence[Any], Any], bytes]
+    load: Callable[[bytes], ModelRunner]
 
 
 def _to_litert(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
@@ -39,7 +51,7 @@ def _to_litert(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
         raise
 
 
-def _in_litert(model: bytes) -> Callable[[Arrays], Arrays]:
+def _in_litert(model: bytes) -> ModelRunner:
     from ai_edge_litert.interpreter import Interpreter
 
     runner = Interpreter(model_content=model).get_signature_runner()
@@ -50,7 +62,7 @@ def _to_onnx(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
     import onnx
     import tf2onnx
 
-    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # It logs what it cannot convert, and leaves that in.
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)  # Unsupported operations, which it only logs, raise below.
     with silenced():
         model, _ = tf2onnx.convert.from_function(function, specs, opset=_OPSET)
 
@@ -63,7 +75,7 @@ def _to_onnx(function: Any, specs: Sequence[Any], owner: Any) -> bytes:
     return model.SerializeToString()
 
 
-def _in_onnx(model: bytes) -> Callable[[Arrays], Arrays]:
+def _in_onnx(model: bytes) -> ModelRunner:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])

@@ -1,4 +1,4 @@
-"""The policy as a SavedModel that needs nothing but TensorFlow, or as the same functions without a file."""
+"""Exports a policy as a SavedModel that needs only TensorFlow, or serves the same functions from memory."""
 
 import functools
 import json
@@ -22,7 +22,12 @@ Tensors = Mapping[str, tf.Tensor]
 
 
 class Exporter:
-    """Traces each function once, when it is first needed, and runs or writes it with any set of weights."""
+    """Traces each of a policy's exported functions once, on first use, and runs or writes it with any weights.
+
+    Args:
+        policy: The policy to export.
+        about: Additional entries for the export's manifest.
+    """
 
     def __init__(self, policy: Policy, about: Mapping[str, Any]) -> None:
         self._policy, self._about = policy, about
@@ -47,6 +52,7 @@ class Exporter:
         self._traced = functools.cache(self._trace)
 
     def write(self, directory: Path, weights: Iterable[Any], steps: int) -> None:
+        """Writes a SavedModel with these `weights`, trained for `steps`. It replaces `directory` only once complete."""
         self._load(weights)
         signatures = {name: self._traced(name) for name in self._signatures}
         try:
@@ -59,7 +65,7 @@ class Exporter:
             raise TrainingError(f"writing {directory} failed, and what was there is intact: {error}") from None
 
     def live(self, weights: Iterable[Any], steps: int, policy_class: type[LoadedPolicy] = LoadedPolicy) -> LoadedPolicy:
-        """What writing and loading would give. The `weights` must not change."""
+        """Returns the policy that writing and loading would give, without a file. The `weights` must not change."""
 
         def call(name: str, inputs: Tensors, *seed: Any) -> Tensors:
             with tf.device("CPU:0"):
@@ -92,13 +98,15 @@ class Exporter:
             # Python literals, since JSON has neither tuples nor integer keys.
             "observation": repr(nest(spaces.observation, [x.name("observation") for x in spaces.observation_leaves])),
             "action": repr(nest(spaces.action, [x.name("action") for x in spaces.action_leaves])),
-            "typical": {  # On which a conversion is checked.
+            "typical": {  # A converted model is checked on observations from these ranges.
                 leaf.name("observation"): [bound.tolist() for bound in self._policy.typical_range(index)]
                 for index, leaf in enumerate(spaces.observation_leaves)
             },
         }
 
     def _reading_the_copy(self, function: Callable[[Tensors], Any]) -> Callable[[Tensors], Any]:
+        """Wraps `function` so that it reads the exporter's copy of the weights instead of those being trained."""
+
         def wrapped(inputs: Tensors) -> Any:
             with self._weights.in_use():
                 return function(inputs)
@@ -111,7 +119,7 @@ class Exporter:
         return Observation(leaves, inputs.get("reward")), state
 
     def _decide(self, inputs: Tensors, seed: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The draws, their parameters, and the next state."""
+        """Returns the pre-squash samples (greedy without a `seed`), the distribution parameters and the next state."""
         policy, noise, (observation, state) = self._policy, None, self._read(inputs)
         if seed is not None:
             uniform = tf.random.stateless_uniform([tf.shape(state)[0], policy.distribution.noise_size + 1], seed)
@@ -122,6 +130,7 @@ class Exporter:
         return columns["draw"], columns["parameters"], state
 
     def _checked(self, draws: tf.Tensor, parameters: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Returns the actions and the state by name, behind a check that the parameters hold no NaN."""
         outputs = self._named(self._policy.distribution.to_action(draws), state)
         with tf.control_dependencies([without_nan(parameters)]):
             return tf.nest.map_structure(tf.identity, outputs)

@@ -1,4 +1,4 @@
-"""Acting with an export from Python."""
+"""Loads an exported policy, and acts with it from Python."""
 
 import ast
 import json
@@ -16,13 +16,13 @@ from seed_rl_lite.storage.files import tensorflow_path
 from seed_rl_lite.storage.folder import RunFolder, check_format
 
 MANIFEST = Path("assets.extra/seed_rl_lite.json")
-# Functions of a SavedModel that are no signatures, since those are fixed.
-SEEDED = "sample_with_seed"  # With it, `evaluate` can repeat its samples.
-PORTABLE = "act_portably"  # Greedy, in operations that other runtimes have. It takes int64 for uint64.
+# These two are attributes of the SavedModel instead of signatures, because its set of signatures is fixed.
+SEEDED = "sample_with_seed"  # Samples with a given seed, which makes `evaluate --sample` reproducible.
+PORTABLE = "act_portably"  # Acts greedily, using only operations of LiteRT and ONNX. It takes int64 for uint64.
 
 
 def read_manifest(directory: Path) -> dict[str, Any] | None:
-    """None if there is none, or it is damaged."""
+    """Returns an export's manifest in today's format, or None if it is missing or damaged."""
     try:
         manifest = json.loads((directory / MANIFEST).read_text())
     except (OSError, ValueError):
@@ -32,16 +32,20 @@ def read_manifest(directory: Path) -> dict[str, Any] | None:
 
 
 class DamagedExport(UserError):
-    pass
+    """TensorFlow cannot load the export."""
 
 
 class LoadedPolicy:
-    """An exported policy that follows one episode at a time. Make it with `load_policy`.
+    """An exported policy that plays one episode at a time, and keeps its recurrent state. `load_policy` returns one.
 
     Args:
-        specs: the inputs of each of its functions, by name.
-        call: takes a function's name, its inputs, and any seed.
-        manifest: the export's.
+        specs: For each exported function, the `tf.TensorSpec` of each input by name.
+        call: A function that runs an exported function, given its name, its inputs and optionally a seed.
+        manifest: The export's description, with its spaces and its number of training steps.
+
+    Attributes:
+        manifest: The export's description.
+        functions: The names of the exported functions.
     """
 
     def __init__(
@@ -70,20 +74,44 @@ class LoadedPolicy:
         return cls(specs, call, manifest)
 
     def reset(self) -> None:
-        """Forgets the episode so far. Call it whenever the environment is reset."""
+        """Resets the recurrent state for a new episode. Call it whenever the environment is reset."""
         self._state = self.initial_state(1)
 
     def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
-        """The action for one observation, and for the reward that came with it."""
+        """Returns the action for one observation, and advances the recurrent state.
+
+        Args:
+            observation: One observation as the environment returned it, without a batch axis. For a Dict or Tuple space
+                it is nested in the same way.
+            reward: The reward that came with the observation, or 0 after a reset. It is ignored unless the policy was
+                trained to read it, as with `--use_last_reward`.
+            sample: Whether to sample the action instead of acting greedily.
+
+        Returns:
+            An action for `env.step`, with the shape and nesting of the action space, and without a batch axis.
+        """
         outputs, self._state = self.act_batch(self._one(observation), np.array([reward]), self._state, sample)
         return _filled(self._action_names, outputs)
 
     def inspect(self, observation: Any, reward: float = 0.0) -> dict[str, np.ndarray]:
-        """What the policy makes of the observation that it is about to act on. It changes no state."""
+        """Returns the policy's internal outputs for an observation, without advancing the recurrent state.
+
+        Call it before `act` on the same observation.
+
+        Args:
+            observation: One observation, as for `act`.
+            reward: The reward that came with it, as for `act`.
+
+        Returns:
+            Arrays by name, without a batch axis. A Discrete action has `probabilities`, shape [num_actions], and a Box
+            action has `mean` and `std`, with the action's shape. Q agents add `q_values`, shape [num_actions]. `value`
+            is the scalar state value, if the export has a value function.
+        """
         inputs = self._one(observation) | {"reward": np.array([reward]), "state": self._state}
         return {name: x[0] for name, x in sorted(self._call("inspect", inputs).items())}
 
     def initial_state(self, batch_size: int) -> np.ndarray:
+        """Returns the recurrent state at the start of an episode, shape [batch_size, state_size]."""
         return np.tile(self._first_state, (batch_size, 1))
 
     def act_batch(
@@ -94,7 +122,18 @@ class LoadedPolicy:
         sample: bool,
         seed: np.ndarray | None = None,
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Returns the actions by name, and the next state."""
+        """Chooses actions for a batch of B environments, whose recurrent state the caller keeps.
+
+        Args:
+            observation: Each leaf of the observation under its name in the export, shape [B, ...].
+            reward: The rewards that came with the observations, shape [B].
+            state: The recurrent state, shape [B, state_size]. The size is 0 for a policy without memory.
+            sample: Whether to sample the actions instead of acting greedily.
+            seed: An int32 seed for the sampling, shape [2].
+
+        Returns:
+            Each leaf of the action by name, shape [B, ...], and the next state, shape [B, state_size].
+        """
         inputs = observation | {"reward": reward, "state": state}
         if sample and seed is not None and SEEDED in self.functions:
             actions = self._call(SEEDED, inputs, seed)
@@ -103,7 +142,7 @@ class LoadedPolicy:
         return actions, actions.pop("state", state)
 
     def _call(self, function: str, inputs: Mapping[str, np.ndarray], *seed: np.ndarray) -> dict[str, np.ndarray]:
-        """With those of the `inputs` that it has."""
+        """Calls an exported function with those of the `inputs` that it takes."""
         require(
             function in self._specs,
             f"this export has no {function}: `seed-rl-lite export` makes a new one from its run",
@@ -117,11 +156,12 @@ class LoadedPolicy:
         return {name: tensor.numpy() for name, tensor in self._function(function, typed, *seed).items()}
 
     def _one(self, observation: Any) -> dict[str, np.ndarray]:
+        """Returns the leaves of one observation by name, as a batch of size 1."""
         return {name: np.asarray(value)[None] for name, value in named_leaves(self._observation_names, observation)}
 
 
 def load_model(directory: Path) -> tuple[Any, dict[str, Mapping[str, Any]]]:
-    """The SavedModel, and the inputs of its functions."""
+    """Returns a loaded SavedModel, and the input specs of each of its functions."""
     import_tensorflow()
     import tensorflow as tf
 
@@ -129,20 +169,22 @@ def load_model(directory: Path) -> tuple[Any, dict[str, Mapping[str, Any]]]:
         model = tf.saved_model.load(str(directory))
         specs = {name: function.structured_input_signature[1] for name, function in model.signatures.items()}
         return model, specs | {name: specs["serving_default"] for name in (SEEDED, PORTABLE) if hasattr(model, name)}
-    except Exception as error:  # Each kind of damage has its own type.
+    except Exception as error:  # Each kind of damage raises a different exception.
         raise DamagedExport(f"{directory} is damaged: `seed-rl-lite export` makes a new one from its run") from error
 
 
 def named_leaves(names: Any, value: Any) -> Iterator[tuple[str, Any]]:
+    """Yields the name and the value of each leaf. `names` is nested in the same way as `value`."""
     if isinstance(names, str):
         yield names, value
     else:
         for key, child in names.items() if isinstance(names, dict) else enumerate(names):
-            # Minari has only texts as keys.
+            # Minari stores every key as a string.
             yield from named_leaves(child, value[str(key) if isinstance(value, Mapping) and key not in value else key])
 
 
 def _filled(names: Any, outputs: dict[str, np.ndarray]) -> Any:
+    """Nests the first row of each output in the structure of `names`."""
     if isinstance(names, str):
         return outputs[names][0]
     if isinstance(names, dict):

@@ -1,1 +1,1 @@
-"""The run folder and its checkpoints: writing them, restoring from them, and migrating older formats."""
+"""Writes the run folder and its checkpoints, restores from them, and migrates older formats."""

@@ -1,4 +1,4 @@
-"""How a run differs from the one that wrote a checkpoint."""
+"""Describes how a run differs from the one that wrote a checkpoint."""
 
 import json
 from collections.abc import Mapping
@@ -6,11 +6,11 @@ from typing import Any
 
 from seed_rl_lite.config.flags import flag_text
 
-_WITHOUT_EFFECT = ("logdir", "init_checkpoint")  # On a run that resumes.
+_WITHOUT_EFFECT = ("logdir", "init_checkpoint")  # Changing these does not affect a resumed run.
 
 
 def changes_since(then: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
-    """A text for each change between two records, by the name of the setting or of the record's entry."""
+    """Returns a description of each difference between two checkpoint records, by setting or by record key."""
     old, changes = then["settings"], {}
     for name, value in json.loads(json.dumps(now["settings"])).items():
         if name in old and old[name] != value and name not in _WITHOUT_EFFECT:

@@ -1,4 +1,4 @@
-"""TensorFlow checkpoints, `ckpt-<steps>`: variables under their names, and one JSON record."""
+"""Writes and reads checkpoints. Each is a TensorFlow checkpoint `ckpt-<steps>` of named arrays and one JSON record."""
 
 import dataclasses
 import json
@@ -19,7 +19,7 @@ from seed_rl_lite.storage.folder import FORMAT_VERSION, check_format, checkpoint
 
 _log = logging.getLogger(__name__)
 _KEPT = 3
-_VERSION_KEY = "format_version/.ATTRIBUTES/VARIABLE_VALUE"  # Where every release looks for it.
+_VERSION_KEY = "format_version/.ATTRIBUTES/VARIABLE_VALUE"  # Every release reads the version from this key.
 _RECORD_KEY = "run:record"
 
 Arrays = dict[str, np.ndarray]
@@ -27,15 +27,25 @@ Arrays = dict[str, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
-    record: dict[str, Any]  # Settings, spaces and counters.
+    """The contents of one checkpoint.
+
+    Attributes:
+        record: The run's settings, spaces and counters.
+        variables: The agent's variables, by path.
+        best: The variables of the best policy so far. It is empty until there is one.
+        feed: The feed's state.
+        version: The format that it was written in. `migrations.variables` renames the arrays of an older format.
+    """
+
+    record: dict[str, Any]
     variables: Arrays
-    best: Arrays  # The policy at its best; empty before there is one.
+    best: Arrays
     feed: Arrays
-    version: int = FORMAT_VERSION  # The arrays of an older one get their names from `migrations.variables`.
+    version: int = FORMAT_VERSION
 
 
 def save(directory: Path, checkpoint: Checkpoint) -> None:
-    """Adds a checkpoint, and only then removes old ones. If it fails, the earlier ones are untouched."""
+    """Writes a checkpoint, and then removes all but the newest few. If writing fails, earlier ones are untouched."""
     tensors: dict[str, Any] = checkpoint.variables | {f"best:{key}": x for key, x in checkpoint.best.items()}
     if not all(np.isfinite(array).all() for array in tensors.values()):
         raise TrainingError("the weights are no longer finite, so they were not saved: lower --learning_rate")
@@ -68,7 +78,10 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
 
 
 def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
-    """The newest checkpoint that is whole, or None if there is none at all."""
+    """Returns the newest intact checkpoint, or None if the directory has no checkpoint.
+
+    It raises a `UserError` if all are damaged. With `set_aside_damaged`, damaged ones that it skips are renamed.
+    """
     damaged: list[Path] = []
     for prefix in _prefixes(directory):
         checkpoint = _read(prefix)
@@ -84,18 +97,19 @@ def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | Non
 
 
 def find(name: str) -> Checkpoint:
-    """What `--init_checkpoint` names: a run folder, its checkpoints folder, or one checkpoint."""
+    """Returns the checkpoint that `--init_checkpoint` names: a run folder, its checkpoints folder, or a ckpt-N."""
     path = user_path(name)
     if path.is_dir():
         checkpoint = newest(path / "checkpoints") or newest(path)
     else:
         checkpoint = _read(path.with_name(re.sub(r"\.(index|data-.*)$", "", path.name)))
     if checkpoint is None:
-        raise UserError(f"--init_checkpoint={name} is no readable checkpoint: give a run folder or a ckpt-N in it")
+        raise UserError(f"--init_checkpoint={name} is not a readable checkpoint: give a run folder or its ckpt-N")
     return checkpoint
 
 
 def arrays_of(variables: Mapping[str, Any]) -> Arrays:
+    """Returns the value of each variable as a NumPy array."""
     return {name: np.asarray(x.numpy() if hasattr(x, "numpy") else x) for name, x in variables.items()}
 
 
@@ -104,7 +118,7 @@ def _prefixes(directory: Path) -> list[Path]:
 
 
 def _read(prefix: Path) -> Checkpoint | None:
-    """Reads every tensor, which verifies its checksum. None means damaged."""
+    """Returns the checkpoint, or None if it is damaged. Reading every tensor verifies its checksum."""
     try:
         reader = tf.train.load_checkpoint(str(prefix))
         version = int(reader.get_tensor(_VERSION_KEY))
@@ -114,7 +128,7 @@ def _read(prefix: Path) -> Checkpoint | None:
         record = migrations.record(json.loads(tensors.pop(_RECORD_KEY)), version)
     except UserError:
         raise
-    except (tf.errors.OpError, ValueError, LookupError, RuntimeError):  # The reader raises each for some damage.
+    except (tf.errors.OpError, ValueError, LookupError, RuntimeError):  # Damage can cause any of these.
         return None
     best, feed = (
         {key.removeprefix(kind): np.asarray(tensors.pop(key)) for key in list(tensors) if key.startswith(kind)}

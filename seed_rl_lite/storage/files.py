@@ -1,4 +1,4 @@
-"""Paths as users give them, and replacing a file so that it is never half written."""
+"""Resolves the paths that users give, and replaces files atomically, so that none is ever half written."""
 
 import contextlib
 import os
@@ -13,12 +13,12 @@ PathLike = str | os.PathLike[str]
 
 
 def user_path(path: PathLike) -> Path:
-    """A shell leaves the ~ of --flag=~/x alone, and so does a flag file."""
+    """Returns an absolute path with `~` expanded, which neither a shell nor a flag file does for `--flag=~/x`."""
     return Path(os.path.expanduser(path)).absolute()  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
 def tensorflow_path(path: PathLike) -> Path:
-    """A `user_path` that TensorFlow can read back. It takes paths as patterns, and has no way to quote them."""
+    """Returns `user_path(path)`, but refuses glob characters: TensorFlow expands them, and cannot escape them."""
     absolute = user_path(path)
     found = re.search(r"[\[\\*?]", str(absolute))
     require(not found, f"TensorFlow cannot read files under {absolute}: choose a path without {found and found[0]}")
@@ -27,7 +27,7 @@ def tensorflow_path(path: PathLike) -> Path:
 
 @contextlib.contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yields a path to write a file or a folder at. It takes the place of `target` only once it is whole."""
+    """Yields a temporary path for a file or a folder, which replaces `target` only if the block succeeds."""
     draft, old = (target.with_name(f".{target.name}.{suffix}") for suffix in ("draft", "old"))
     _remove(draft)
     try:
@@ -44,6 +44,7 @@ def replacing(target: Path) -> Iterator[Path]:
 
 
 def sync(path: Path) -> None:
+    """Flushes a file or a folder to disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -15,17 +15,17 @@ from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.storage import migrations
 from seed_rl_lite.storage.files import replacing, tensorflow_path
 
-FORMAT_VERSION = 3  # Of run folders, checkpoints and exports. `migrations` opens the earlier ones.
+FORMAT_VERSION = 3  # It covers run folders, checkpoints and exports. `migrations` opens the earlier formats.
 
 
 def check_format(version: int, path: Path) -> None:
-    require(
-        version <= FORMAT_VERSION,
-        f"{path} has format {version}, from a newer seed-rl-lite: upgrade to open it",
-    )
+    """Raises a `UserError` if `path` was written in a newer format than this release can read."""
+    require(version <= FORMAT_VERSION, f"{path} has format {version}, from a newer seed-rl-lite: upgrade to open it")
 
 
 class RunFolder:
+    """Gives access to the files of one run. Constructing it creates nothing on disk."""
+
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
         require(bool(os.fspath(logdir)), "no run folder was given: pass --logdir")
         require("://" not in os.fspath(logdir), f"--logdir must be a local folder, not {logdir}")
@@ -35,11 +35,12 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
 
     def model(self, best: bool = False) -> Path:
+        """Returns the folder of the last policy's export, or with `best`, of the best policy's."""
         return self.path / ("best_model" if best else "saved_model")
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Creates the folder and keeps other runs out. The kernel drops the lock when its holder dies."""
+        """Creates the folder and locks it against other runs. The kernel releases the lock if its holder dies."""
         results = [path for path in (self.metrics, self.model(), self.model(best=True)) if path.exists()]
         # A run killed before its first checkpoint has metrics too, and simply starts again.
         at_risk = results if not self.flags.exists() else [path for path in results if path != self.metrics]
@@ -58,13 +59,14 @@ class RunFolder:
             yield
 
     def newest_checkpoint_steps(self) -> int:
+        """Returns the step count of the newest checkpoint, or 0 if there is none."""
         return max(checkpoint_steps(self.checkpoints), default=0)
 
     def write_flags(self, values: Mapping[str, Any]) -> None:
+        """Stores the run's settings in `flags.cfg`."""
+        text = "".join(flag_files.line(name, flag_text(value)) + "\n" for name, value in values.items())
         with replacing(self.flags) as draft:
-            draft.write_text(
-                "".join(flag_files.line(name, flag_text(value)) + "\n" for name, value in values.items()), "utf-8"
-            )
+            draft.write_text(text, "utf-8")
 
     def read_flags(self) -> dict[str, str]:
         """Returns the text of each stored flag, in today's format. It is empty if the folder holds no run."""
@@ -73,7 +75,7 @@ class RunFolder:
         return migrations.flags(stored, self.path) if stored else {}
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Every complete row. A kill or a full disk may have torn the last one."""
+        """Returns every complete row of the metrics. A kill or a full disk may have left the last one incomplete."""
         rows = []
         for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
             with contextlib.suppress(ValueError):
@@ -82,6 +84,6 @@ class RunFolder:
 
 
 def checkpoint_steps(directory: Path) -> list[int]:
-    """The steps at which the checkpoints in `directory` were made, newest first."""
+    """Returns the step counts of the checkpoints in `directory`, newest first."""
     matches = [re.fullmatch(r"ckpt-(\d+)\.index", file.name) for file in directory.glob("ckpt-*")]
     return sorted((int(match[1]) for match in matches if match), reverse=True)

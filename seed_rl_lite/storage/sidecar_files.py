@@ -1,6 +1,6 @@
-"""Files that go with a checkpoint: the calls that environments have had, and the contents of the feed.
+"""Writes and reads the files beside a checkpoint: the `call_envs` calls so far, and the replay buffer's contents.
 
-Each is written before its checkpoint appears, and is named so that it is removed with it.
+Each is written before its checkpoint appears, and shares the checkpoint's prefix so that it is removed with it.
 """
 
 import json
@@ -20,6 +20,7 @@ _CALLS, _CONTENTS = "calls.json", "replay.npz"
 
 
 def write_calls(folder: RunFolder, steps: int, calls: Sequence[EnvCall]) -> None:
+    """Stores the `call_envs` calls so far beside the checkpoint at `steps`."""
     path = _path(folder, steps, _CALLS)
     if not calls:
         return path.unlink(missing_ok=True)
@@ -28,7 +29,10 @@ def write_calls(folder: RunFolder, steps: int, calls: Sequence[EnvCall]) -> None
 
 
 def read_calls(folder: RunFolder) -> list[EnvCall]:
-    """Of the newest checkpoint. They are apart from it since actors start before TensorFlow could read it."""
+    """Returns the `call_envs` calls that go with the newest checkpoint.
+
+    They are stored outside the checkpoint because the actors start before TensorFlow is imported.
+    """
     path = _path(folder, folder.newest_checkpoint_steps(), _CALLS)
     try:
         return [EnvCall(*call) for call in json.loads(path.read_text())] if path.exists() else []
@@ -37,20 +41,21 @@ def read_calls(folder: RunFolder) -> list[EnvCall]:
 
 
 def write_contents(folder: RunFolder, steps: int, contents: Mapping[str, np.ndarray]) -> None:
+    """Stores the feed's contents, if it has any, beside the checkpoint at `steps`."""
     if contents:
         with replacing(_path(folder, steps, _CONTENTS)) as draft, draft.open("wb") as file:
             np.savez(file, allow_pickle=False, **contents)
 
 
 def drop_other_contents(folder: RunFolder, steps: int) -> None:
-    """Also the drafts that a kill has left."""
+    """Deletes the replay buffers saved with other checkpoints, and any temporary ones that a killed run left."""
     for path in folder.checkpoints.glob(f"*ckpt-*.{_CONTENTS}*"):
         if path != _path(folder, steps, _CONTENTS):
             path.unlink()
 
 
 def read_contents(folder: RunFolder, steps: int, refill: Callable[[Mapping[str, np.ndarray]], None]) -> None:
-    """If there are any. The archive's checksums show damage."""
+    """Passes the saved replay buffer, if any, to `refill`. One that is unusable or fails its checksum only warns."""
     path = _path(folder, steps, _CONTENTS)
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as contents:
@@ -59,7 +64,7 @@ def read_contents(folder: RunFolder, steps: int, refill: Callable[[Mapping[str, 
         pass
     except UserError as error:
         _log.warning("the saved replay buffer is not used, and a new one is filled: %s", error)
-    except Exception as error:  # Each kind of damage has its own type.
+    except Exception as error:  # Each kind of damage raises a different exception.
         _log.warning("%s is damaged, so a new replay buffer is filled: %s", path, one_line(error))
 
 

@@ -1,4 +1,4 @@
-"""Between a live run and its checkpoints: building the agent, recording it, and restoring it."""
+"""Builds a run's agent, captures its state as a checkpoint, and restores it from one."""
 
 import dataclasses
 import functools
@@ -30,27 +30,34 @@ from seed_rl_lite.storage.folder import RunFolder
 
 _log = logging.getLogger(__name__)
 _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return")
-# Where one of these changes, scores from before cannot be compared with those to come.
-_OF_THE_TASK = {"env_kwargs", "env_wrappers", "factory"}
-_OF_THE_TEST = {"eval_env_kwargs", "eval_episodes", "dataset"}
+# If one of these changes, earlier scores cannot be compared with later ones.
+_TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory"}
+_EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset"}
 
 
 class RunState:
-    """An agent and its stats, fresh until `open` or `restore` is called."""
+    """Holds an agent and the run's statistics. Both are newly initialised until `open` or `restore` is called.
+
+    Attributes:
+        agent: The agent.
+        stats: The run's counters, recent episodes and best policy.
+        about: The entries for the export's manifest. They include the wrappers, which the export's user must apply.
+        forgot_best: Whether resuming discarded the best policy, because the environment or the criterion changed.
+    """
 
     def __init__(self, run_spec: RunSpec) -> None:
         self._config = config = run_spec.config
         self._spaces = run_spec.source.spaces
         trained_on = {"spaces": self._spaces.summary(), "factory": run_spec.source.factory}
         applied = [wrapper._asdict() for wrapper in wrappers.parsed(config.env_wrappers)]
-        self.about = trained_on | {"env_wrappers": applied}  # For the export, whose caller must apply them.
+        self.about = trained_on | {"env_wrappers": applied}
         self._identity: dict[str, Any] = trained_on | {
             "settings": run_spec.settings(),
             "custom_encoder": run_spec.encoder is not None,
             "add_ons": [add_on.name for add_on in run_spec.add_ons],
         }
         setup = Setup(run_spec.source.spaces, run_spec.encoder, run_spec.add_ons, run_spec.columns())
-        # Keras seeds its initialisers from `random`. The caller's own sequence is left as it was.
+        # Keras seeds its initialisers from `random`. The caller's random state is restored afterwards.
         outer_state, outer_dtypes = random.getstate(), (keras.config.floatx(), keras.config.dtype_policy())
         random.seed(config.seed)
         _set_dtypes("float32", "float32")
@@ -65,15 +72,17 @@ class RunState:
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
         self._feed_state: Arrays = {}
-        self.forgot_best = False  # Since the environment or the criterion has changed.
+        self.forgot_best = False
 
     def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
+        """Creates the agent's feed, and gives it the state from the checkpoint if one was restored."""
         self._feed = self.agent.feed(self._config, self.agent.layout, rng)
         if self._feed_state:
             self._feed.restore(self._feed_state)
         return self._feed
 
     def checkpoint(self) -> Checkpoint:
+        """Returns the run's current state as a `Checkpoint`."""
         stats, episodes = self.stats, self.stats.episodes
         record = self._identity | {name: getattr(stats, name) for name in _COUNTERS}
         record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
@@ -84,7 +93,7 @@ class RunState:
         return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
 
     def open(self, folder: RunFolder) -> bool:
-        """Resumes the run in `folder` if there is one, and otherwise heeds `init_checkpoint`."""
+        """Restores the newest checkpoint in `folder`, or else applies `init_checkpoint`. Returns whether it resumed."""
         checkpoint = checkpoints.newest(folder.checkpoints, set_aside_damaged=True)
         if checkpoint is not None:
             self.restore(checkpoint)
@@ -93,6 +102,7 @@ class RunState:
         return checkpoint is not None
 
     def restore(self, checkpoint: Checkpoint) -> None:
+        """Restores the whole training state, after checking that the checkpoint fits this run's settings."""
         record, config = checkpoint.record, self._config
         self._check_fit(record, "or start a new run in another --logdir")
         left_out = ", ".join(name for name in record["add_ons"] if name not in self._identity["add_ons"])
@@ -110,14 +120,14 @@ class RunState:
         if changes:
             say(f"Changed since the checkpoint: {'; '.join(changes.values())}")
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
-        if goes_on and changes.keys() & _OF_THE_TASK:
-            _log.warning("the environment has changed, so the best policy and the recent returns start afresh")
+        if goes_on and changes.keys() & _TASK_SETTINGS:
+            _log.warning("the environment has changed, so the best policy and the recent returns are reset")
             self.stats.episodes = self._episodes()
             self._forget_best()
         elif goes_on and (
-            evaluations.criterion != self._criterion or (self._criterion and changes.keys() & _OF_THE_TEST)
+            evaluations.criterion != self._criterion or (self._criterion and changes.keys() & _EVAL_SETTINGS)
         ):
-            _log.warning("the best policy is now judged otherwise, so it starts afresh")
+            _log.warning("the criterion for the best policy has changed, so the best policy is reset")
             self._forget_best()
 
     def _forget_best(self) -> None:
@@ -125,19 +135,18 @@ class RunState:
         self.stats.evaluations = EvalStats(self._criterion, steps=self.stats.evaluations.steps)
 
     def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
-        """For an export, which needs neither the add-ons nor the state of training."""
+        """Returns the last or the best policy's weights for an export, which needs no add-ons or training state."""
         self._check_fit(checkpoint.record, "or start a new run in another --logdir")
         checkpoint = self._migrated(checkpoint, "policy")
-        _assign(
-            self._policy, _under(("policy",), checkpoint.best if best and checkpoint.best else checkpoint.variables)
-        )
+        arrays = checkpoint.best if best and checkpoint.best else checkpoint.variables
+        _assign(self._policy, _under(("policy",), arrays))
         return self._policy_weights({})
 
     def _policy_weights(self, arrays: Arrays) -> list[np.ndarray]:
         return list((arrays_of(self._policy) | arrays).values())
 
     def _start_from(self, checkpoint: Checkpoint) -> None:
-        """Takes the networks, from any environment or agent whose networks are the same."""
+        """Copies the network weights from a checkpoint of any environment or agent whose networks match."""
         same_agent = is_same_agent(type(self._config), checkpoint.record["settings"]["agent"])
         remedy = "or leave out --init_checkpoint"
         self._check_reading(checkpoint.record, remedy)
@@ -151,7 +160,7 @@ class RunState:
             )
             _assign({name: x for name, x in self._policy.items() if name not in lacking}, offered)
         except UserError:
-            self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # That can name the flag.
+            self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # Its error names the flag.
             raise
         of_add_ons = _under([f"add_ons/{name}" for name in self.agent.add_ons.transferable], named(self.agent))
         wanted = _under(self.agent.transferable, named(self.agent)) | of_add_ons
@@ -167,25 +176,22 @@ class RunState:
         live = {path: found for path, found in walk(self.agent) if not isinstance(found, Part)}
         about = checkpoint.version, checkpoint.record["settings"], live
         best = _under(["policy"], migrations.variables(checkpoint.best, *about, "policy"))
-        return dataclasses.replace(
-            checkpoint, variables=migrations.variables(checkpoint.variables, *about, scope), best=best
-        )
+        variables = migrations.variables(checkpoint.variables, *about, scope)
+        return dataclasses.replace(checkpoint, variables=variables, best=best)
 
     def _check_fit(self, record: dict[str, Any], other_remedy: str, ignoring: Collection[str] = ()) -> None:
+        """Refuses a checkpoint with another agent, other spaces, another kind of encoder or other `fixed` settings."""
         names = {"spaces", "custom_encoder", *self._fixed()} - set(ignoring)
-        self._require_same(
-            record,
-            names if is_same_agent(type(self._config), record["settings"]["agent"]) else {"agent", *names},
-            other_remedy,
-        )
+        if not is_same_agent(type(self._config), record["settings"]["agent"]):
+            names.add("agent")
+        self._require_same(record, names, other_remedy)
 
     def _check_reading(self, record: dict[str, Any], other_remedy: str) -> None:
-        """Weights of the right shapes may still be read differently."""
+        """Refuses weights that would mean something else under this run's settings, even if their shapes match."""
         names = self._fixed() - self._config.unread(self._spaces, self._identity["custom_encoder"])
-        names |= (
-            {"custom_encoder"} if read_alike(record["spaces"], self._spaces.summary()) else {"custom_encoder", "spaces"}
-        )
-        self._require_same(record, names, other_remedy)
+        if not read_alike(record["spaces"], self._spaces.summary()):
+            names.add("spaces")
+        self._require_same(record, names | {"custom_encoder"}, other_remedy)
 
     def _fixed(self) -> set[str]:
         return {name for name, setting in describe(type(self._config)).items() if setting.about.fixed}
@@ -201,7 +207,7 @@ def _set_dtypes(floatx: str, policy: Any) -> None:
 
 
 def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:
-    """Assigns all of `arrays` or nothing, and returns the variables that they leave out."""
+    """Assigns all of `arrays`, or none if any does not fit. Returns the names of the variables without an array."""
     surplus = arrays.keys() - variables.keys()
     require(
         not surplus,
@@ -209,7 +215,7 @@ def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:
         "networks and add-ons",
     )
     fresh = [name for name in variables if name not in arrays]
-    # The weights of a user's encoder are known by position, so one more could shift all the others.
+    # A custom encoder's weights are named by position, so an additional one could shift all the others.
     misfits = [name for name in fresh if arrays and "/custom/" in name and name.startswith("policy/")]
     misfits += [name for name, array in arrays.items() if tuple(variables[name].shape) != array.shape]
     require(
@@ -223,11 +229,12 @@ def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:
 
 
 def _under(sections: Iterable[str], by_name: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the entries whose path lies in one of the `sections`."""
     return {name: x for name, x in by_name.items() if f"{name}/".startswith(tuple(f"{s}/" for s in sections))}
 
 
 def _brief(names: Iterable[str], others: Iterable[str]) -> str:
-    """Each name only as far as it takes to tell it from the `others`, such as `critics/heads/1`."""
+    """Lists the names, each cut to the shortest prefix that none of the `others` has, such as `critics/heads/1`."""
 
     def stems(name: str) -> list[str]:
         words = name.split("/")

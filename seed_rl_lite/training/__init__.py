@@ -1,1 +1,1 @@
-"""A training run from launch to export, with its metrics, evaluation, callbacks and signals."""
+"""Runs training from launch to export, with its metrics, evaluation, callbacks and signal handling."""

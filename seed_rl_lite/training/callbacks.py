@@ -1,4 +1,4 @@
-"""What a callback sees of a run, and can do to it."""
+"""The interface through which a callback observes and controls a run."""
 
 import functools
 import math
@@ -15,7 +15,14 @@ from seed_rl_lite.export.loaded_policy import LoadedPolicy
 
 
 class Run:
-    """A callback's one argument. Acting waits while the callback runs."""
+    """A run in progress, which is passed to each callback once for every row of the metrics.
+
+    Acting pauses while a callback runs.
+
+    Attributes:
+        metrics: The newest row of metrics.jsonl, as a dict.
+        policy: A snapshot of the current policy, with `act`, `reset` and `inspect`.
+    """
 
     def __init__(
         self,
@@ -29,7 +36,7 @@ class Run:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The newest row of metrics.jsonl."""
+        """The newest row of metrics.jsonl, including the values that callbacks have logged."""
         return {**self._row, **self._logged}
 
     @functools.cached_property
@@ -37,20 +44,33 @@ class Run:
         """The current policy, as `load_policy` would return it. Later training does not change it."""
         return self._policy()
 
-    def log(self, **figures: float | None) -> None:
-        """Puts numbers in this row of the metrics, and in the later ones until they are logged again."""
-        for name, figure in figures.items():
+    def log(self, **values: float | None) -> None:
+        """Adds metrics to this row, and repeats them in later rows until they are logged again.
+
+        Args:
+            **values: A scalar for each name, which must not be one of the run's own metrics. None, NaN and infinity
+                are written as null.
+        """
+        for name, value in values.items():
             require(name not in self._row, f"run.log: {name!r} is one of the run's own metrics: use another name")
-            number = figure if figure is None or np.ndim(figure) else np.asarray(figure).item()
-            require(number is None or isinstance(number, numbers.Real), f"run.log takes numbers, not {name}={figure!r}")
+            number = value if value is None or np.ndim(value) else np.asarray(value).item()
+            require(number is None or isinstance(number, numbers.Real), f"run.log takes numbers, not {name}={value!r}")
             self._logged[name] = number + 0 if number is not None and math.isfinite(number) else None
 
     def stop(self) -> None:
-        """Ends the run, which then saves and exports as a finished one does."""
+        """Ends the run, which then saves and exports as if it had finished."""
         self._stop()
 
     def call_envs(self, method: str, /, *args: Any, **kwargs: Any) -> None:
-        """Calls a method of every training environment, and again of any that is made later, also after a resume."""
+        """Calls a method of every training environment.
+
+        The call is repeated on any environment that is made later, including after a resume.
+
+        Args:
+            method: The name of the method.
+            *args: Its positional arguments: numbers, strings, None, NumPy arrays, and lists, tuples or dicts of them.
+            **kwargs: Its keyword arguments, of the same types.
+        """
         self._pool.call(EnvCall.of(method, args, kwargs))
 
 

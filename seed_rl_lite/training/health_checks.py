@@ -1,4 +1,4 @@
-"""Telling the user when a run's figures show that it is not learning."""
+"""Warns the user when a run's metrics show that it is not learning."""
 
 import logging
 import math
@@ -16,26 +16,39 @@ _LEAST_EPISODES = 10
 
 
 class Review(NamedTuple):
-    """How a run stands."""
+    """A summary of a run's progress, from which a config's `concerns` derives its warnings.
 
-    metrics: Mapping[str, Any]  # The newest row.
-    returns: np.ndarray  # Of the recent episodes, as far as --max_abs_reward lets them be learned; or empty.
-    values: np.ndarray  # Roughly the same, discounted.
+    Attributes:
+        metrics: The newest row of metrics.jsonl.
+        returns: The returns of the N most recent episodes, shape [N], clipped to what rewards within `--max_abs_reward`
+            could add up to. It is empty until 10 episodes have ended.
+        values: A rough estimate of the discounted return of each of those episodes, shape [N].
+        spaces: The environment's observation and action spaces.
+        failed: Whether the run is over, and its return never rose, collapsed, or is unknown because no episode ended.
+        over: Whether the run has finished.
+        lengths: The number of steps in each of those episodes, shape [N].
+        first_returns: The returns of the run's first M episodes, shape [M].
+    """
+
+    metrics: Mapping[str, Any]
+    returns: np.ndarray
+    values: np.ndarray
     spaces: Spaces
-    failed: bool  # The run is over, and its return never rose, or fell back.
-    over: bool = False  # It has used up its budget.
-    lengths: np.ndarray = np.zeros(0)  # Of the episodes that gave `returns`.
-    first_returns: np.ndarray = np.zeros(0)  # Of the episodes with which the run began.
+    failed: bool
+    over: bool = False
+    lengths: np.ndarray = np.zeros(0)
+    first_returns: np.ndarray = np.zeros(0)
 
 
 class HealthChecks:
-    """Says each of the agent's `concerns` once."""
+    """Logs each warning from the config's `concerns` once, and judges at the end whether the run has learned."""
 
     def __init__(self, config: RuntimeConfig, spaces: Spaces, stats: RunStats) -> None:
         self._config, self._spaces, self._stats = config, spaces, stats
         self._said: set[str] = set()
 
     def check(self, row: Mapping[str, Any], failed: bool = False, over: bool = False) -> None:
+        """Logs any new warnings, given the newest row of the metrics."""
         config, recent = self._config, self._stats.episodes.recent
         returns, lengths = np.reshape(recent if len(recent) >= _LEAST_EPISODES else [], (-1, 2)).T
         if config.max_abs_reward:
@@ -49,7 +62,7 @@ class HealthChecks:
                 _log.warning("%s", warning)
 
     def conclude(self, row: Mapping[str, Any]) -> None:
-        """For a run that has used up its budget."""
+        """Runs the last checks on a finished run, and warns if its return never rose or has collapsed."""
         verdict = self._verdict()
         self.check(row, failed=bool(verdict), over=True)
         if verdict:

@@ -1,4 +1,4 @@
-"""The start of a run: everything that can be refused is, and actors start, before TensorFlow is imported."""
+"""Launches a run. It makes every check that it can, and starts the actors, before TensorFlow is imported."""
 
 import contextlib
 import dataclasses

@@ -1,4 +1,4 @@
-"""A run's figures over time: metrics.jsonl, and the same for TensorBoard."""
+"""Measures a run's metrics, and writes them to metrics.jsonl and to TensorBoard."""
 
 import collections
 import contextlib
@@ -16,13 +16,15 @@ from seed_rl_lite.storage.files import replacing
 from seed_rl_lite.storage.folder import RunFolder
 
 _log = logging.getLogger(__name__)
-_RATE_SECONDS = 5.0  # Rates and shares of time are taken over about this long.
+_RATE_SECONDS = 5.0  # Rates and shares of time are averaged over a window of about this length.
 
 
 class Metrics:
+    """Builds and writes the rows of a run's metrics, and keeps the run's clock across resumes."""
+
     def __init__(self, folder: RunFolder, stats: RunStats, repeats: int) -> None:
         self._folder, self._stats, self._repeats = folder, stats, repeats
-        # Rows past the checkpoint tell of training that a crash undid.
+        # Drop the rows after the checkpoint: they describe training that was lost in a crash.
         kept = [row for row in folder.read_metrics() if row["steps"] <= stats.steps and stats.steps]
         with replacing(folder.metrics) as draft:
             draft.write_text("".join(json.dumps(row) + "\n" for row in kept))
@@ -35,12 +37,12 @@ class Metrics:
             self._events = tf.summary.create_file_writer(str(folder.path), max_queue=1000)
 
     def tick(self) -> float:
-        """Brings the stats's clock up to date."""
+        """Updates `stats.seconds` to the run's total elapsed time, and returns it."""
         self._stats.seconds = time.monotonic() - self._began
         return self._stats.seconds
 
     def measure(self, busy_seconds: dict[str, float]) -> dict[str, Any]:
-        """The next row."""
+        """Returns the next row of the metrics, given the total seconds that each part of the run has been busy."""
         stats, now = self._stats, self.tick()
         while len(self._marks) > 1 and now - self._marks[1][0] > _RATE_SECONDS:
             self._marks.popleft()
@@ -67,6 +69,7 @@ class Metrics:
         }
 
     def write(self, row: dict[str, Any]) -> None:
+        """Appends a row to metrics.jsonl and to the TensorBoard events."""
         try:
             with self._folder.metrics.open("a") as file:
                 file.write(json.dumps(row) + "\n")
@@ -74,9 +77,10 @@ class Metrics:
         except (OSError, tf.errors.OpError) as error:
             raise TrainingError(f"writing metrics to {self._folder.path} failed: {error}") from None
 
-    def show(self, pictures: Mapping[str, tf.Tensor]) -> None:
+    def show(self, batches: Mapping[str, tf.Tensor]) -> None:
+        """Writes named batches of images, each of shape [N, H, W, C], to TensorBoard."""
         with tf.device("CPU:0"), self._events.as_default():
-            for name, images in pictures.items():
+            for name, images in batches.items():
                 tf.summary.image(name, images, self._stats.steps * self._repeats, len(images))
 
     def close(self) -> None:
@@ -84,7 +88,7 @@ class Metrics:
             self._events.close()
 
     def _write_events(self, row: dict[str, Any]) -> None:
-        """One event for the whole row: a `tf.summary.scalar` call for each figure would stall acting."""
+        """Writes the row as one event, because a `tf.summary.scalar` call for each metric would stall acting."""
         values = [{"tag": tag, "simple_value": value} for tag, value in row.items() if value is not None]
         with tf.device("CPU:0"), self._events.as_default():
             tf.summary.experimental.write_raw_pb(tf.compat.v1.Summary(value=values).SerializeToString(), row["frames"])

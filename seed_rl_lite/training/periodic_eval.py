@@ -1,4 +1,4 @@
-"""Examining the policy while it trains: by playing it, and on its feed's held-out data."""
+"""Evaluates the policy during training, by playing episodes and by validating on the feed's held-out data."""
 
 import logging
 import math
@@ -11,17 +11,20 @@ from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.learner.run_stats import RunStats, criterion_of
 
 _log = logging.getLogger(__name__)
-# An episode is cut once it has lasted this long, and that many times as long as any recent one of training.
+# An episode is cut off after _LONG_EPISODE steps, or _LONGER times the longest recent training episode if that is more.
 _LONG_EPISODE, _LONGER = 10_000, 10
-_VALIDATIONS, _EVALUATIONS = 40, 4  # In the run of an agent that has a validation loss.
+_VALIDATIONS, _EVALUATIONS = 40, 4  # The default numbers per run, for an agent that has a validation loss.
 
 
 class _Interrupted(Exception):
-    pass
+    """Abandons an evaluation because the run is stopping."""
 
 
 class PeriodicEval:
-    """It goes by the steps and never by the clock, and only reads the weights. So a run learns the same without it."""
+    """Runs evaluations and validations when they are due.
+
+    They are scheduled by steps, never by the clock, and only read the weights, so they do not change what a run learns.
+    """
 
     def __init__(
         self,
@@ -45,24 +48,26 @@ class PeriodicEval:
 
     @property
     def out_of_patience(self) -> bool:
+        """Whether `--patience` evaluations in a row have brought no improvement."""
         return self._stats.evaluations.misses >= (self._config.patience or math.inf)
 
     def run_due(self, final: bool = False) -> bool:
-        """Does what is due, which at the end is everything. Says whether there are new figures."""
+        """Runs whatever is due, or with `final`, whatever is out of date. Returns whether there are new metrics."""
         evaluations, steps, repeats = self._stats.evaluations, self._learner.steps, self._config.num_action_repeats
-        news = False
-        for name, (period, examine) in self._kinds.items():
+        has_run = False
+        for name, (period, measure) in self._kinds.items():
             last = evaluations.steps.get(name, 0)
             if steps * repeats // period > last * repeats // period or (final and steps > last):
                 try:
-                    self._enter(examine())
+                    self._record(measure())
                 except _Interrupted:
                     break
-                evaluations.steps[name], news = steps, True
-        return news
+                evaluations.steps[name], has_run = steps, True
+        return has_run
 
-    def _enter(self, figures: Mapping[str, float | None]) -> None:
-        finite = {name: x if x is not None and math.isfinite(x) else None for name, x in figures.items()}
+    def _record(self, metrics: Mapping[str, float | None]) -> None:
+        """Stores the metrics, and keeps the current weights if they are the best so far."""
+        finite = {name: x if x is not None and math.isfinite(x) else None for name, x in metrics.items()}
         self._stats.evaluations.figures |= finite
         metric, sign = criterion_of(self._config)
         if (score := finite.get(metric)) is not None:
@@ -72,18 +77,18 @@ class PeriodicEval:
         assert self._source is not None
         config, policy = self._config, self._policy()
         limit = max([_LONG_EPISODE, *(_LONGER * int(length) for _, length in self._stats.episodes.recent)])
-        how = PlayConfig(num_episodes=config.eval_episodes, seed=config.seed, max_episode_steps=limit)
-        played = play(policy, self._source, how, on_step=self._heed_signals, purpose=Purpose.PERIODIC)
+        options = PlayConfig(num_episodes=config.eval_episodes, seed=config.seed, max_episode_steps=limit)
+        played = play(policy, self._source, options, on_step=self._raise_if_stopping, purpose=Purpose.PERIODIC)
         if played.cut and not self._has_warned:
             self._has_warned = True
             _log.warning(
-                "an evaluation episode did not end within %s steps, so its return until then counts: give it a time "
+                "an evaluation episode did not end within %s steps, so its partial return is used: give it a time "
                 "limit, as max_episode_steps in --eval_env_kwargs",
                 f"{limit:,}",
             )
-        figures = {"return": played.returns.mean().item(), "length": played.lengths.mean().item()} | played.info.means()
-        return {f"eval/{name}": figure for name, figure in figures.items()}
+        metrics = {"return": played.returns.mean().item(), "length": played.lengths.mean().item()} | played.info.means()
+        return {f"eval/{name}": value for name, value in metrics.items()}
 
-    def _heed_signals(self, *_: object) -> None:
+    def _raise_if_stopping(self, *_: object) -> None:
         if self._stopping():
             raise _Interrupted

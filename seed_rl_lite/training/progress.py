@@ -1,4 +1,4 @@
-"""What the user sees of a run, on standard error."""
+"""Shows a run's progress on standard error."""
 
 import time
 from typing import Any
@@ -8,17 +8,17 @@ from tqdm import tqdm
 from seed_rl_lite.console import guarded_stderr, say
 
 _LINE_SECONDS = 5.0
-_FIGURES = {"losses/held_out": "held-out loss", "eval/return": "evaluated"}
+_LABELS = {"losses/held_out": "held-out loss", "eval/return": "evaluated"}
 _REMEDIES = {
     "environment": "the environment: raise --num_actors if there are idle cores",
-    "inference": "inference: raise --num_envs, so that each call answers more observations",
+    "inference": "inference: raise --num_envs, so that each call has a larger batch",
     "update": "the update: use a smaller network, fewer epochs or a GPU",
     "compiling": "compiling: that matters less in a longer run, and --xla=off shortens it",
 }
 
 
 class Progress:
-    """A live bar on a terminal, and plain lines anywhere else."""
+    """Shows a live progress bar on a terminal, and prints plain lines anywhere else."""
 
     def __init__(self, steps: int, total_steps: int) -> None:
         self._total = total_steps
@@ -32,11 +32,12 @@ class Progress:
         self._last_line = time.monotonic()
 
     def show(self, row: dict[str, Any], final: bool = False) -> None:
+        """Shows a row of the metrics. Without a terminal, it prints only every few seconds, and the `final` row."""
         steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
         left = tqdm.format_interval(max(0, self._total - steps) / rate) if rate else "?"
-        figures = [f"{label} {_shown(row[name])}" for name, label in _FIGURES.items() if name in row]
-        figures = [f"return {_shown(score)}"] * (score is not None or not figures) + figures
-        text = f"{steps:,} steps, {rate:,.0f}/s, {', '.join(figures)}, {left} left"
+        scores = [f"{label} {_shown(row[name])}" for name, label in _LABELS.items() if name in row]
+        scores = [f"return {_shown(score)}"] * (score is not None or not scores) + scores
+        text = f"{steps:,} steps, {rate:,.0f}/s, {', '.join(scores)}, {left} left"
         if not self._bar.disable:
             self._bar.n = min(steps, self._total)
             with guarded_stderr():
@@ -50,8 +51,8 @@ class Progress:
             self._bar.close()
 
 
-def _shown(figure: float | None) -> str:
-    return "-" if figure is None else f"{figure:.2g}" if 0 < abs(figure) < 0.1 else f"{figure:,.2f}"
+def _shown(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:,.2f}"
 
 
 def summary(steps: int, seconds: float, busy_seconds: dict[str, float]) -> str:

@@ -1,4 +1,4 @@
-"""A run from its first step to its export."""
+"""Drives a run from its first step to its export, with its reports, evaluations and checkpoints."""
 
 import contextlib
 import functools
@@ -30,12 +30,14 @@ from seed_rl_lite.training.periodic_eval import PeriodicEval
 from seed_rl_lite.training.profiler import Profiler
 
 _log = logging.getLogger(__name__)
-# Rows come often at first, so that a short run has a curve too.
+# Metrics are reported more often at first, so that even a short run has a learning curve.
 _SHORTEST_REPORT_SECONDS, _LONGEST_REPORT_SECONDS = 0.2, 3.0
 _HURRIED_SECONDS = 2.0  # How long a second Ctrl-C waits for the update that is under way.
 
 
 class Training:
+    """One launch of a run. Constructing it builds the agent, and restores the folder's checkpoint if there is one."""
+
     def __init__(
         self, run_spec: RunSpec, folder: RunFolder, placement: Placement, pool: Pool, policy_class: type[LoadedPolicy]
     ) -> None:
@@ -50,10 +52,11 @@ class Training:
             folder.write_flags(self._run_spec.settings())
         self._stats = self._state.stats
         self._first_step = self._saved_steps = self._stats.steps
-        self._logged: dict[str, float | None] = {}  # By callbacks.
+        self._logged: dict[str, float | None] = {}  # The metrics that callbacks have logged.
         self._failed = self._told_to_stop = False
 
     def run(self, signals: list[int]) -> dict[str, Any]:
+        """Trains until the run ends or `signals` gains an entry, then saves and exports. Returns the last metrics."""
         stats = self._stats
 
         def stopping() -> bool:
@@ -85,6 +88,7 @@ class Training:
         return row
 
     def _open(self, stack: contextlib.ExitStack, stopping: Callable[[], bool]) -> Learner:
+        """Creates the feed, the learner and the reporting objects, and registers their cleanup with `stack`."""
         config, stats, source = self._config, self._stats, self._run_spec.source
         stack.enter_context(tf.device(self._placement.devices[0]))
         acting_rng, feed_rng = np.random.default_rng([config.seed, stats.steps]).spawn(2)
@@ -119,13 +123,13 @@ class Training:
         with contextlib.closing(Profiler(self._folder.path, stats.updates)) as profiler:
             while not (learner.finished or signals or self._told_to_stop or periodic_eval.out_of_patience):
                 learner.turn()
-                examined, now = periodic_eval.run_due(), metrics.tick()
+                evaluated, now = periodic_eval.run_due(), metrics.tick()
                 if config.profile:
                     profiler.on_updates(stats.updates)
                 interval = (
                     max((now - began) / 40, _SHORTEST_REPORT_SECONDS) if stats.steps > reported_steps else math.inf
                 )
-                if examined or now - reported_at >= min(interval, _LONGEST_REPORT_SECONDS):
+                if evaluated or now - reported_at >= min(interval, _LONGEST_REPORT_SECONDS):
                     self._report()
                     reported_at, reported_steps = metrics.tick(), stats.steps
                 if now >= next_save:
@@ -160,12 +164,13 @@ class Training:
         return Exporter(self._state.agent.policy, self._state.about)
 
     def _conclude(self, row: dict[str, Any], seconds: float, out_of_patience: bool, interrupted: bool) -> None:
+        """Prints how the run ended, with any warnings about what it learned."""
         config, stats, learner = self._config, self._stats, self._learner
         stats.episodes.info.name_absent_keys()
         if stats.steps > self._first_step:
             say(progress.summary(stats.steps - self._first_step, seconds, learner.busy_seconds()))
             if not learner.has_learned:
-                _log.warning("no gradient step was taken, so the policy is as it was: %s", self._feed.why_idle())
+                _log.warning("no gradient step was taken, so the policy is unchanged: %s", self._feed.why_idle())
             elif not interrupted and not self._told_to_stop:
                 self._health_checks.conclude(row)
         elif not interrupted and not out_of_patience and not self._told_to_stop:
@@ -177,6 +182,7 @@ class Training:
         say(f"{ending} The policy at step {stats.steps:,} is in {self._folder.model()}")
 
     def _save(self) -> None:
+        """Writes a checkpoint and the files that go with it, unless nothing was trained since the last one."""
         folder, steps = self._folder, self._stats.steps
         if steps == self._saved_steps:
             return
@@ -193,7 +199,7 @@ class Training:
         self._metrics.show(self._state.agent.add_ons.pictures())
 
     def _salvage(self, hurried: bool) -> None:
-        """The failure that led here is the one to report, whatever else goes wrong."""
+        """Tries to save after a failure. It suppresses its own errors, so that the original failure is reported."""
         self._failed = True
         with contextlib.suppress(Exception):
             if self._learner.salvage(_HURRIED_SECONDS if hurried else None):
@@ -201,7 +207,7 @@ class Training:
                 if self._stats.steps and not hurried:
                     self._export()
         if self._stats.steps != self._saved_steps:
-            _log.warning("no new checkpoint was saved; the earlier ones stand")
+            _log.warning("no new checkpoint was saved; the earlier ones are intact")
 
     def _export(self) -> None:
         policy, stats = self._state.agent.policy, self._stats
@@ -213,6 +219,7 @@ class Training:
 
 @contextlib.contextmanager
 def out_of_memory_explained() -> Iterator[None]:
+    """Turns an out-of-memory error into a `TrainingError` that names the flags to lower."""
     try:
         yield
     except (MemoryError, tf.errors.ResourceExhaustedError):

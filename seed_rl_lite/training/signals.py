@@ -1,4 +1,4 @@
-"""Putting off the signals that would end the process until the run has been saved."""
+"""Defers the signals that would end the process until the run has been saved."""
 
 import contextlib
 import signal
@@ -7,26 +7,28 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-# Terminals and job schedulers send these too. Whoever ignores or handles one, as nohup does, is left alone.
+# Terminals and job schedulers also send these. One that is already ignored or handled, as under nohup, is left alone.
 _FATAL_BY_DEFAULT = (signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 _NUDGE_SECONDS = 0.5
 
 
 def exit_cleanly(number: int, frame: Any) -> None:
-    """A handler for a command, for which a run that was stopped and saved is a clean end."""
+    """Handles a signal by exiting with status 0, since a run that was stopped and saved has not failed."""
     sys.exit(0)
 
 
 def stopping_signals() -> list[signal.Signals]:
+    """Returns the signals on which a run should save and stop."""
     fatal = (signal.SIG_DFL, exit_cleanly)
     return [signal.SIGINT, signal.SIGTERM, *(x for x in _FATAL_BY_DEFAULT if signal.getsignal(x) in fatal)]
 
 
 @contextlib.contextmanager
 def deferred_signals(nudge: Callable[[], None]) -> Iterator[list[int]]:
-    """Yields a list that gains the signal when one comes. It is delivered afterwards; a second Ctrl-C, at once.
+    """Defers the stopping signals, and yields a list to which each is appended when it arrives.
 
-    From the first signal on, `nudge` is called regularly in this thread, whatever that is doing.
+    The first signal is raised again when the block ends. A second Ctrl-C interrupts at once. From the first signal on,
+    a timer calls `nudge` regularly in this thread, even while the thread is blocked.
     """
     caught: list[int] = []
     numbers = stopping_signals() if threading.current_thread() is threading.main_thread() else []

@@ -1,1 +1,1 @@
-"""The `tune` command: a search over flags, on Optuna."""
+"""The `tune` command, which searches over hyperparameters with Optuna."""

@@ -1,4 +1,4 @@
-"""The search file: TOML, with a range or a list of choices for each flag."""
+"""Reads the search file, which is TOML with a range or a list of choices for each flag to search."""
 
 import tomllib
 from collections.abc import Callable, Mapping, Sequence
@@ -9,22 +9,33 @@ from seed_rl_lite.config.fields import Setting
 from seed_rl_lite.config.flags import flag_text
 from seed_rl_lite.errors import UserError, require
 
-_RESERVED = ("agent", "preset", "logdir", "seed", "env_name", "eval_every_frames")  # The same for all, or each its own.
+_RESERVED = ("agent", "preset", "logdir", "seed", "env_name", "eval_every_frames")  # `tune` fixes or sets these itself.
 _FORMS = "a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }"
 
 
 class Range(NamedTuple):
+    """A numeric range to search, including both ends. With `log`, it is sampled on a logarithmic scale."""
+
     low: float
     high: float
     log: bool = False
     step: float | None = None
 
 
-Search = dict[str, Range | list[str]]  # Choices are flag texts.
+Search = dict[str, Range | list[str]]  # Each choice is written as on the command line.
 
 
 def read_search(path: Path, settings: Mapping[str, Setting], check: Callable[[dict[str, str]], object]) -> Search:
-    """`check` raises a `UserError` for flag texts that the command would refuse."""
+    """Reads and validates a search file.
+
+    Args:
+        path: The TOML file.
+        settings: The agent's settings, by name.
+        check: A function that raises a `UserError` for flag values that `train` would refuse.
+
+    Returns:
+        The range or the choices of each flag to search.
+    """
     try:
         entries = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -45,6 +56,7 @@ def read_search(path: Path, settings: Mapping[str, Setting], check: Callable[[di
 
 
 def distributions(search: Search) -> dict[str, Any]:
+    """Returns the Optuna distribution of each flag to search."""
     from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
     def of(dimension: Range | list[str]) -> Any:
@@ -61,7 +73,7 @@ def distributions(search: Search) -> dict[str, Any]:
 def _dimension(entry: Any, setting: Setting) -> Range | list[str]:
     choices = entry["choices"] if isinstance(entry, dict) and entry.keys() == {"choices"} else entry
     if isinstance(choices, list):
-        require(bool(choices), "there are no choices")
+        require(bool(choices), "the list of choices is empty: give at least one")
         return list(dict.fromkeys(map(flag_text, choices)))
     require(isinstance(entry, dict) and {"low", "high"} <= entry.keys() <= set(Range._fields), f"give it {_FORMS}")
     require(setting.kind in (int, float), "only a number has a range: give it a list of choices")
@@ -71,12 +83,12 @@ def _dimension(entry: Any, setting: Setting) -> Range | list[str]:
     require(isinstance(log, bool), "log must be true or false")
     require(not log or (low > 0 and step is None), "with log, low must be above 0, and there can be no step")
     fits = type(step) in (int, setting.kind) and 0 < step <= high - low
-    require(step is None or fits, "step must be a positive number of the flag's kind, within the range")
+    require(step is None or fits, "step must be a positive number of the flag's type, and at most high - low")
     return Range(low, high, log, step)
 
 
 def _check_values(path: Path, search: Search, check: Callable[[dict[str, str]], object]) -> None:
-    """A choice or an end of a range is a mistake if it goes with none of the others' values that are tried here."""
+    """Refuses a choice or an end of a range that is invalid with each tried combination of the other flags."""
 
     def values(dimension: Range | list[str]) -> Sequence[str]:
         return [flag_text(end) for end in dimension[:2]] if isinstance(dimension, Range) else dimension
@@ -84,12 +96,12 @@ def _check_values(path: Path, search: Search, check: Callable[[dict[str, str]], 
     tried = {name: values(dimension) for name, dimension in search.items()}
     others = [{name: own[i % len(own)] for name, own in tried.items()} for i in range(max(map(len, tried.values())))]
     for name, text in ((name, text) for name, own in tried.items() for text in own):
-        faults = []
+        errors = []
         for rest in ({}, *others):
             try:
                 check(rest | {name: text})
                 break
             except UserError as error:
-                faults.append(error)
+                errors.append(error)
         else:
-            raise UserError(f"in {path}, at {name}: {faults[0]}")
+            raise UserError(f"in {path}, at {name}: {errors[0]}")

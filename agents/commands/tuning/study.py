@@ -1,4 +1,4 @@
-"""The search: trials until there are enough, then the best settings on fresh seeds."""
+"""Runs the trials of a search, and then runs the best settings again on fresh seeds."""
 
 import json
 import time
@@ -24,22 +24,35 @@ from . import trial
 from .search import Search, distributions, read_search
 
 _MOST_TRIALS = 10_000  # Trial n has the seed --seed + n, and the fresh seeds come after all of those.
-_MARKS = 10  # At which a trial's score is set beside the others'.
+_MARKS = 10  # After each tenth of its budget, a trial is compared with the others, and may be pruned.
 _UNPRUNED_TRIALS, _UNPRUNED_MARKS, _RANDOM_TRIALS = 4, 3, 6
 _WAIT_SECONDS = 1.0
 
 
 @settings
 class TuneConfig(Settings):
+    """The flags that `tune` has in addition to those of `train`."""
+
     title = "Search"
 
     search: Annotated[str, About("A TOML file with a range or choices for each flag to search.")] = ""
-    num_trials: Annotated[int, About("Trials in all, over resumes and copies.", least=1, most=_MOST_TRIALS)] = 20
-    num_seeds: Annotated[int, About("Fresh seeds on which the best settings are run at the end.", least=1)] = 3
+    num_trials: Annotated[int, About("The total number of trials in the search.", least=1, most=_MOST_TRIALS)] = 20
+    num_seeds: Annotated[int, About("The number of fresh seeds on which to rerun the best settings.", least=1)] = 3
 
 
 def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> dict[str, Any]:
-    """`texts` are the flags of `train` that all trials share, with the search's own folder as `logdir`."""
+    """Runs or resumes a hyperparameter search, and scores the best settings on fresh seeds.
+
+    Args:
+        how: The search file, and the numbers of trials and of fresh seeds.
+        train_flags: The parser of the agent's flags.
+        texts: The flags of `train` that all trials share. Their `logdir` is the folder of the search.
+
+    Returns:
+        A dict with the best trial's `flags` and `flagfile`, their `scores` in `metric` on the fresh `seeds`, and the
+        interquartile mean of those as `score`. It also has the number of the `best_trial`, the `best_trial_score`, and
+        in `trials` the counts of complete, pruned and failed trials.
+    """
     require(bool(how.search), "no search file was given: pass --search")
     import_extra("optuna", "tune", "tune")
     folder, shared = RunFolder(texts.get("logdir", "")), {name: x for name, x in texts.items() if name != "logdir"}
@@ -61,7 +74,10 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
 
 
 class _Study:
-    """Copies of the command share it through SQLite. A trial belongs to whichever has claimed its folder."""
+    """An Optuna study, which parallel copies of the command share through SQLite.
+
+    A trial belongs to the process that holds the lock on its folder.
+    """
 
     def __init__(self, root: Path, config: RunConfig, shared: dict[str, str], search: Search) -> None:
         import optuna
@@ -88,7 +104,7 @@ class _Study:
                 self._study.set_user_attr(key, value)
 
     def work(self, count: int) -> bool:
-        """Runs a trial that was left unfinished or a new one, or waits. Says whether any is left."""
+        """Runs an unfinished trial, adds a new one, or waits for other copies. Returns whether work remains."""
         for number in self._unfinished():
             with trial.claimed(self._folder(number)) as claim:
                 if claim and number in self._unfinished():
@@ -106,7 +122,7 @@ class _Study:
         return waiting
 
     def confirm(self, count: int) -> dict[str, Any]:
-        """The best trial's own score is partly luck, since it was picked for it."""
+        """Reruns the best settings on `count` fresh seeds, since selection biases the best trial's own score."""
         ends = [x.state.name.lower() for x in self._study.trials]
         if "complete" not in ends:
             raise TrainingError(f"no trial finished: see {self._folder(0) / 'log.txt'}")
@@ -156,7 +172,7 @@ class _Study:
             self._study.tell(own, state=self._states.PRUNED)
             self._say(own, f"was pruned at {self._metric} {reported[max(reported)]:.4g}")
         elif fault or score is None:
-            self._fail(own, fault or f"it ended without an {self._metric}")
+            self._fail(own, fault or f"it ended without a value of {self._metric}")
         else:
             self._study.tell(own, score)
             self._say(own, f"has {self._metric} {score:.4g}")
@@ -182,7 +198,7 @@ class _Study:
         return (RunFolder(folder).read_metrics() or [{}])[-1].get(self._metric)
 
     def _unfinished(self) -> list[int]:
-        with trial.claimed(self._root, wait=True):  # No trial is half asked for.
+        with trial.claimed(self._root, wait=True):  # The lock hides a trial whose flags are still being chosen.
             return [x.number for x in self._study.get_trials(deepcopy=False, states=[self._states.RUNNING])]
 
     def _folder(self, number: int) -> Path:

@@ -1,4 +1,4 @@
-"""One run of a search, in a process of its own: a crash is then that trial's alone, and its memory is given back."""
+"""Runs one trial in its own process, so that a crash affects only that trial and its memory is freed afterwards."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,10 @@ _POLL_SECONDS = 0.5
 
 @contextlib.contextmanager
 def claimed(folder: Path, wait: bool = False) -> Iterator[IO[str] | None]:
-    """Yields the lock, or None if another process has it. The kernel drops it once all that hold it have died."""
+    """Locks `folder` and yields the lock, or yields None if another process holds it and `wait` is false.
+
+    The kernel releases the lock once every process that holds it has died.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".claim").open("a") as lock:
         try:
@@ -28,7 +31,18 @@ def claimed(folder: Path, wait: bool = False) -> Iterator[IO[str] | None]:
 
 
 def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Callable[[list[dict[str, Any]]], bool]) -> str:
-    """Trains or resumes for as long as its metrics say that it `goes_on`. Returns why it did not finish, if so."""
+    """Trains or resumes one run in a child process.
+
+    Args:
+        folder: The run folder.
+        texts: The flags of `train`.
+        claim: The lock on `folder`. The child inherits it, so that if this process is killed, the trial stays locked
+            until the child has saved.
+        goes_on: A function that is polled with the rows of the metrics so far, and returns False to stop the run.
+
+    Returns:
+        The reason why the run did not finish, or an empty string if it did.
+    """
     arguments = [f"--{name}={text}" for name, text in {**texts, "logdir": folder}.items()]
     with (folder / "log.txt").open("a") as log:
         process = subprocess.Popen(
@@ -36,10 +50,10 @@ def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Callabl
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,
-            pass_fds=[claim.fileno()],  # Should this process be killed, the trial stays claimed until it has saved.
+            pass_fds=[claim.fileno()],
             start_new_session=True,
         )
-    with process:  # Leaving closes its standard input, and waits.
+    with process:  # On exit, this closes the child's standard input, which stops it, and waits.
         while goes_on(RunFolder(folder).read_metrics()) and process.poll() is None:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_POLL_SECONDS)

@@ -1,4 +1,4 @@
-"""The command, for a parent program: it stops, and saves, once its standard input closes, even by a kill."""
+"""Runs a command as a child of `tune`. It saves and stops when its standard input closes, as when `tune` is killed."""
 
 import os
 import runpy
@@ -7,8 +7,8 @@ import sys
 import threading
 
 
-def _stop_at_end_of(lifeline: int) -> None:
-    os.read(lifeline, 1)
+def _stop_at_end_of(descriptor: int) -> None:
+    os.read(descriptor, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 

@@ -1,8 +1,8 @@
-"""From format 1 to format 2.
+"""Migrates format 1 to format 2.
 
-A checkpoint of format 1 holds its variables as two lists, `policy` and `training`. Their names come from the live
-agent, put in the order in which format 1 listed them. A name with a word that is not in `_WORDS` belongs to a
-variable that format 1 did not have.
+A checkpoint of format 1 holds its variables as two unnamed lists, `policy` and `training`. Their names are recovered by
+sorting the live agent's variables into the order in which format 1 listed them. A name with a word that is not in
+`_WORDS` belongs to a variable that format 1 did not have.
 """
 
 import itertools
@@ -16,7 +16,7 @@ import numpy as np
 from seed_rl_lite.errors import require
 
 Scope = Literal["policy", "networks", "all"]  # "networks" are the policy and the critics.
-UNKNOWN = {"spaces": None, "factory": None}  # What its exports do not say.
+UNKNOWN = {"spaces": None, "factory": None}  # The manifests of format 1 lack these entries.
 _Lists = dict[str, np.ndarray]
 _WORDS = (
     *("policy", "preprocessor", "encoders", "cores", "cell", "head", "q_head", "value_head", "heads"),
@@ -24,30 +24,34 @@ _WORDS = (
     *("moments", "advantage", "value", "count", "mean", "variance"),
     *("entropy", "kl", "vmpo_temperature", "vmpo_kl", "temperature", "parameter"),
 )
-# The `training` list of any agent was those of these that it has.
 _CRITICS = ("critics/encoders", "critics/heads", "temperature")
+# An agent's `training` list held whichever of these sections the agent has, in this order.
 _TRAINING = (
     *("entropy", "kl", "vmpo_temperature", "vmpo_kl", "baseline/returns", "target"),
     *(*_CRITICS, "critics/target", "critics/descent", "descent", "kl_penalty", "rate_factor", "target_actor"),
 )
-_REWARD_SIZE = "policy/value_head/reward_size"  # Format 1 took it to be 1.
+_REWARD_SIZE = "policy/value_head/reward_size"  # In format 1 it was always 1.
 _MISFIT = "the checkpoint's weights have other shapes than this network's: use the encoder that it was trained with"
 
 
 def flags(stored: dict[str, str]) -> dict[str, str]:
+    """Returns a run's stored flags as format 2 has them."""
     return _with_plain_env_name(stored) | {"atari_mode": "as_registered"}
 
 
 def record(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint's record as format 2 has it."""
     return stored | {"settings": _with_plain_env_name(stored["settings"])}
 
 
 def tensors(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint's tensors under the kinds of key that format 2 uses."""
     keyed = {key.removesuffix("/.ATTRIBUTES/VARIABLE_VALUE"): value for key, value in stored.items() if "/" in key}
     return {"run:record" if key == "record" else key.replace("best/", "best:policy/"): x for key, x in keyed.items()}
 
 
 def variables(lists: _Lists, settings: Mapping[str, Any], live: Mapping[str, Any], scope: Scope) -> _Lists:
+    """Returns the arrays of the two lists under the names of the `live` variables, as far as `scope` asks."""
     named, arrays = _policy(lists, live), _listed(lists, "training")
     grown = _grown(live) if settings["use_last_reward"] else set()
     if scope == "networks":
@@ -55,7 +59,7 @@ def variables(lists: _Lists, settings: Mapping[str, Any], live: Mapping[str, Any
     for section in _TRAINING if scope == "all" else ():
         if f"{section}/steps" in live:
             named |= _optimizer(section, live, arrays, grown)
-        else:  # An encoder that critics share with the policy is listed again, and has its name already.
+        else:  # An encoder that the critics share with the policy is listed twice, and gets the policy's name.
             named |= {name: _next(arrays, name in grown) for name in _ordered(live, section)}
     require(scope == "policy" or next(arrays, None) is None, _MISFIT)
     first = {id(variable): name for name, variable in reversed(list(live.items()))}
@@ -63,13 +67,16 @@ def variables(lists: _Lists, settings: Mapping[str, Any], live: Mapping[str, Any
 
 
 def _with_plain_env_name(settings: dict[str, Any]) -> dict[str, Any]:
-    """`envpool:Id` only imported the module before a Gymnasium lookup. Its submodule still does just that."""
+    """Rewrites `envpool:Id`, which in format 1 only imported EnvPool before a Gymnasium lookup.
+
+    Naming the submodule, as in `envpool.registration:Id`, still does exactly that.
+    """
     name = settings.get("env_name", "")
     return settings | ({"env_name": name.replace(":", ".registration:")} if name.startswith("envpool:") else {})
 
 
 def _critics(arrays: Iterator[np.ndarray], live: Mapping[str, Any], grown: set[str], count: int) -> _Lists:
-    """The checkpoint has `count` critics, and the live agent may have another number."""
+    """Names the arrays of the checkpoint's `count` critics. The live agent may have a different number of them."""
     named, of_policy = {}, {id(live[name]) for name in _ordered(live, "policy")}
     for section, index in itertools.product(_CRITICS[:2], range(count)):
         for name in _ordered(live, f"{section}/0"):
@@ -88,13 +95,16 @@ def _policy(lists: _Lists, live: Mapping[str, Any]) -> _Lists:
 
 
 def _grown(live: Mapping[str, Any]) -> set[str]:
-    """Format 1's critics did not see the last reward. Their first kernels, and its copies, get a row of zeros."""
+    """Returns the names of the critics' first kernels and of their copies, which each need one more row of zeros.
+
+    The row is for the last reward, which the critics of format 1 did not see.
+    """
     layer = r"encoders/\d/mlp/0" if "critics/encoders/0/mlp/0/kernel" in live else r"heads/\d/0"
     return {name for name in live if re.fullmatch(f"critics/(.*/)?{layer}/kernel", name)}
 
 
 def _optimizer(section: str, live: Mapping[str, Any], arrays: Iterator[np.ndarray], grown: set[str]) -> _Lists:
-    """Keras's: the count, the learning rate, and each moment as one vector over all the variables."""
+    """Reads a Keras optimizer's state: the step count, the learning rate, and each moment as one flat vector."""
     variables = {f"{section}/steps": _next(arrays)}
     _next(arrays)
     for moment in ("momentum", "velocity"):
@@ -108,7 +118,7 @@ def _optimizer(section: str, live: Mapping[str, Any], arrays: Iterator[np.ndarra
 
 
 def _ordered(live: Mapping[str, Any], section: str) -> list[str]:
-    """The names in `section`, a shared variable only once."""
+    """Returns the names in `section` in the order of format 1. A shared variable is listed only once."""
     ranked = []
     for name in live:
         words = name.split("/")[section.count("/") + 1 :]

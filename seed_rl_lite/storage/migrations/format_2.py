@@ -1,7 +1,7 @@
-"""From format 2 to format 3.
+"""Migrates format 2 to format 3.
 
-Format 2 gained settings and variables over time, so a folder may lack some. Each gets the value that does what runs
-did before it existed.
+Format 2 gained settings and variables over time, so a folder may lack some. Each missing one gets the value that
+reproduces how runs behaved before it existed.
 """
 
 import re
@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-_LACKED_SETTINGS = [  # The agents, and their flags.
+_ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags that their runs may lack.
     ("vtrace ppo a2c vpg trpo feudal", {"barrier_cost": "0.0"}),
     ("vtrace", {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"}),
     ("ppo", {"std_fraction": "none"}),
     ("dqn c51 r2d2", {"exploration_persistence": "1", "exploration_temperature": "0.0"}),
     ("dqn", {"normalize_values": "false"}),
 ]
-_LACKED_VARIABLES = {
+_ADDED_VARIABLES = {
     r".*/preprocessor/amplified/amount|policy/temperature/amount|warm_start/left": 0.0,
     # DQN's values stay in the units of the rewards, as if one reward of 1 had set its unit.
     r"policy/scale/(unit|rewards/count|rewards/mean|targets/variance)": 1.0,
@@ -26,24 +26,27 @@ _LACKED_VARIABLES = {
 
 
 def flags(stored: dict[str, str]) -> dict[str, str]:
-    lacked = {"atari_mode": "standard", "normalize_images": "false"}
-    for agents, values in _LACKED_SETTINGS:
-        lacked |= values if stored.get("agent") in agents.split() else {}
+    """Returns a run's stored flags, with a value for each one that was added later."""
+    added = {"atari_mode": "standard", "normalize_images": "false"}
+    for agents, values in _ADDED_SETTINGS:
+        added |= values if stored.get("agent") in agents.split() else {}
     if stored.get("target_entropy", "none") != "none" and "entropy_fraction" in stored and stored["agent"] == "vtrace":
         stored = stored | {"entropy_fraction": "none"}  # It had no effect beside a target, and is now refused there.
-    return stored | {name: text for name, text in lacked.items() if name not in stored}
+    return stored | {name: text for name, text in added.items() if name not in stored}
 
 
 def record(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a checkpoint's record, with a value for each entry that was added later."""
     opening = list[float](), len(stored["episodes"])
     return {"factory": None, "add_ons": [], "info": {}, "opening": opening, "standing": {}} | stored
 
 
 def variables(stored: dict[str, np.ndarray], live: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Returns a checkpoint's arrays, with a value for each `live` variable that was added later."""
     own_names = {id(variable): name for name, variable in reversed(list(live.items()))}.values()
     return stored | {
         name: np.full((), value, np.float32)
-        for pattern, value in _LACKED_VARIABLES.items()
+        for pattern, value in _ADDED_VARIABLES.items()
         for name in own_names
         if name not in stored and re.fullmatch(pattern, name)
     }
