@@ -1,19 +1,19 @@
-"""The processor cores that a run may use."""
+"""Finds the CPU cores that a run may use."""
 
 import os
 import sys
 
-# In every actor's environment variables. The GPU is the learner's, even if an environment imports a framework.
+# Every actor gets this variable, which reserves the GPU for the learner even if an environment imports a framework.
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def usable_cores() -> int:
-    """Within the process's affinity, and its container's CPU quota."""
-    import loky  # Actors have no need of it.
+    """Returns the number of cores that the process's affinity and its container's CPU quota allow."""
+    import loky  # This is imported here because actors do not need it.
 
     return int(loky.cpu_count())
 
 
 def allowed_cores() -> set[int]:
-    """The numbers of those that this thread may run on; none where that cannot be known."""
+    """Returns the ids of the cores that this thread may run on, or an empty set where that cannot be known."""
     return os.sched_getaffinity(0) if sys.platform == "linux" else set()

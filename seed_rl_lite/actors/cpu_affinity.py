@@ -1,4 +1,4 @@
-"""Sharing a busy machine."""
+"""Pins the learner and the actors to one core while other programs keep the machine busy."""
 
 import contextlib
 import os
@@ -10,14 +10,14 @@ import psutil
 from seed_rl_lite.actors.cores import allowed_cores
 
 _SURVEY_SECONDS = 0.5
-_NO_ROOM, _ROOM = 0.1, 0.3  # Idle cores, below which a run gathers and above which it spreads.
+_NO_ROOM, _ROOM = 0.1, 0.3  # A run is pinned below the first number of idle cores, and unpinned above the second.
 _ABOUT_ONE = 1.25
 
 
 class CpuAffinity:
-    """While other programs leave a run only about one core, it keeps this thread and the actors together on one.
+    """Pins this thread and the actors to the same core while other programs leave the run only about one core.
 
-    They then hand that core to each other. Apart, each would queue for its own core at every step.
+    They then hand that core directly to each other. On separate cores, each would wait for the scheduler at every step.
     """
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class CpuAffinity:
         self._last: tuple[float, ...] | None = None
 
     def adjust(self, actors: Sequence[int]) -> None:
-        """Takes the actors' process ids, again and again."""
+        """Measures the load, and pins or unpins as needed. Call it regularly with the actors' process ids."""
         if len(self._cores) < 2 or (self._last and time.monotonic() - self._last[0] < _SURVEY_SECONDS):
             return
         last, self._last = self._last, _seconds_spent(self._cores, actors)
@@ -39,11 +39,11 @@ class CpuAffinity:
             self.core = psutil.Process().cpu_num()
             for task in (0, *actors):
                 with contextlib.suppress(OSError):
-                    if os.sched_getaffinity(task) == self._cores:  # Or an environment has chosen its own.
+                    if os.sched_getaffinity(task) == self._cores:  # Otherwise an environment set its own affinity.
                         os.sched_setaffinity(task, {self.core})
 
     def spread(self) -> None:
-        """Also the threads and processes that were started meanwhile, which have inherited the one core."""
+        """Undoes the pinning, including for threads and processes that have inherited it in the meantime."""
         if self.core is None:
             return
         for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
@@ -55,7 +55,7 @@ class CpuAffinity:
 
 
 def _seconds_spent(cores: set[int], actors: Sequence[int]) -> tuple[float, float, float]:
-    """Clocks of wall time, of idling on `cores`, and of other programs' work there. Niced work counts as idling."""
+    """Returns the wall time, the idle time of `cores`, and other programs' time on them. Niced work counts as idle."""
     times, own = [x for core, x in enumerate(psutil.cpu_times(percpu=True)) if core in cores], time.process_time()
     for actor in actors:
         with contextlib.suppress(psutil.Error):

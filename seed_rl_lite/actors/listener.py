@@ -1,4 +1,4 @@
-"""How an actor waits for its next request."""
+"""Lets an actor wait for its next request with low latency."""
 
 import os
 import select
@@ -10,9 +10,11 @@ _SHORT_WAIT = 5e-4  # Seconds.
 
 
 class Listener:
-    """Waits for a pipe. If it `spins`, it stays awake through short waits, since waking a core outlasts a small step.
+    """Reads from a pipe, optionally busy-waiting through short waits.
 
-    It then gives way to whatever wants its core. After a long wait it sleeps at once, so a slow partner costs nothing.
+    With `spins`, it polls briefly before it blocks, because waking a core takes longer than a cheap step. While it
+    polls, it yields to any other task that wants the core. After a long wait it blocks at once, so a slow learner
+    wastes no CPU time.
     """
 
     def __init__(self, pipe: int, spins: bool) -> None:
@@ -21,6 +23,7 @@ class Listener:
         self._poll.register(pipe, select.POLLIN)
 
     def read(self) -> bytes:
+        """Waits for data and returns it. An empty result means that the pipe was closed."""
         deadline = time.perf_counter() + _SHORT_WAIT
         if self._was_short and len(allowed_cores()) > 1:
             while not self._poll.poll(0) and time.perf_counter() < deadline:

@@ -1,4 +1,4 @@
-"""What the learner sees of its actors, and the pools that start none."""
+"""Defines `Pool`, the learner's interface to its actors, and the two pools that start no processes."""
 
 import abc
 import functools
@@ -22,13 +22,19 @@ _STUCK_SECONDS = 3.0
 
 
 class _Stuck(BaseException):
-    """No `Exception`, so that an environment's own handlers let it through."""
+    """Interrupts a hung environment. It is not an `Exception`, so the environment's own handlers do not catch it."""
 
 
 class Pool(abc.ABC):
-    """Groups of environments, numbered from 0. A group is either stepping or waiting for `send`.
+    """A set of groups of environments, numbered from 0. Each group is either stepping or waiting for `send`.
 
-    Every group begins by stepping, to report its first observations, and so does a lost one.
+    A group starts out as stepping, so that it reports its first observations. So does a group whose actor was replaced.
+
+    Attributes:
+        groups: Each group's rows of the step arrays.
+        calls: All the calls so far, which are replayed on each new environment before its first episode.
+        busy_seconds: The time spent stepping, averaged over the actors.
+        close_seconds: The time after which an environment's `close()` is considered to hang.
     """
 
     def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int, memory: Any = None) -> None:
@@ -39,9 +45,9 @@ class Pool(abc.ABC):
         self.groups = [
             steps.rows(slice(first, first + self.group_size)) for first in range(0, config.num_envs, self.group_size)
         ]
-        self.calls: list[EnvCall] = []  # All so far, which each new environment gets before its first episode.
-        self.busy_seconds = 0.0  # Spent stepping, by the average actor.
-        self.close_seconds = min(_CLOSE_SECONDS, config.actor_timeout_secs)  # After these, one `close()` hangs.
+        self.calls: list[EnvCall] = []
+        self.busy_seconds = 0.0
+        self.close_seconds = min(_CLOSE_SECONDS, config.actor_timeout_secs)
 
     @abc.abstractmethod
     def start(self, resumed_at: int) -> None:
@@ -49,17 +55,21 @@ class Pool(abc.ABC):
 
     @abc.abstractmethod
     def send(self, group: int) -> None:
-        """Has a group take the actions that are in its rows."""
+        """Asks a group to step with the actions that are in its rows."""
 
     @abc.abstractmethod
     def receive(self, timeout: float) -> tuple[list[int], list[int]]:
-        """The groups that have stepped, and those whose actor was lost. Returns as soon as there is any."""
+        """Returns the groups that have stepped and the groups whose actor was lost.
+
+        It returns as soon as there is any such group, or else after `timeout` seconds.
+        """
 
     @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Closes the environments and stops the actors."""
 
     def call(self, call: EnvCall) -> None:
-        """Waits until every environment has had it. One that fails is not kept."""
+        """Applies `call` to every environment and waits for them. A call that fails is not kept for replay."""
         self.calls.append(call)
         try:
             if fault := self.deliver(call):
@@ -70,12 +80,13 @@ class Pool(abc.ABC):
 
     @abc.abstractmethod
     def deliver(self, call: EnvCall) -> str:
-        """Returns what went wrong, if anything did."""
+        """Applies `call` to every environment, and returns an error message, or "" if there was no error."""
 
     def unstick(self) -> None:  # noqa: B027
-        """Called again and again, from a signal's handler, once the run has been asked to stop."""
+        """Interrupts a hung environment. A signal handler calls this repeatedly once the run is asked to stop."""
 
     def name_env(self, number: int) -> str:
+        """Returns the name, for messages, of environment `number` or of the vector environment that starts there."""
         if self.source.make_vector is not None and self.group_size > 1:
             return f"environments {number} to {number + self.group_size - 1} of {self.source.name}"
         return f"environment {number} of {self.source.name}"
@@ -84,15 +95,15 @@ class Pool(abc.ABC):
 class InlinePool(Pool):
     """Steps environments in the learner's own thread, where a debugger can follow."""
 
-    _deadline = math.inf  # While an environment runs: when a run that is stopping gives up on it.
+    _deadline = math.inf  # After this time, a run that is stopping gives up on the environment that is running.
 
     def start(self, resumed_at: int) -> None:
+        """Creates the groups. The caller shares the global generators, so only `--deterministic` seeds those."""
         self._busy_with = [0]
         self._envs = [
             make_group(self.source, steps, index * self.group_size, (self.seed, resumed_at, 0), self._busy_with)
             for index, steps in enumerate(self.groups)
         ]
-        # These generators are the caller's too, so they are touched only when that was asked for.
         if self.config.deterministic:
             seed_global_generators((self.seed, resumed_at, 0), 0)
         self._due: list[tuple[int, Callable[[], None]]] = [
@@ -145,7 +156,7 @@ class InlinePool(Pool):
 
 
 class NoActors(Pool):
-    """For a feed that has its data already."""
+    """A pool without environments, for a feed that already has its data."""
 
     def start(self, resumed_at: int) -> None:
         self.groups = []
@@ -160,4 +171,4 @@ class NoActors(Pool):
         return [], []
 
     def close(self) -> None:
-        pass
+        """Does nothing, because there is nothing to close."""

@@ -1,4 +1,4 @@
-"""Actors in local processes. Arrays lie in shared memory, and pipes carry only group numbers."""
+"""Runs actors in local processes. The step arrays are in shared memory, and pipes carry only group numbers."""
 
 import contextlib
 import dataclasses
@@ -28,10 +28,10 @@ from seed_rl_lite.errors import BadData, require
 
 _log = logging.getLogger(__name__)
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
-_MARKER_BYTES = 64  # A cache line for each actor.
+_MARKER_BYTES = 64  # Each actor's marker has its own cache line.
 _INSPECTION_SECONDS = 0.1
 _CHANCES = 3  # How many of an actor's environments may hang in `close()` before it is killed.
-# Each actor is meant to fill one core. The user's own values win.
+# Each actor is meant to use one core. Values that the user has set take precedence.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
@@ -47,28 +47,29 @@ class _Process(Actor):
     last_env: int = -1
 
     def note_progress(self) -> None:
-        """A slow group is still healthy while it moves on."""
+        """Counts moving on to another environment as progress, so that a slow group is not taken to hang."""
         if self.busy_with[0] != self.last_env:
             self.last_env, self.heard = self.busy_with[0], time.monotonic()
 
     def has_failed(self) -> bool:
-        """Whether it has said why, and is now closing its environments."""
+        """Returns whether the actor has reported an error, after which it closes its environments."""
         return os.fstat(self.report.fileno()).st_size > 0
 
-    def last_words(self) -> str:
+    def read_report(self) -> str:
         self.report.seek(0)
         return self.report.read().decode(errors="replace")
 
     def stop(self, patience: float) -> None:
+        """Waits up to `patience` seconds for the actor to exit, and then kills its process group."""
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(patience)
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)  # Its own group: whatever its environments started.
+            os.killpg(self.process.pid, signal.SIGKILL)  # This also kills whatever its environments started.
         self.process.wait()
 
 
 class ProcessPool(SupervisedPool[_Process]):
-    """Actors are fresh interpreters, so they neither fork TensorFlow nor run the user's script again."""
+    """Runs each actor in a fresh interpreter, which neither forks TensorFlow nor runs the user's script again."""
 
     def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int) -> None:
         self._markers_at = size_in_bytes(source, config.num_envs)
@@ -86,7 +87,7 @@ class ProcessPool(SupervisedPool[_Process]):
         self._memory = mmap.mmap(self._file.fileno(), size)
         super().__init__(source, config, seed, self._memory)
         self._poll, self._affinity = select.poll(), CpuAffinity()
-        # Only if each has a core, and no CPU quota would be spent on waiting.
+        # Actors busy-wait only if each has its own core, and no CPU quota would be spent on waiting.
         self._actors_spin = (config.num_actors or 1) <= len(allowed_cores()) <= usable_cores()
         self._by_descriptor: dict[int, _Process] = {}
         self._next_inspection = 0.0
@@ -180,33 +181,33 @@ class ProcessPool(SupervisedPool[_Process]):
         self._affinity.spread()
         actors = list(self._by_descriptor.values())
         for actor in actors:
-            actor.requests.close()  # Asks it to close its environments and leave.
+            actor.requests.close()  # This asks the actor to close its environments and exit.
             actor.heard = time.monotonic()
         try:
             self._await_closing(actors)
         finally:
             for actor in actors:
                 actor.stop(patience=0)
-                if actor.process.returncode == 0 and (warnings := actor.last_words().splitlines()):
+                if actor.process.returncode == 0 and (warnings := actor.read_report().splitlines()):
                     _log.warning("%s", warnings[0] + f", as did {len(warnings) - 1} more" * (len(warnings) > 1))
                 actor.files.close()
             self._file.close()
 
     def _await_closing(self, actors: list[_Process]) -> None:
-        """For as long as they move from one environment to the next."""
+        """Waits for the actors to exit, and interrupts any that stops making progress."""
         hangs = [0] * len(actors)
         while left := [i for i, actor in enumerate(actors) if actor.process.poll() is None]:
             time.sleep(0.005)
             for i in left:
                 actor = actors[i]
                 actor.note_progress()
-                with contextlib.suppress(BlockingIOError):  # It must not block on answers that nobody awaits.
+                with contextlib.suppress(BlockingIOError):  # Drain the pipe, so that the actor cannot block on it.
                     os.set_blocking(actor.answers_fd, False)
                     if answers := os.read(actor.answers_fd, 65536):
                         actor.answered(len(answers) // worker.ANSWER.size)
                 silence = time.monotonic() - actor.heard
                 if actor.owed > 0 and not actor.has_failed() and silence > self.close_seconds / 10:
-                    actor.answered(actor.owed)  # Nobody needs the step that it is in.
+                    actor.answered(actor.owed)  # The step in progress is no longer needed.
                     actor.process.send_signal(worker.GIVE_UP)
                 elif silence > self.close_seconds / (10 if hangs[i] else 1):
                     hangs[i], actor.heard = hangs[i] + 1, time.monotonic()
@@ -223,7 +224,7 @@ class ProcessPool(SupervisedPool[_Process]):
         if not dead and not failed:
             actor.process.send_signal(worker.DUMP_STACK)
         actor.stop(patience=1.0)
-        report, status = actor.last_words(), actor.process.returncode
+        report, status = actor.read_report(), actor.process.returncode
         self._poll.unregister(actor.answers_fd)
         del self._by_descriptor[actor.answers_fd]
         actor.files.close()
@@ -240,6 +241,6 @@ class ProcessPool(SupervisedPool[_Process]):
 
 
 def _pipe(reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[IO[bytes], IO[bytes]]:
-    """An unbuffered pipe, each end closing with its owner."""
+    """Returns the two ends of an unbuffered pipe, each of which is closed by the given stack."""
     read_end, write_end = os.pipe()
     return reader.enter_context(os.fdopen(read_end, "rb", 0)), writer.enter_context(os.fdopen(write_end, "wb", 0))

@@ -1,4 +1,4 @@
-"""Actors on a running Ray cluster. Inference stays with the learner."""
+"""Runs actors on an existing Ray cluster. Inference stays in the learner."""
 
 import contextlib
 import dataclasses
@@ -26,11 +26,11 @@ from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line
 
 _log = logging.getLogger(__name__)
 _NO_ROOM_SECONDS = 60.0
-_CALL = -1  # In place of a group.
+_CALL = -1  # This replaces the group number in a request that is an `EnvCall`.
 
 
 class EnvActor:
-    """Runs on a node. Steps travel as one block of bytes, which Ray serialises fastest."""
+    """The Ray actor that steps environments. It sends steps as one block of bytes, which Ray serialises fastest."""
 
     def __init__(self, path: list[str], source: bytes, group_size: int, seed: tuple[int, ...]) -> None:
         os.environ.update(NO_GPU)
@@ -40,10 +40,13 @@ class EnvActor:
         self._busy_with = [0]
 
     def placed(self) -> None:
-        """Answers once Ray has found this actor a node."""
+        """Does nothing. Its return tells the learner that Ray has placed this actor on a node."""
 
     def step(self, index: int, actions: bytes | None, calls: Sequence[EnvCall]) -> tuple[bytes, float]:
-        """Starts group `index`, with the `calls` so far, if there are no actions. Otherwise it steps it."""
+        """Steps group `index`, and returns the packed results and the seconds that it took.
+
+        If `actions` is None, it starts the group instead, and replays the earlier `calls` on it.
+        """
         began = time.perf_counter()
         try:
             if actions is None:
@@ -62,10 +65,11 @@ class EnvActor:
         return _pack(self._groups[index].steps.results()), time.perf_counter() - began
 
     def call(self, call: EnvCall) -> str:
+        """Applies `call` to every environment, and returns the first error's message, or "" if there was none."""
         return next(filter(None, (group.call(call) for group in self._groups.values())), "")
 
     def close_one(self) -> str | None:
-        """Closes an environment, and returns a warning or an empty text. None means that none was left."""
+        """Closes one environment, and returns a warning or "". It returns None if no environment was left."""
         return next((warning for group in self._groups.values() for warning in group.closing()), None)
 
 
@@ -75,11 +79,11 @@ class _Remote(Actor):
 
 
 class RayPool(SupervisedPool[_Remote]):
-    """Each actor asks for one CPU. One that finds no room waits for it while the others train."""
+    """Runs actors on Ray, with one CPU each. An actor that finds no free CPU waits for one while training goes on."""
 
     def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int) -> None:
         super().__init__(source, config, seed)
-        self._calls: dict[Any, tuple[_Remote, int | None]] = {}  # The group that each is for; None for `placed`.
+        self._calls: dict[Any, tuple[_Remote, int | None]] = {}  # Each pending call's group; None for `placed`.
         self._source_bytes = source.to_bytes()
         self._unplaced: set[int] = set()
         self._anyone_placed_at = time.monotonic()
@@ -101,6 +105,10 @@ class RayPool(SupervisedPool[_Remote]):
         return actor.index not in self._unplaced
 
     def gather(self, timeout: float) -> tuple[list[int], list[int]]:
+        """Collects the answers that have arrived, and replaces actors that have failed or hang.
+
+        Ray cannot report progress within a group, so `--actor_timeout_secs` is granted to each of its environments.
+        """
         ready: list[int] = []
         lost: list[int] = []
         calls = list(self._calls)
@@ -108,7 +116,6 @@ class RayPool(SupervisedPool[_Remote]):
             for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
                 if call in self._calls:
                     self._collect(call, ready, lost)
-        # Ray cannot say how far a group has come, so the timeout is granted to each of its environments.
         patience = self.config.actor_timeout_secs * (1 if self.source.make_vector else self.group_size)
         for actor in list(self.actors):
             if actor.overdue(patience):
@@ -127,7 +134,7 @@ class RayPool(SupervisedPool[_Remote]):
                 ray.kill(actor.handle)
 
     def _close_environments(self, actors: list[_Remote]) -> None:
-        """For as long as any actor makes progress."""
+        """Closes the actors' environments, and gives up once no actor makes progress."""
         calls = {actor.handle.close_one.remote(): actor for actor in actors}
         while calls and (done := ray.wait(list(calls), timeout=self.close_seconds)[0]):
             actor = calls.pop(done[0])
@@ -183,7 +190,7 @@ class RayPool(SupervisedPool[_Remote]):
 
 @contextlib.contextmanager
 def connected(address: str) -> Iterator[int]:
-    """Joins the cluster, never starting one, and yields how many CPUs it has."""
+    """Connects to an existing Ray cluster, and yields its number of CPUs. It never starts a cluster."""
     address = "auto" if address.lower() == "auto" else address
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():

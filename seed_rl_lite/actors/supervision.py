@@ -1,4 +1,4 @@
-"""Replacing actors that fail, a bounded number of times."""
+"""Replaces actors that fail, up to `--max_actor_restarts` times in a row."""
 
 import abc
 import dataclasses
@@ -12,7 +12,7 @@ from seed_rl_lite.errors import TrainingError
 
 _log = logging.getLogger(__name__)
 
-# An actor is no longer failing "in a row" once its groups have finished an unroll, and it has lasted this long.
+# An actor's count of failures is reset once its groups have finished an unroll and it has reached either limit.
 _HEALTHY_STEPS = 1000
 _HEALTHY_SECONDS = 600.0
 # Making environments may take longer than stepping them does.
@@ -22,32 +22,46 @@ _CALL_PATIENCE = 0.1
 
 @dataclasses.dataclass(kw_only=True)
 class Actor:
-    """One life of one actor."""
+    """The learner's record of one actor, from its launch until it is replaced.
+
+    Attributes:
+        index: The actor's number, which its replacement keeps.
+        groups: The groups that it steps.
+        seed: The seed of its environments. The last entry counts the restarts.
+        owed: The number of requests that it has not yet answered.
+        answers: The number of starts and steps of groups that it has completed.
+        called: Whether one of the unanswered requests is an `EnvCall`.
+        born: The time of its launch.
+        heard: The time of its last sign of progress.
+    """
 
     index: int
     groups: range
     seed: tuple[int, ...]
-    owed: int  # Answers that it has yet to give.
+    owed: int
     answers: int = 0
-    called: bool = False  # Whether one of them is to a call.
+    called: bool = False
     born: float = dataclasses.field(default_factory=time.monotonic)
-    heard: float = dataclasses.field(default_factory=time.monotonic)  # Its last sign of progress.
+    heard: float = dataclasses.field(default_factory=time.monotonic)
 
     def asked(self) -> None:
+        """Records that a request was sent to the actor."""
         if not self.owed:
             self.heard = time.monotonic()
         self.owed += 1
 
     def answered(self, count: int) -> None:
+        """Records that the actor has answered `count` requests."""
         self.owed -= count
         self.answers += count
         self.heard = time.monotonic()
 
     def answered_call(self) -> None:
-        """That is no step, so it does not count towards its health."""
+        """Records that an answer was to a call. A call is not a step, so it does not count as healthy running."""
         self.called, self.answers = False, self.answers - 1
 
     def overdue(self, timeout: float) -> bool:
+        """Returns whether the actor owes an answer and has been silent for too long. Starting gets extra time."""
         starting = self.answers < len(self.groups)
         return self.owed > 0 and time.monotonic() - self.heard > timeout + starting * _START_SECONDS
 
@@ -56,14 +70,14 @@ _A = TypeVar("_A", bound=Actor)
 
 
 class SupervisedPool(Pool, Generic[_A]):
-    """Deals the groups out to actors in turn, and launches an actor again when it fails."""
+    """Assigns the groups to actors round-robin, and relaunches an actor when it fails."""
 
     actors: list[_A]
 
     def start(self, resumed_at: int) -> None:
         count = self.config.num_actors or 1
         self._failures = [0] * count
-        self._ready: list[int] = []  # What `gather` has brought, and `receive` not yet passed on.
+        self._ready: list[int] = []  # Groups that `gather` has returned, but `receive` has not yet passed on.
         self._lost: list[int] = []
         self.call_faults: list[str] = []
         self.actors = []
@@ -71,15 +85,19 @@ class SupervisedPool(Pool, Generic[_A]):
             self.actors.append(self.launch(index, range(index, len(self.groups), count), (self.seed, resumed_at, 0)))
 
     @abc.abstractmethod
-    def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _A: ...
+    def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _A:
+        """Starts actor number `index`, which steps `groups`, and returns its record."""
 
     @abc.abstractmethod
     def gather(self, timeout: float) -> tuple[list[int], list[int]]:
-        """Like `receive`. It also takes the answers to a call."""
+        """Returns the groups that have stepped and those that were lost, and collects the answers to a call."""
 
     @abc.abstractmethod
     def pass_on(self, actor: _A, call: EnvCall) -> bool:
-        """Says whether the actor will answer. One that has yet to start gets all the calls then."""
+        """Sends `call` to an actor, and returns whether it will answer.
+
+        An actor that has not started yet does not answer, because it receives all the calls when it starts.
+        """
 
     def receive(self, timeout: float) -> tuple[list[int], list[int]]:
         if not (self._ready or self._lost):

@@ -1,4 +1,4 @@
-"""The program of a local actor: `python -m seed_rl_lite.actors.worker`, with its `Job` on standard input."""
+"""Runs one local actor. It is started as `python -m seed_rl_lite.actors.worker`, with its `Job` on standard input."""
 
 import contextlib
 import faulthandler
@@ -24,50 +24,57 @@ from seed_rl_lite.errors import BadData
 
 REQUEST = struct.Struct("i")  # The group to step.
 ANSWER = struct.Struct("if")  # The group that stepped, and the seconds it took.
-CALL = -1  # In place of a group: the mailbox holds a call, or what went wrong with it.
-BAD_DATA = "Bad data: "  # How such a report begins.
+CALL = -1  # This replaces the group number when the mailbox holds an `EnvCall`, or that call's error message.
+BAD_DATA = "Bad data: "  # The report of a `BadData` error begins with this.
 DUMP_STACK = signal.SIGUSR1
-GIVE_UP = signal.SIGUSR2  # On the environment that is stepping or closing.
+GIVE_UP = signal.SIGUSR2  # This makes the actor abandon the environment that is stepping or closing.
 
 
 class Job(NamedTuple):
+    """Everything that an actor needs in order to make and step its groups."""
+
     source: bytes
     num_envs: int
     group_size: int
     groups: range
     seed: tuple[int, ...]
-    marker_offset: int  # Where in the shared memory to say which environment is running.
+    marker_offset: int  # The position of this actor's `marker` in the shared memory.
     spins: bool
     calls: Sequence[EnvCall]
 
 
 class Files(NamedTuple):
-    """Inherited descriptors."""
+    """The file descriptors that an actor inherits from the learner."""
 
     memory: int
     requests: int
     answers: int
-    report: int  # For the last words of an actor that fails.
+    report: int  # An actor that fails writes its error or traceback here.
     lifeline: int  # A pipe that closes when the learner ends, however it ends.
     mailbox: int
 
 
 def post(mailbox: int, message: Any) -> None:
-    """The two sides take turns, so one file does for both. It has no limit of size, as a pipe has."""
+    """Replaces the mailbox file's contents with `message`.
+
+    The learner and the actor take turns, so one file serves both directions. Unlike a pipe, it has no size limit.
+    """
     os.ftruncate(mailbox, 0)
     os.pwrite(mailbox, pickle.dumps(message), 0)
 
 
 def collect(mailbox: int) -> Any:
+    """Returns the message that is in the mailbox file."""
     return pickle.loads(os.pread(mailbox, os.fstat(mailbox).st_size, 0))
 
 
 def marker(memory: mmap.mmap, offset: int) -> Any:
-    """The environment that is running, and the last that ran before the actor began to close them."""
+    """Returns two shared integers: the environment that is running, and the last that ran before closing began."""
     return memoryview(memory)[offset : offset + 16].cast("q")
 
 
 def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
+    """Starts the job's groups, adding them to `groups`, and answers requests until the learner closes the pipe."""
     seed_global_generators(job.seed, job.groups[0])
     memory, source, size = mmap.mmap(files.memory, 0), EnvSource.from_bytes(job.source), job.group_size
     steps, busy_with = Steps.allocate(source, job.num_envs, memory), marker(memory, job.marker_offset)
@@ -92,7 +99,7 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
 
 
 class _GivenUp(BaseException):
-    """No `Exception`, so that an environment's own handlers let it through."""
+    """Interrupts a hung environment. It is not an `Exception`, so the environment's own handlers do not catch it."""
 
 
 def _give_up(number: int, frame: Any) -> None:
@@ -100,12 +107,13 @@ def _give_up(number: int, frame: Any) -> None:
 
 
 def _die_with_learner(lifeline: int) -> None:
-    """When the pipe closes, the kernel sends SIGIO to this process group. That ends even a hung C call."""
+    """Has the kernel send SIGIO to this process group when the pipe closes, which ends even a hung C call."""
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def main() -> None:
+    """Runs the job, reports any failure to the learner, and closes the environments."""
     files = Files(*map(int, sys.argv[1:]))
     for descriptor in files:
         os.set_inheritable(descriptor, False)
@@ -128,7 +136,7 @@ def main() -> None:
         status = 1
     for group in groups.values():
         while group.envs:
-            with contextlib.suppress(_GivenUp):  # The learner says so itself.
+            with contextlib.suppress(_GivenUp):  # The learner logs the warning about this.
                 if (warning := next(group.closing())) and not status:
                     os.write(files.report, f"{warning}\n".encode(errors="replace"))
     if status:

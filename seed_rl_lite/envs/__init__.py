@@ -1,1 +1,1 @@
-"""Making environments, describing their spaces, and the step format. No TensorFlow."""
+"""Makes environments, describes their spaces and defines the step format. It does not import TensorFlow."""

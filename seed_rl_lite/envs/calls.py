@@ -1,4 +1,4 @@
-"""Calls of an environment's own methods, in a form that travels to actors and lasts in a run folder."""
+"""Represents calls of an environment's methods so that they can be sent to actors and saved in a run folder."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -10,17 +10,20 @@ from seed_rl_lite.errors import UserError
 
 
 class EnvCall(NamedTuple):
+    """One call of a method of an environment, as requested through `call_envs`."""
+
     method: str
-    arguments: str  # JSON, so that a resumed run reads no pickle.
+    arguments: str  # These are JSON, so that resuming a run never loads a pickle.
 
     @classmethod
     def of(cls, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "EnvCall":
+        """Returns the call `method(*args, **kwargs)`, or raises `UserError` if its arguments cannot be stored."""
         if not isinstance(method, str):
             raise UserError(f"call_envs takes the name of a method, not {method!r}")
         return cls(method, json.dumps(_encoded([list(args), dict(kwargs)])))
 
     def apply(self, env: Any) -> None:
-        """To the outermost wrapper that has the method, or through a vector environment's `call`."""
+        """Calls the method on the outermost wrapper that has it, or through a vector environment's `call`."""
         args, kwargs = _decoded(json.loads(self.arguments))
         while not hasattr(env, self.method) and hasattr(env, "env"):
             env = env.env
@@ -33,7 +36,7 @@ class EnvCall(NamedTuple):
 
 
 def _encoded(value: Any) -> Any:
-    """Each container is a list that begins with its kind."""
+    """Converts `value` to JSON types. Each container becomes a list whose first item names its type."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return ["array", value.dtype.str, value.shape, value.ravel().tolist()]
     if isinstance(value, Mapping):
@@ -44,8 +47,8 @@ def _encoded(value: Any) -> Any:
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise UserError(
-        f"call_envs cannot store a {type(value).__name__} for a resume: pass numbers, texts, arrays, or lists, tuples "
-        "and dicts of them"
+        f"call_envs cannot store a {type(value).__name__} for a resume: pass numbers, strings, arrays, or lists, "
+        "tuples and dicts of them"
     )
 
 

@@ -1,4 +1,4 @@
-"""Local Minari datasets: their spaces, their environments, and their episodes, checked as they are read."""
+"""Reads local Minari datasets: their spaces, their environments, and their episodes, which it validates."""
 
 import contextlib
 import dataclasses
@@ -18,18 +18,28 @@ from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces, selected
 from seed_rl_lite.errors import UserError, import_extra, one_line, require
 
 _log = logging.getLogger(__name__)
-OWN_KEY = "seed_rl_lite"  # In the metadata of a dataset from `record`: the settings of its environment, as JSON.
-_ROUNDING = 1e-3  # Of a Box's width. An action further out than this is remarked on.
+OWN_KEY = "seed_rl_lite"  # Under this key of a dataset's metadata, `record` saves the environment's settings as JSON.
+_ROUNDING = 1e-3  # An action that exceeds its bounds by more than this fraction of their width causes a warning.
 
 
 class Episode(NamedTuple):
+    """One episode of T steps from a dataset."""
+
     observation: list[np.ndarray]  # [T + 1, ...] for each leaf
     action: list[np.ndarray]  # [T, ...] for each leaf
     reward: np.ndarray  # [T]
-    terminated: bool  # Otherwise it was cut.
+    terminated: bool  # If this is false, the episode was truncated.
 
 
 class Dataset:
+    """A local Minari dataset.
+
+    Attributes:
+        name: The dataset's Minari id.
+        steps: The total number of steps. `len(dataset)` is the number of episodes.
+        spaces: The dataset's spaces, with the observation restricted to `observation_keys` if any were given.
+    """
+
     def __init__(self, name: str, observation_keys: Sequence[str] = ()) -> None:
         minari, self.name, self._has_warned = import_extra("minari", "--dataset", "datasets"), name, False
         if not (minari.storage.get_dataset_path(name) / "data").is_dir():
@@ -46,7 +56,10 @@ class Dataset:
         return len(self._minari)
 
     def check_fits(self, spaces: Spaces, owner: str) -> None:
-        """Its order of keys and its dtypes may differ, since Minari keeps neither."""
+        """Raises `UserError` unless the dataset's spaces match `spaces`, which the message attributes to `owner`.
+
+        The order of keys and the dtypes may differ, because Minari preserves neither.
+        """
         for role in ("observation", "action"):
             ours, theirs = (
                 {_path(leaf): leaf for leaf in getattr(side, f"{role}_leaves")} for side in (self.spaces, spaces)
@@ -58,7 +71,7 @@ class Dataset:
                     raise UserError(f"as its {name}, the dataset {self.name} has {own}, but {owner} has {other}")
 
     def episode(self, index: int, spaces: Spaces) -> Episode:
-        """In the leaves and dtypes of `spaces`, which it fits."""
+        """Returns a validated episode with the leaf order and dtypes of `spaces`, which must pass `check_fits`."""
         with self._readable(f"episode {index}"):
             data = self._minari[index]
             observation = [_picked(leaf, data.observations) for leaf in spaces.observation_leaves]
@@ -70,16 +83,16 @@ class Dataset:
                 rows[i] = _checked(rows[i], leaf.space, count, f"{where} has", leaf.name(role))
         reward = _checked(reward, gym.spaces.Box(-np.inf, np.inf, ()), length, f"{where} has", "reward")
         require(_is_allowed(observation, action, spaces), f"{where} takes an action that its {MASK_KEY} forbids")
-        self._remark_on_bounds(action, spaces, where)
+        self._warn_if_out_of_bounds(action, spaces, where)
         return Episode(observation, action, reward, bool(ends[-1:].any()))
 
     def examples(self, count: int) -> list[Any]:
-        """Its first episodes, as Minari gives them."""
+        """Returns up to `count` of the first episodes, in Minari's own format."""
         with self._readable("its first episodes"):
             return [self._minari[index] for index in range(min(count, len(self)))]
 
     def environment(self, config: RuntimeConfig) -> EnvSource | None:
-        """The one that it names, with the `config`'s arguments on top. None if it names none."""
+        """Returns the environment that the dataset names, or None. Arguments in `config` override the stored ones."""
         metadata = self._minari.storage.metadata
         own = json.loads(metadata.get(OWN_KEY, "{}"))
         if own.get("env_name"):
@@ -93,20 +106,20 @@ class Dataset:
         with warnings.catch_warnings(action="ignore"):
             return dataclasses.replace(make_source(config, make), name=spec.id, factory="")
 
-    def _remark_on_bounds(self, action: list[np.ndarray], spaces: Spaces, where: str) -> None:
+    def _warn_if_out_of_bounds(self, action: list[np.ndarray], spaces: Spaces, where: str) -> None:
         for leaf, rows in zip(spaces.action_leaves, action, strict=True):
             if isinstance(leaf.space, gym.spaces.Box) and not self._has_warned:
                 low, high = leaf.space.low.astype(float), leaf.space.high.astype(float)
                 slack = _ROUNDING * np.where(np.isfinite(high - low), high - low, 1)
                 if ((rows < low - slack) | (rows > high + slack)).any():
                     self._has_warned = True
-                    _log.warning("%s has an %s beyond its bounds; such are read as on them", where, leaf.name("action"))
+                    _log.warning("%s has an %s beyond its bounds; such actions are clipped", where, leaf.name("action"))
 
     @contextlib.contextmanager
     def _readable(self, part: str) -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # Each kind of damage has its own type.
+        except Exception as error:  # Each kind of damage raises a different exception type.
             raise UserError(
                 f"the dataset {self.name} is damaged: reading {part} failed with {one_line(error)}"
             ) from None
@@ -119,7 +132,10 @@ def open_datasets(names: Sequence[str], config: RuntimeConfig) -> list[Dataset]:
 
 
 def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:
-    """The spaces that the datasets share, with the environment that is given, or else the one that the first names."""
+    """Returns a source with the datasets' common spaces and, if possible, an environment.
+
+    The environment is the one that `factory` or `--env_name` gives, or else the one that the first dataset names.
+    """
     require(bool(names), f"{config.agent} learns from a dataset: pass --dataset, with an id from `minari list local`")
     first, *others = open_datasets(names, config)
     for other in others:
@@ -156,7 +172,7 @@ def _alike(first: Leaf, second: Leaf, role: str) -> bool:
         return np.array_equal(first.choices, second.choices) and np.array_equal(a.start, b.start)  # type: ignore[arg-type]
     if not isinstance(a, gym.spaces.Box):
         return True
-    if role == "observation":  # Pixels of 0 to 255 are not those of 0 to 1.
+    if role == "observation":  # Integer pixels in 0 to 255 cannot replace float pixels in 0 to 1.
         return (a.dtype.kind == "f") == (b.dtype.kind == "f")
     return np.allclose(a.low, b.low) and np.allclose(a.high, b.high)
 
@@ -166,9 +182,10 @@ def _shown(space: gym.Space) -> str:
 
 
 def _checked(rows: np.ndarray, space: Any, count: int, has: str, name: str) -> np.ndarray:
+    """Returns `rows` as [count, ...] in the space's dtype, or raises `UserError` if they do not fit the space."""
     shape = (count, *space.shape)
     fits = rows.dtype.kind in "biuf" and rows.squeeze().shape == tuple(n for n in shape if n != 1)
-    require(fits, f"{has} {name}s of {rows.dtype} and shape {rows.shape}, where its space and length ask for {shape}")
+    require(fits, f"{has} {name}s of {rows.dtype} and shape {rows.shape}, but its space and length require {shape}")
     rows = rows.reshape(shape)
     with np.errstate(all="ignore"):
         typed = rows.astype(space.dtype, copy=False)
@@ -186,6 +203,7 @@ def _first_false(good: Any) -> int:
 
 
 def _is_allowed(observation: list[np.ndarray], action: list[np.ndarray], spaces: Spaces) -> bool:
+    """Returns whether the action mask, if there is one, allows every action of an episode."""
     steps = len(action[0])
     if not spaces.mask_leaves or not steps:
         return True

@@ -1,4 +1,4 @@
-"""Returns, lengths and final `info` of finished episodes."""
+"""Tracks the returns, lengths and final `info` of finished episodes."""
 
 import collections
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,11 +9,19 @@ import numpy as np
 from seed_rl_lite.envs.info import GAME_COLUMNS, InfoMeans, metric_columns, of_games
 
 WINDOW = 100
-_OPENING = 16  # Episodes by which the start of a run is judged, at the least.
+_OPENING = 16  # At least this many episodes are used to measure the performance at the start of a run.
 
 
 class Episodes:
-    """Follows every environment through its unrolls, and keeps the last `WINDOW` episodes."""
+    """Accumulates every environment's episodes across unrolls, and keeps the last `WINDOW` that finished.
+
+    Attributes:
+        recent: The (return, length) of each of the last `WINDOW` episodes.
+        info: The means of values from those episodes' final `info`.
+        opening: The returns of each environment's first episodes. They are counted per environment, because the first
+            episodes to finish overall are biased towards short ones.
+        later_count: The number of finished episodes after the opening ones.
+    """
 
     def __init__(
         self,
@@ -23,20 +31,27 @@ class Episodes:
         recent_info: Mapping[str, Sequence[Any]] | None = None,
         seats: int = 1,
     ) -> None:
-        """`num_envs` counts rows, of which one environment takes up `seats`."""
+        """Tracks `num_envs` slots, of which each environment takes `seats`. The `recent` arguments resume a run."""
         self.info = InfoMeans(metric_columns(info_keys), WINDOW, recent_info or {})
-        self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)  # (return, length)
+        self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)
         self._running = np.zeros((num_envs, 2))
-        # The first returns of each environment, since the first to come in at all are those of short episodes.
         self.opening: list[float] = []
         self._owners, count = np.arange(num_envs) // seats, -(-num_envs // seats)
         self._openings_due = np.full(count, 0 if self.recent else -(-_OPENING // count))
-        self.later_count = len(self.recent)  # Of the other episodes.
+        self.later_count = len(self.recent)
 
     def add(
         self, envs: slice, rewards: np.ndarray, real: np.ndarray, ends: np.ndarray, finals: Mapping[str, np.ndarray]
     ) -> None:
-        """Takes [T, B] steps: unclipped rewards, whether they are real and end an episode, and the final columns."""
+        """Records T steps of B slots.
+
+        Args:
+            envs: The B slots that the steps come from.
+            rewards: The unclipped rewards, [T, B].
+            real: The mask, which is false on padding, [T, B].
+            ends: Whether each step ends an episode, [T, B].
+            finals: The `FromFinalInfo` columns by name, [T, B] each.
+        """
         if GAME_COLUMNS.keys() <= finals.keys():
             ends, totals = of_games(ends, finals)
             columns, times = np.nonzero(ends.T)
@@ -58,25 +73,28 @@ class Episodes:
             self.info.add(name, values[times[latest], columns[latest]].tolist())
 
     def _summed(self, envs: slice, steps: np.ndarray, columns: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """The totals of `steps` [T, B, 2] over the episodes that end at those places, which are in order of columns."""
+        """Sums `steps` [T, B, 2] over each episode that ends at (`times`, `columns`), which are sorted by column."""
         totals = np.cumsum(steps, axis=0, dtype=np.float64) + self._running[envs]
         at_end, same_env = totals[times, columns], columns[1:] == columns[:-1]
         finished = at_end.copy()
         finished[1:][same_env] -= at_end[:-1][same_env]
         running = totals[-1].copy()
-        running[columns] = running[columns] - at_end  # Where a column repeats, its last end counts.
+        running[columns] = running[columns] - at_end  # If a column has several ends, the last one is used.
         self._running[envs] = running
         return finished
 
     def abandon(self, envs: slice) -> None:
+        """Discards the unfinished episodes of the slots `envs`."""
         self._running[envs] = 0
 
     @property
     def mean_return(self) -> float | None:
+        """The mean return of the recent episodes, or None if none has finished."""
         return self._mean(0)
 
     @property
     def mean_length(self) -> float | None:
+        """The mean length of the recent episodes in steps, or None if none has finished."""
         return self._mean(1)
 
     def _mean(self, column: int) -> float | None:

@@ -1,4 +1,4 @@
-"""Gymnasium-Robotics' convention for environments with goals."""
+"""Supports goal-conditioned environments that follow Gymnasium-Robotics' convention."""
 
 import contextlib
 import copy
@@ -21,7 +21,7 @@ _Rule = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def goal_leaves(spaces: Spaces) -> tuple[int, int]:
-    """Which of the observation's leaves are the achieved goal and the desired one."""
+    """Returns the indices of the achieved goal and the desired goal among the observation's leaves."""
     places = {leaf.path: index for index, leaf in enumerate(spaces.observation_leaves)}
     found = ("achieved_goal",) in places and ("desired_goal",) in places
     require(found, f"the environment has no goals to relabel: {CONVENTION}")
@@ -38,7 +38,16 @@ def goal_leaves(spaces: Spaces) -> tuple[int, int]:
 
 
 class GoalRules:
-    """An environment of its own, which says what any pair of goals [N, ...] pays, and whether it ends the episode."""
+    """Computes rewards and terminations for relabelled goals, using a separate instance of the environment.
+
+    Attributes:
+        achieved: The index of the achieved goal among the observation's leaves.
+        desired: The index of the desired goal.
+        reward: A function from achieved and desired goals, [N, ...] each, to rewards [N].
+        terminated: A similar function that is nonzero where the episode terminates. It is None if the environment has
+            no `compute_terminated`.
+        close: A function that closes the environment.
+    """
 
     def __init__(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
         self.achieved, self.desired = goal_leaves(spaces)
@@ -46,7 +55,7 @@ class GoalRules:
             env = stack.enter_context(contextlib.closing(make_env()))
             require(env.has_wrapper_attr("compute_reward"), f"the environment has no compute_reward: {CONVENTION}")
             starts = [copy.deepcopy(env.reset(seed=seed)[0]) for seed in range(2)]
-            # Goals that are met and goals that are not, in a batch whose length is not the goal's.
+            # The test batch mixes reached and unreached goals, and its length differs from every axis of a goal.
             count = next(n for n in itertools.count(3) if n not in np.shape(starts[0]["desired_goal"]))
             achieved = np.array([starts[i % 2]["achieved_goal"] for i in range(count)])
             desired = np.array([starts[i % 2]["desired_goal" if i else "achieved_goal"] for i in range(count)])
@@ -57,7 +66,7 @@ class GoalRules:
 
 
 def _rule(env: gym.Env, name: str, achieved: np.ndarray, desired: np.ndarray) -> _Rule:
-    """The method on batches. Many are written for one pair of goals, and are then called for each."""
+    """Returns a batched version of the method `name`. A method written for one pair of goals is called in a loop."""
     method = env.get_wrapper_attr(name)
 
     def together(achieved: np.ndarray, desired: np.ndarray) -> Any:
@@ -73,7 +82,7 @@ def _rule(env: gym.Env, name: str, achieved: np.ndarray, desired: np.ndarray) ->
         except BadData as error:
             fault = fault or str(error)
     if not answers:
-        raise UserError(f"{fault}. It must go by the two goals alone, since info is empty when they are relabelled")
+        raise UserError(f"{fault}. It must depend only on the two goals, since info is empty during relabelling")
     agree = len(answers) == 2 and np.allclose(answers[together], answers[one_by_one])
     return functools.partial(_checked, name, together if agree or one_by_one not in answers else one_by_one)
 

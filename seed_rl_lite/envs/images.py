@@ -1,4 +1,4 @@
-"""Which Box spaces are images."""
+"""Decides which observation spaces are images or grids, and finds their spatial axes."""
 
 import math
 from typing import NamedTuple
@@ -13,7 +13,7 @@ _SMALLEST_SIDE = 16  # A smaller grid is better served by the MLP.
 
 
 class ImageLayout(NamedTuple):
-    """Where the two spatial axes lie. Whatever comes before or after them counts as channels."""
+    """An image's shape as [before, height, width, after]. The axes around the two spatial ones count as channels."""
 
     before: int
     height: int
@@ -22,7 +22,10 @@ class ImageLayout(NamedTuple):
 
 
 def image_layout(space: gym.Space) -> ImageLayout | None:
-    """Recognises [H, W, C], [C, H, W], frame stacks [K, H, W, C] or [K, C, H, W], and uint8 [H, W]."""
+    """Returns the layout of an image space, or None if the space is not an image.
+
+    It recognises [H, W, C], [C, H, W], frame stacks [K, H, W, C] or [K, C, H, W], and uint8 [H, W].
+    """
     if not isinstance(space, gym.spaces.Box):
         return None
     shape = space.shape
@@ -35,15 +38,20 @@ def image_layout(space: gym.Space) -> ImageLayout | None:
 
 
 def has_images(spaces: Spaces) -> bool:
+    """Returns whether any leaf of the observation is an image."""
     return any(image_layout(leaf.space) for leaf in spaces.observation_leaves)
 
 
 def has_convolutions(config: RuntimeConfig, spaces: Spaces) -> bool:
+    """Returns whether the default encoder applies a CNN to any leaf, as an image or as a grid."""
     return has_images(spaces) or any(grid_layout(config, leaf) for leaf in spaces.observation_leaves)
 
 
 def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
-    """Returns the layout of a leaf that `--cnn=grid` reads: 2 to 4 axes, two neighbouring ones of at least 3 cells."""
+    """Returns the layout of a leaf that `--cnn=grid` reads as a grid, or None for any other leaf.
+
+    A grid has 2 to 4 axes, of which two neighbouring ones have at least 3 cells each.
+    """
     is_array = isinstance(leaf.space, gym.spaces.Box | gym.spaces.MultiBinary)
     shape = leaf.space.shape if is_array and config.cnn == "grid" and leaf.path[:1] != (MASK_KEY,) else ()
     if not 2 <= len(shape) <= 4:

@@ -1,4 +1,4 @@
-"""Figures from `info`: writing them into the step arrays, and averaging those of finished episodes."""
+"""Copies values from `info` into the step arrays, and averages those of finished episodes."""
 
 import collections
 import logging
@@ -14,21 +14,20 @@ from seed_rl_lite.errors import BadData
 
 _log = logging.getLogger(__name__)
 SUCCESS = "success_rate"
-# How a final column tells the learner that there was no figure.
+# A `FromFinalInfo` column holds these values when its key was absent, or its value was not a finite number.
 _ABSENT, _NO_NUMBER = math.nan, math.inf
-
-
-# In a game of several players, the row of one who left last holds the means over all. Other final rows hold NaN.
+# In a multi-player game, the final row of the last player to leave holds the means over all players. Others hold NaN.
 GAME_COLUMNS = {name: FromFinalInfo(()) for name in ("game/return", "game/length")}
 
 
 def of_games(ends: np.ndarray, columns: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the players' `ends` that end a game, and the game's return and length there, [..., 2]."""
+    """Returns which of the players' `ends` also end a whole game, and that game's return and length, [..., 2]."""
     totals = np.stack([columns[name] for name in GAME_COLUMNS], -1)
     return ends & np.isfinite(totals[..., 1]), totals
 
 
 def metric_columns(info_keys: Iterable[str]) -> dict[str, FromFinalInfo]:
+    """Returns the columns that the metrics need: the success rate, and one for each of `--info_keys`."""
     asked = {f"info/{key}": FromFinalInfo((key,)) for key in info_keys}
     return {SUCCESS: FromFinalInfo(("is_success", "success"))} | asked
 
@@ -44,7 +43,7 @@ class InfoWriter:
         self._keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
 
     def write(self, row: int, info: Mapping[str, Any], starts: bool, ends: bool) -> None:
-        """For one environment, whose row `starts` or `ends` an episode, or neither."""
+        """Writes one environment's `info` into `row`, where `starts` and `ends` mark the boundaries of an episode."""
         info = info if isinstance(info, Mapping) else {}
         for column, array in self._each_step:
             array[row] = self._checked(column, info, starts)
@@ -52,7 +51,7 @@ class InfoWriter:
             array[row] = next((_number(info[key]) for key in keys if key in info), _ABSENT)
 
     def write_vector(self, info: Mapping[str, Any], starts: np.ndarray, ends: np.ndarray) -> None:
-        """A vector environment gives an array for each key, and under `_key` which of its entries are set."""
+        """Writes a vector environment's `info`, which has an array under each `key` and its mask under `_key`."""
         info = info if isinstance(info, Mapping) else {}
         if not self._each_step and not any(key in info for key in self._keys):
             for _, array in self._finals:
@@ -62,7 +61,7 @@ class InfoWriter:
             self.write(row, self.of_member(info, row), starts[row], ends[row])
 
     def of_member(self, info: Mapping[str, Any], member: int) -> dict[str, Any]:
-        """What is of use in a vector environment's `info`, for one of its members."""
+        """Returns one sub-environment's part of a vector environment's `info`, with only the keys that columns use."""
         present = (key for key in self._keys if key in info and _entry(info.get(f"_{key}", True), member))
         return {key: _entry(info[key], member) for key in present}
 
@@ -87,46 +86,50 @@ class InfoWriter:
 
 
 class InfoMeans:
-    """Means of the final columns over the last `window` episodes, or over all. It names a useless key once."""
+    """Averages the `FromFinalInfo` columns over the last `window` episodes, or over all if `window` is None.
+
+    It warns once about each key that is absent or not a number. In `recent`, None marks an episode without a value.
+    """
 
     def __init__(self, names: Iterable[str], window: int | None, recent: Mapping[str, Sequence[Any]]) -> None:
         names = [name for name in names if name not in GAME_COLUMNS]
-        self.recent = {name: collections.deque(recent.get(name, ()), window) for name in names}  # None: no figure.
+        self.recent = {name: collections.deque(recent.get(name, ()), window) for name in names}
         self._seen = {name for name, values in self.recent.items() if any(x is not None for x in values)}
-        self._named: set[str] = set()
+        self._warned: set[str] = set()
 
     def add(self, name: str, values: Sequence[float]) -> None:
-        """One value for each episode that has ended."""
+        """Records the values of the column `name`, one for each episode that has ended."""
         if name in GAME_COLUMNS:
             return
-        figures = [value if math.isfinite(value) else None for value in values]
-        self.recent[name].extend(figures)
-        if figures.count(None) < len(figures):
+        usable = [value if math.isfinite(value) else None for value in values]
+        self.recent[name].extend(usable)
+        if usable.count(None) < len(usable):
             self._seen.add(name)
         if _NO_NUMBER in values:
-            self._name_once(name, "is not a finite number in an episode's final info, so it is left out")
+            self._warn_once(name, "is not a finite number in an episode's final info, so it is left out")
         elif name not in self._seen and len(self.recent[name]) == self.recent[name].maxlen:
             self.name_absent_keys()
 
     def name_absent_keys(self) -> None:
+        """Warns about each of `--info_keys` that no finished episode has reported."""
         for name, values in self.recent.items():
             if values and name != SUCCESS and name not in self._seen:
-                self._name_once(name, "of --info_keys is in no episode's final info")
+                self._warn_once(name, "of --info_keys is in no episode's final info")
 
     def means(self) -> dict[str, float | None]:
-        """A key's mean is over the episodes that have it. But an episode that reports no success had none."""
+        """Returns each column's mean over the episodes that report it. A missing success counts as a failure."""
         means: dict[str, float | None] = {}
         for name, values in self.recent.items():
-            figures = [value for value in values if value is not None]
+            usable = [value for value in values if value is not None]
             if name != SUCCESS:
-                means[name] = sum(figures) / len(figures) if figures else None
+                means[name] = sum(usable) / len(usable) if usable else None
             elif name in self._seen:
-                means[name] = sum(figures) / len(values)
+                means[name] = sum(usable) / len(values)
         return means
 
-    def _name_once(self, name: str, fault: str) -> None:
-        if name not in self._named:
-            self._named.add(name)
+    def _warn_once(self, name: str, fault: str) -> None:
+        if name not in self._warned:
+            self._warned.add(name)
             key = "'is_success' or 'success'" if name == SUCCESS else repr(name.removeprefix("info/"))
             _log.warning("the key %s %s", key, fault)
 
@@ -138,5 +141,5 @@ def _number(value: Any) -> float:
 
 
 def _entry(values: Any, row: int) -> Any:
-    """One environment's entry. What is no array holds for all of them."""
+    """Returns one sub-environment's entry. A value that is not an array applies to all of them."""
     return values[row] if isinstance(values, list | tuple) or np.ndim(values) else values

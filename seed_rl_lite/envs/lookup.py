@@ -1,4 +1,4 @@
-"""From `--env_name` to a registered spec, or to a function that makes environments."""
+"""Resolves `--env_name` to a registered spec or to an environment factory."""
 
 import dataclasses
 import importlib
@@ -15,7 +15,7 @@ from seed_rl_lite.errors import UserError, missing_extra, require
 
 
 def find(name: str) -> EnvSpec | Callable[..., Any]:
-    """An id wins over a callable of the same name."""
+    """Returns the spec or the factory that `name` refers to. A registered id wins over a callable of the same name."""
     require(bool(name), "no environment was given: pass --env_name, such as --env_name=CartPole-v1")
     module_name, _, env_id = name.rpartition(":")
     module = user_code.import_module(module_name, "--env_name") if module_name else None

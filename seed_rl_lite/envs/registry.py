@@ -1,4 +1,4 @@
-"""Taking Gymnasium's registry along to actors, where the script that filled it has not run."""
+"""Copies Gymnasium's registry to the actors, which have not run the script that registered the environments."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,10 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 
 def by_value(spec: EnvSpec, wrap: Callable[[Any], Any] = lambda target: target) -> EnvSpec:
-    """An actor has another __main__, so what the user's script defines cannot travel by name."""
+    """Returns `spec` with entry points in `__main__` replaced by the objects, and `wrap` applied to callable ones.
+
+    An actor has a different `__main__`, so it cannot look up by name what the user's script defines.
+    """
     entry_points: dict[str, Any] = {}
     for key in ("entry_point", "vector_entry_point"):
         target = getattr(spec, key)
@@ -24,22 +27,24 @@ def by_value(spec: EnvSpec, wrap: Callable[[Any], Any] = lambda target: target) 
 
 
 def packed() -> list[bytes]:
+    """Returns every registered spec that can be pickled, as bytes."""
     specs = []
     for spec in list(gym.registry.values()):
-        with contextlib.suppress(Exception):  # One that cannot travel matters only if it is used, and fails then.
-            specs.append(cloudpickle.dumps(by_value(spec, _Unopened)))
+        with contextlib.suppress(Exception):  # An unpicklable spec matters only if it is used, and fails then.
+            specs.append(cloudpickle.dumps(by_value(spec, _LazyEntryPoint)))
     return specs
 
 
 def unpack(specs: list[bytes]) -> None:
-    warnings.filterwarnings("ignore", ".*Overriding environment")  # The module that registered it may follow.
+    """Registers in this process the specs that `packed` returned."""
+    warnings.filterwarnings("ignore", ".*Overriding environment")  # Its module may register it again later.
     for data in specs:
         with contextlib.suppress(Exception):
             spec = pickle.loads(data)
             gym.registry[spec.id] = spec
 
 
-class _Unopened:
+class _LazyEntryPoint:
     """An entry point whose module is imported only if it is used."""
 
     def __init__(self, target: Callable[..., Any]) -> None:

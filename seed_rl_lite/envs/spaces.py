@@ -1,4 +1,4 @@
-"""Nested spaces as flat lists of leaves, which is how every buffer and graph holds them."""
+"""Flattens nested spaces into lists of leaves, the form in which every buffer and graph holds them."""
 
 import collections
 import functools
@@ -15,31 +15,41 @@ from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.errors import require
 
 MASK_KEY = "action_mask"
-MAX_CHOICES = 2**18  # In all the discrete parts of a space. Each is an input or an output of the network.
+MAX_CHOICES = 2**18  # This limits a space's total of discrete choices, since each is a network input or output.
 _ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
 class Leaf(NamedTuple):
+    """One array-valued part of a possibly nested space.
+
+    Attributes:
+        path: The Dict keys and Tuple indices that lead to the leaf. It is empty if the space is not nested.
+        space: The leaf's own space.
+        suffix: A suffix that distinguishes its name from that of an earlier leaf.
+    """
+
     path: tuple[str | int, ...]
     space: Any
-    suffix: str = ""  # Tells it from an earlier leaf of the same name.
+    suffix: str = ""
 
     def name(self, role: str) -> str:
-        """Its name in the SavedModel and in messages, such as `observation_arm_0`."""
+        """Returns the leaf's name in the SavedModel and in messages, such as `observation_arm_0`."""
         return re.sub(r"[^A-Za-z0-9_]", "_", "_".join(map(str, (role, *self.path)))) + self.suffix
 
     def pick(self, value: Any) -> Any:
+        """Returns this leaf's part of a nested observation or action."""
         return functools.reduce(operator.getitem, self.path, value)
 
     @property
     def choices(self) -> np.ndarray | None:
-        """How many values each entry of a Discrete or MultiDiscrete takes, flat; None for other spaces."""
+        """The number of values of each entry of a Discrete or MultiDiscrete, flattened, or None for other spaces."""
         if isinstance(self.space, gym.spaces.Discrete):
             return np.ravel(self.space.n).astype(np.int64)
         return self.space.nvec.ravel().astype(np.int64) if isinstance(self.space, gym.spaces.MultiDiscrete) else None
 
 
 def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
+    """Returns the leaves of `space`, in depth-first order."""
     if isinstance(space, gym.spaces.Dict):
         return [leaf for key, child in space.spaces.items() for leaf in leaves(child, (*path, key))]
     if isinstance(space, gym.spaces.Tuple):
@@ -61,7 +71,10 @@ def nest(space: gym.Space, values: Iterable[Any]) -> Any:
 
 
 def selected(space: gym.Space, keys: Sequence[str]) -> gym.Space:
-    """A Dict with only these keys, and its action mask. Leaves are picked by their paths, so no wrapper is needed."""
+    """Returns the Dict `space` with only `keys` and its action mask, or all of `space` if `keys` is empty.
+
+    The environment needs no wrapper, because leaves are picked from an observation by their paths.
+    """
     if not keys:
         return space
     children = space.spaces if isinstance(space, gym.spaces.Dict) else {}
@@ -73,14 +86,33 @@ def selected(space: gym.Space, keys: Sequence[str]) -> gym.Space:
 
 
 class MaskPart(NamedTuple):
-    """The entries of the mask for one leaf of the action."""
+    """The part of the action mask that covers one leaf of the action.
+
+    Attributes:
+        size: The number of mask entries.
+        groups: The lengths of consecutive groups of entries, each of which must allow at least one choice.
+    """
 
     size: int
-    groups: list[int]  # The lengths of the runs of entries in each of which something must be allowed.
+    groups: list[int]
 
 
 class Spaces:
-    """An environment's two spaces, checked to be ones that can be trained on."""
+    """An environment's observation and action spaces, together with their flat lists of leaves.
+
+    The constructor raises `UserError` if a space cannot be trained on.
+
+    Attributes:
+        observation: The Gymnasium observation space of one environment.
+        action: The Gymnasium action space of one environment.
+        observation_leaves: A `Leaf`, with a `path` and a `space`, for each array in an observation. Batches hold
+            observations as lists of arrays in this order.
+        action_leaves: A `Leaf` for each array in an action.
+        mask_leaves: The indices of the observation leaves that make up the action mask. It is empty without a mask.
+        entries_per_bit: The number of mask entries for each MultiBinary bit: 0 if bits are not masked, 1 for "may be
+            on", or 2 for "may be off" and "may be on".
+        mask_parts: A `MaskPart` for each action leaf that the mask covers.
+    """
 
     def __init__(self, observation: gym.Space, action: gym.Space) -> None:
         self.observation, self.action = observation, action
@@ -89,15 +121,13 @@ class Spaces:
         self.mask_leaves = [i for i, leaf in enumerate(self.observation_leaves) if leaf.path[:1] == (MASK_KEY,)]
         given = sum(math.prod(self.observation_leaves[i].space.shape) for i in self.mask_leaves)
         sizes = [sum(part.size for part in self._mask_parts(entries)) for entries in range(3)]
-        wanted = f"{sizes[0]} discrete choices" + f" and {sizes[1] - sizes[0]} MultiBinary switches" * (
-            sizes[1] > sizes[0]
-        )
+        bits = sizes[1] - sizes[0]
+        wanted = f"{sizes[0]} discrete choices" + (f" and {bits} MultiBinary bits" if bits else "")
         require(
             not self.mask_leaves or given in sizes,
             f"the observation's {MASK_KEY} has {given} entries, but the action space has {wanted}: give it one entry "
             "for each, or rename it",
         )
-        # For a MultiBinary switch: none, whether it may be on, or whether it may be off and whether on.
         self.entries_per_bit = sizes.index(given) if self.mask_leaves else 0
         self.mask_parts = self._mask_parts(self.entries_per_bit)
 
@@ -112,7 +142,7 @@ class Spaces:
         return parts
 
     def summary(self) -> list[str]:
-        """What a checkpoint must have in common with the environment that it resumes on."""
+        """Returns a line of text for each leaf. A checkpoint must match these for the environment it resumes on."""
         return [
             f"{leaf._replace(suffix='').name(role)} {leaf.space.dtype}{list(leaf.space.shape)}" + _meaning(leaf, role)
             for role, group in (("observation", self.observation_leaves), ("action", self.action_leaves))
@@ -121,7 +151,7 @@ class Spaces:
 
 
 def _meaning(leaf: Leaf, role: str) -> str:
-    """What, beside the shape, decides how the network's numbers relate to the environment's."""
+    """Describes the choices or bounds that map the network's numbers to the environment's values."""
     if leaf.choices is not None:
         return f" of {leaf.choices.tolist()} from {np.ravel(leaf.space.start).tolist()}"
     if role == "action" and isinstance(leaf.space, gym.spaces.Box):
@@ -150,13 +180,13 @@ def _checked_leaves(space: gym.Space, role: str) -> list[Leaf]:
     require(
         choices <= MAX_CHOICES,
         f"the {role} space of --env_name has {choices:,} discrete choices, and the limit is {MAX_CHOICES:,}: wrap "
-        "the environment to give their digits as a MultiDiscrete",
+        "the environment to split them into a MultiDiscrete of smaller choices",
     )
     return _distinct(found, role)
 
 
 def _distinct(found: list[Leaf], role: str) -> list[Leaf]:
-    """Numbers the leaves whose names are taken. TensorFlow ignores the case of a signature's inputs."""
+    """Adds a numeric suffix to duplicate leaf names. Observation names ignore case, as TensorFlow's signatures do."""
 
     def key(leaf: Leaf) -> str:
         return leaf.name(role).lower() if role == "observation" else leaf.name(role)
@@ -172,7 +202,10 @@ def _distinct(found: list[Leaf], role: str) -> list[Leaf]:
 
 
 def can_play(trained: Sequence[str], offered: Sequence[str]) -> bool:
-    """Whether a policy fits an environment, by their summaries. It may ignore observations, and floats may differ."""
+    """Returns whether a policy can act in an environment, given the `Spaces.summary` of each.
+
+    The environment may offer additional observation leaves, and float dtypes may differ.
+    """
     ours, theirs = (
         collections.Counter(re.sub(r" float\d+\[", " float[", x) for x in side) for side in (trained, offered)
     )
@@ -180,7 +213,7 @@ def can_play(trained: Sequence[str], offered: Sequence[str]) -> bool:
 
 
 def read_alike(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether a network's inputs and outputs stand for the same things, by two summaries. Ranges may differ."""
+    """Returns whether two summaries give a network's inputs and outputs the same meaning. Their ranges may differ."""
     names, kinds = [], []
     for summary in (first, second):
         names.append([line.split()[0] for line in summary])
@@ -189,6 +222,6 @@ def read_alike(first: Sequence[str], second: Sequence[str]) -> bool:
 
 
 def _kind(line: str) -> str:
-    """A line of a summary without its name, dtype and range. Which bounds exist decides how an action is made."""
+    """Reduces a summary line to its role, shape, choices and which bounds are finite, as that decides the squashing."""
     kind, _, bounds = re.sub(r"^(observation|action)[^[]*", r"\1", line).partition(" from ")
     return f"{kind} {[abs(float(x)) < NO_BOUND for x in re.findall(r'inf|[0-9][-+.e0-9]*', bounds)]}"

@@ -1,7 +1,8 @@
-"""The step format: one row for each environment, in Gymnasium's next-step autoreset.
+"""Defines the step format, which has one row for each slot and follows Gymnasium's next-step autoreset.
 
-A row holds an observation, with the reward and the ending that led to it. An episode's final observation
-is an ordinary row. The action taken there is ignored, and the next row starts a new episode with reward 0.
+A row holds an observation, together with the reward and the end-of-episode flags of the step that led to it. An
+episode's final observation is an ordinary row. The action chosen for it is ignored, and the next step starts a new
+episode with reward 0.
 """
 
 import math
@@ -15,8 +16,10 @@ _ALIGNMENT = 64
 
 
 class Steps(NamedTuple):
+    """The newest step of N slots, in arrays that the environments and the learner share."""
+
     observation: list[np.ndarray]  # [N, ...] for each leaf
-    action: list[np.ndarray]  # [N, ...] for each leaf: the answer to `observation`
+    action: list[np.ndarray]  # [N, ...] for each leaf: the action chosen for `observation`
     reward: np.ndarray  # [N]
     terminated: np.ndarray  # [N]
     done: np.ndarray  # [N], terminated or truncated
@@ -24,7 +27,7 @@ class Steps(NamedTuple):
 
     @classmethod
     def allocate(cls, source: EnvSource, count: int, memory: Any = None) -> "Steps":
-        """Lays the arrays out in `memory`, a buffer of `size_in_bytes`, or in memory of their own."""
+        """Returns arrays for `count` slots, placed in `memory` (of `size_in_bytes`) or else in a new buffer."""
         memory = bytearray(size_in_bytes(source, count)) if memory is None else memory
         arrays, offset = [], 0
         for shape, dtype in _layout(source, count):
@@ -38,17 +41,18 @@ class Steps(NamedTuple):
         return cls(observation, action, reward, terminated, done, info)
 
     def rows(self, rows: slice) -> "Steps":
-        """A view of some environments."""
+        """Returns a view of the given rows, which shares their memory."""
         observation, action = [x[rows] for x in self.observation], [x[rows] for x in self.action]
         info = {name: x[rows] for name, x in self.info.items()}
         return Steps(observation, action, self.reward[rows], self.terminated[rows], self.done[rows], info)
 
     def results(self) -> list[np.ndarray]:
-        """The arrays that environments write."""
+        """Returns the arrays that the environments write, which are all but the actions."""
         return [*self.observation, self.reward, self.terminated, self.done, *self.info.values()]
 
 
 def size_in_bytes(source: EnvSource, count: int) -> int:
+    """Returns the size of the buffer that `Steps.allocate` needs for `count` slots."""
     return sum(_padded_size(shape, dtype) for shape, dtype in _layout(source, count))
 
 

@@ -1,4 +1,4 @@
-"""Applying the wrappers that `--env_wrappers` names."""
+"""Applies the wrappers that `--env_wrappers` names."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from seed_rl_lite.errors import UserError, one_line
 
 
 class Wrapped:
-    """A function that makes an environment, and then wraps it: the first wrapper innermost."""
+    """A factory that makes an environment and then wraps it, with the first wrapper innermost."""
 
     def __init__(self, make: Callable[..., Any], wrappers: Sequence[Wrapper]) -> None:
         self._make, self._wrappers = make, [(user_code.find(x.name, "--env_wrappers"), x) for x in wrappers]

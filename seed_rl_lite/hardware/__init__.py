@@ -1,1 +1,1 @@
-"""Fitting a run to the machine: devices, actors, threads and memory."""
+"""Fits a run to the machine by choosing its devices, actors and threads, and checking its memory."""

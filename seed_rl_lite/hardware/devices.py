@@ -1,4 +1,4 @@
-"""Starting TensorFlow: its threads and kernels, the devices to use, and whether to use XLA on them."""
+"""Starts TensorFlow, and chooses its threads, kernels and devices, and whether to use XLA."""
 
 import contextlib
 import gc
@@ -21,10 +21,19 @@ _log = logging.getLogger(__name__)
 
 
 class Placement(NamedTuple):
-    devices: list[str]  # The first holds the model.
+    """The devices that a run uses, and which of its graphs XLA compiles.
+
+    Attributes:
+        devices: The names of the devices, such as "GPU:0". The first holds the model.
+        xla_inference: Whether XLA compiles the acting graph.
+        xla_update: Whether XLA compiles the update.
+        audit: Whether the graphs contain user code, which must be checked for inputs that XLA would treat as constants.
+    """
+
+    devices: list[str]
     xla_inference: bool
     xla_update: bool
-    audit: bool = False  # Whether the graphs hold code that our tests have not compiled.
+    audit: bool = False
 
     def __str__(self) -> str:
         return f"{' + '.join(self.devices)}, updates {'with' if self.xla_update else 'without'} XLA"
@@ -32,7 +41,7 @@ class Placement(NamedTuple):
 
 @contextlib.contextmanager
 def silenced() -> Iterator[None]:
-    """TensorFlow and LiteRT write their banners straight to descriptor 2, whatever the log level."""
+    """Discards output to file descriptor 2, where TensorFlow and LiteRT write banners whatever the log level."""
     console = os.dup(2)
     try:
         with Path(os.devnull).open("wb") as nowhere:
@@ -44,7 +53,8 @@ def silenced() -> Iterator[None]:
 
 
 def import_tensorflow(onednn: str = "auto") -> None:
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or the first run takes all of a card's memory.
+    """Imports TensorFlow and Keras quietly, after setting the environment variables that they read on import."""
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Otherwise one run takes all the GPU's memory.
     if "keras" not in sys.modules:
         os.environ["KERAS_BACKEND"] = "tensorflow"
     if "tensorflow" in sys.modules:
@@ -53,7 +63,7 @@ def import_tensorflow(onednn: str = "auto") -> None:
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = {"auto": default, "on": "1", "off": "0"}[onednn]
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
     with silenced() if quiet else contextlib.nullcontext(), contextlib.ExitStack() as stack:
-        if gc.isenabled():  # Collecting while a million lasting objects are made only costs time.
+        if gc.isenabled():  # The import creates a million long-lived objects, so collecting garbage only costs time.
             gc.disable()
             stack.callback(gc.enable)
             stack.callback(gc.freeze)
@@ -65,6 +75,7 @@ def import_tensorflow(onednn: str = "auto") -> None:
 
 
 def check_backend() -> None:
+    """Raises `UserError` unless Keras uses the TensorFlow backend."""
     import keras
 
     require(
@@ -75,13 +86,18 @@ def check_backend() -> None:
 
 
 def place(config: RuntimeConfig, spaces: Spaces) -> Placement:
+    """Configures TensorFlow's threads and devices, and returns the run's `Placement`.
+
+    On a CPU, XLA gains by fusing small operations, but oneDNN is faster at convolutions and large matrix products. So
+    `--xla=auto` avoids XLA for those.
+    """
     import_tensorflow(config.onednn)
     check_backend()
     import tensorflow as tf
 
     asked = devices_of(config)
     cpus = 1 + max((int(name.removeprefix("CPU:")) for name in asked if name.startswith("CPU")), default=0)
-    # These can be set only before TensorFlow's first operation. In a process that is past it, they stand.
+    # These can be set only before TensorFlow's first operation. After that, the earlier values remain.
     with contextlib.suppress(RuntimeError):
         tf.config.threading.set_intra_op_parallelism_threads(config.num_threads or 0)
         tf.config.threading.set_inter_op_parallelism_threads(1 + max(1, len(asked)))
@@ -103,7 +119,6 @@ def place(config: RuntimeConfig, spaces: Spaces) -> Placement:
     if config.deterministic and any(device.startswith("GPU") for device in devices):
         tf.config.experimental.enable_op_determinism()
         tf.random.set_seed(config.seed)  # Without one, the export's `sample` signature could not be traced.
-    # On a CPU, XLA wins by fusing small operations, but its convolutions and large products lose to oneDNN's.
     forced = config.xla == "on" or (config.xla == "auto" and on_gpu)
     xla = forced or (config.xla == "auto" and not has_convolutions(config, spaces))
     return Placement(devices, xla, xla and len(devices) == 1 and (forced or not has_large_products(config, spaces)))

@@ -1,4 +1,4 @@
-"""Refusing a run that would not fit in memory, before anything starts. The estimates err on the low side."""
+"""Refuses, before it starts, a run that would not fit in memory. The estimates err on the low side."""
 
 import contextlib
 import itertools
@@ -19,13 +19,14 @@ from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _BYTES_PER_WEIGHT = 4 * 16  # Two towers, each with a gradient, two moments, and copies for acting and saving.
-_BYTES_PER_ACTIVATION = 4 * 2  # With its gradient.
+_BYTES_PER_ACTIVATION = 4 * 2  # A float32 and its gradient.
 _BYTES_PER_ACTOR = 25e6
-_TENSORFLOW_ADDRESSES = 2.5e9  # What it maps for its libraries and threads.
+_TENSORFLOW_ADDRESSES = 2.5e9  # The bytes of address space that TensorFlow maps for its libraries and threads.
 _MANY_ENVS, _SAMPLED_ENVS = 2048, 16
 
 
 def check_memory(config: RuntimeConfig, source: EnvSource) -> None:
+    """Raises `UserError`, naming the flag to lower, if the run's estimated memory exceeds what is available."""
     row = size_in_bytes(source, 1024) / 1024
     unrolls = config.num_envs + (rounds_ahead(config) + 2) * sizes_of(config).unrolls_per_batch
     needs = sizes_of(config).buffer_bytes(row) | _network_bytes(config, source.spaces)
@@ -54,6 +55,7 @@ def _require_room(needs: dict[str, float], available: float, where: str) -> None
 
 
 def _network_bytes(config: RuntimeConfig, spaces: Spaces) -> dict[str, float]:
+    """Estimates the memory for weights and for activations, each keyed by the flags that control it."""
     pixels = sum(math.prod(leaf.space.shape) for leaf in spaces.observation_leaves if image_layout(leaf.space))
     inputs = sum(_width(leaf) for leaf in spaces.observation_leaves if not image_layout(leaf.space))
     core = [config.core_size] * (config.core != "none")

@@ -1,4 +1,4 @@
-"""Choosing the numbers of actors, groups and threads for this machine and this environment."""
+"""Chooses the numbers of actors, groups and threads for this machine and this environment."""
 
 import dataclasses
 import itertools
@@ -18,8 +18,8 @@ _C = TypeVar("_C", bound=RuntimeConfig)
 _LARGE_LAYER = 200 * 200
 _LARGE_PRODUCT = 3e7  # Multiplications in a layer, over all the rows of an update.
 _FEW_CORES = 3
-_FULL_VECTOR = 32  # A vector environment of fewer members steps no faster.
-_MAX_GROUPS = 2**14  # Requests for more would not fit in a pipe.
+_FULL_VECTOR = 32  # A vector environment with fewer sub-environments than this steps no faster.
+_MAX_GROUPS = 2**14  # The requests for more groups would not fit in a pipe.
 
 
 def _widest_layer(config: RuntimeConfig) -> int:
@@ -28,12 +28,12 @@ def _widest_layer(config: RuntimeConfig) -> int:
 
 
 def is_heavy(config: RuntimeConfig, spaces: Spaces) -> bool:
-    """Whether arithmetic outweighs the cost of dispatching operations: convolutions or wide layers."""
+    """Returns whether the network has convolutions or wide layers, so that arithmetic outweighs dispatch overhead."""
     return has_convolutions(config, spaces) or _widest_layer(config) >= _LARGE_LAYER
 
 
 def has_large_products(config: RuntimeConfig, spaces: Spaces) -> bool:
-    """Whether an update is mostly matrix products that are worth a core each, with no recurrence between them."""
+    """Returns whether an update is mostly non-recurrent matrix products that are large enough to use a core each."""
     layer = 0 if has_convolutions(config, spaces) or config.core != "none" else _widest_layer(config)
     return layer >= _LARGE_LAYER and layer * sizes_of(config).rows_per_update >= _LARGE_PRODUCT
 
@@ -41,19 +41,19 @@ def has_large_products(config: RuntimeConfig, spaces: Spaces) -> bool:
 def fitted(config: _C, source: EnvSource) -> _C:
     """Returns `config` adjusted to the environment.
 
-    Where the emulator skips frames, `num_action_repeats` counts them. Where one environment takes up several rows,
-    `num_envs`, and any batch that groups must fill, are rounded to whole environments.
+    If the emulator skips frames, `num_action_repeats` is set to count them. If one environment takes several slots,
+    `num_envs` is rounded to whole environments, and so is a batch that the groups could not otherwise fill.
     """
     seats = source.seats if config.needs_actors else 1
 
-    def rounded(rows: int) -> int:
-        return seats * 2 ** max(0, round(math.log2(rows / seats)))  # A power of two divides into groups in many ways.
+    def rounded(slots: int) -> int:
+        return seats * 2 ** max(0, round(math.log2(slots / seats)))  # A power of two allows many group sizes.
 
     if config.atari_mode == "standard":
         config = dataclasses.replace(config, num_action_repeats=source.repeats * source.own_repeats)
     require(
         (unless_auto(config.env_batch_size) or seats) % seats == 0,
-        f"--env_batch_size must be a multiple of {seats}, the rows that each of these environments takes up",
+        f"--env_batch_size must be a multiple of {seats}, the number of slots that each environment takes",
     )
     if config.num_envs % seats:
         config = dataclasses.replace(config, num_envs=rounded(config.num_envs))
@@ -62,12 +62,12 @@ def fitted(config: _C, source: EnvSource) -> _C:
 
 
 def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
-    """`config` with the number of actors, the size of a group and the number of threads filled in."""
+    """Returns `config` with `num_actors`, `env_batch_size` and `num_threads` filled in, given `actor_cores` CPUs."""
     if config.ray_address:
         wanted = actor_cores
     elif source.make_vector or is_heavy(config, source.spaces):  # The learner has the larger part of the work.
         wanted = actor_cores // 2
-    else:  # On a small machine, inference would leave most of a core of its own idle.
+    else:  # On a small machine, a core reserved for inference would be mostly idle.
         wanted = actor_cores - (actor_cores > _FEW_CORES)
     chosen = unless_auto(config.num_actors)
     actors = (max(1, wanted) if chosen is None else chosen) * config.needs_actors
@@ -94,7 +94,10 @@ def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
 
 
 def _groups_each(config: RuntimeConfig, source: EnvSource, actors: int, cores: int) -> int:
-    """With two, one steps while the other awaits its actions. But that doubles the calls."""
+    """Returns the number of groups per actor.
+
+    With two, one steps while the other waits for its actions, but there are twice as many inference calls.
+    """
     if config.ray_address:
         return 2
     if actors >= cores:  # The learner runs on the core of whichever actor waits.
@@ -104,17 +107,18 @@ def _groups_each(config: RuntimeConfig, source: EnvSource, actors: int, cores: i
 
 
 def _threads(config: RuntimeConfig, spaces: Spaces, actors: int) -> int:
-    """For one operation. TensorFlow runs two at a time, where they are independent."""
+    """Returns the number of threads for one operation. TensorFlow runs two independent operations at a time."""
     if not is_heavy(config, spaces):
         return 1
     if has_large_products(config, spaces):
         return max(1, usable_cores() // 2)
     if has_images(spaces) and rounds_ahead(config) and sizes_of(config).uses_per_step <= 1 and not config.ray_address:
-        return max(1, usable_cores() - actors)  # Acting goes on meanwhile, and is as much work.
+        return max(1, usable_cores() - actors)  # Acting continues during updates, and is as much work.
     return usable_cores()
 
 
 def _group_size(config: RuntimeConfig, groups: int, seats: int) -> int:
+    """Returns the largest valid group size that divides `num_envs` into at least `groups` groups, if possible."""
     largest = max(seats, config.num_envs // max(1, groups))
     divisors = (
         d
@@ -126,6 +130,6 @@ def _group_size(config: RuntimeConfig, groups: int, seats: int) -> int:
 
 
 def _can_fill_batches(config: RuntimeConfig, size: int) -> bool:
-    """Whether a group may always start while a batch is incomplete. Otherwise the run would stall."""
+    """Returns whether a group of `size` may always start while a batch is incomplete. If not, the run would stall."""
     batch = sizes_of(config).unrolls_per_batch
     return size <= rounds_ahead(config) * batch + math.gcd(size, batch)

@@ -1,4 +1,4 @@
-"""A compiled function that reads its inputs from NumPy arrays, which the caller refills between calls."""
+"""Calls a compiled function on NumPy arrays, which the caller refills between calls, without copying them."""
 
 import itertools
 import math
@@ -12,27 +12,32 @@ import tensorflow as tf
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.hardware.devices import Placement
 
-# TensorFlow embeds a small tensor as a constant instead of capturing it. This is ample, and is checked.
+# TensorFlow embeds a small tensor as a constant instead of capturing it, so buffers are padded to this ample size.
 _LEAST_ELEMENTS = 1024
 _ALIGNMENT = 64  # Bytes, as TensorFlow's kernels assume.
 
-# The buffers to lend, the inputs as views of them, and a function from the lent tensors to the inputs.
+# The buffers shared with TensorFlow, the inputs as views of them, and a function from their tensors to the inputs.
 _Memory = tuple[list[np.ndarray], list[np.ndarray], Callable[[Sequence[tf.Tensor]], list[tf.Tensor]]]
 
 
 class ZeroCopyCall:
-    """Fill `inputs`, then `run`.
+    """A compiled function that is called by filling the arrays in `inputs` and then calling `run`.
 
-    DLPack lends the arrays to TensorFlow without a copy. Checking arguments takes half of a small call's time,
-    so on the host the function captures the lent memory and has none. Another device would keep its first
-    copy of a captured tensor, so there all inputs make one argument, and cross in one transfer of bytes.
+    DLPack shares the arrays with TensorFlow without a copy. Checking arguments takes half the time of a small call, so
+    on the CPU the function captures the shared memory and takes no arguments. If the capture fails, it falls back to
+    arguments. Another device would keep its first copy of a captured tensor, so there all the inputs are packed into
+    one argument, which takes a single transfer.
+
+    Attributes:
+        inputs: One NumPy array for each of `specs`, for the caller to fill in place.
+        compile_seconds: The time spent on tracing, and on the first call, which compiles.
     """
 
     def __init__(
         self, graph: Callable[..., Any], specs: Sequence[tf.TensorSpec], xla: bool, placement: Placement
     ) -> None:
         began, self._captures = time.perf_counter(), placement.devices[0] == "CPU:0"
-        self._buffers, self.inputs, unpack = (_apart if self._captures else _together)(specs)
+        self._buffers, self.inputs, unpack = (_separate_buffers if self._captures else _one_buffer)(specs)
         lent = self._lend()
         function = tf.function(lambda *given: graph(*unpack(given or lent)), autograph=False, jit_compile=xla)
         if self._captures:
@@ -46,7 +51,10 @@ class ZeroCopyCall:
         self.compile_seconds, self._compiled = time.perf_counter() - began, False
 
     def run(self) -> Any:
-        """A result that is merely an input may share its memory: copy it before the next fill."""
+        """Returns the function's results for the current `inputs`.
+
+        A result that is an unchanged input may share that input's memory, so copy it before refilling the inputs.
+        """
         if not self._compiled:
             began, self._compiled = time.perf_counter(), True
             results = self.run()
@@ -58,13 +66,13 @@ class ZeroCopyCall:
         return [tf.experimental.dlpack.from_dlpack(buffer.__dlpack__()) for buffer in self._buffers]
 
 
-def _apart(specs: Sequence[tf.TensorSpec]) -> _Memory:
+def _separate_buffers(specs: Sequence[tf.TensorSpec]) -> _Memory:
     buffers = [_aligned(max(math.prod(spec.shape), _LEAST_ELEMENTS), spec.dtype) for spec in specs]
     arrays = [x[: math.prod(spec.shape)].reshape(spec.shape) for x, spec in zip(buffers, specs, strict=True)]
     return buffers, arrays, lambda lent: [tf.reshape(x[: y.size], y.shape) for x, y in zip(lent, arrays, strict=True)]
 
 
-def _together(specs: Sequence[tf.TensorSpec]) -> _Memory:
+def _one_buffer(specs: Sequence[tf.TensorSpec]) -> _Memory:
     sizes = (-(-math.prod(spec.shape) * spec.dtype.size // _ALIGNMENT) * _ALIGNMENT for spec in specs)
     *starts, total = itertools.accumulate(sizes, initial=0)
     buffer = _aligned(max(total, 1), tf.uint8)
@@ -79,9 +87,11 @@ def _together(specs: Sequence[tf.TensorSpec]) -> _Memory:
 
 
 def _require_no_constants(function: Any, inputs: list[tf.Tensor]) -> None:
-    """XLA compiles an input in if a shape or a slice depends on it, and cannot see that we refill its memory.
+    """Raises `UserError` if XLA would compile an input in as a constant.
 
-    Such an input is missing from the module's first line, unless XLA was given only its shape.
+    XLA does so if a shape or a slice depends on the input, and it cannot see that we refill the memory. Such an input
+    is missing from the first line of the HLO module that is compiled from values, but not from the one compiled from
+    specs.
     """
     try:
         specs = [tf.TensorSpec.from_tensor(x) for x in inputs]

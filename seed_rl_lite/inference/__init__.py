@@ -1,1 +1,1 @@
-"""Central inference: choosing actions for batches of observations, and assembling the steps into unrolls."""
+"""Runs central inference, which chooses actions for batches of observations and assembles the steps into unrolls."""

@@ -1,4 +1,4 @@
-"""Two ways to run the acting graph: TensorFlow, which can run any, and LiteRT, whose calls cost a tenth as much."""
+"""Runs the acting graph with TensorFlow, which supports any graph, or LiteRT, whose calls cost a tenth as much."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -14,17 +14,25 @@ from seed_rl_lite.networks.policy import Policy
 from seed_rl_lite.networks.snapshot import Snapshot
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
-Arrays = Sequence[np.ndarray]  # One group's inputs or outputs, [B, ...] each.
+GroupArrays = Sequence[np.ndarray]  # One group's inputs or outputs, [B, ...] each.
 
 
 class Graph(NamedTuple):
+    """The acting graph, which computes one group's actions.
+
+    Attributes:
+        policy: The policy whose weights the graph takes.
+        function: The function `(weights, *inputs) -> outputs`. It treats each row of the batch independently.
+        inputs: The specs of one group's inputs, [B, ...] each.
+    """
+
     policy: Policy
-    function: Callable[..., list[tf.Tensor]]  # Of the policy's weights, then the inputs. It treats each row alone.
-    inputs: list[tf.TensorSpec]  # For one group.
+    function: Callable[..., list[tf.Tensor]]
+    inputs: list[tf.TensorSpec]
 
 
 class TensorFlowEngine:
-    """Answers all the groups that are ready in one call, whose results come back as one matrix of bytes."""
+    """Runs all the groups that are ready in one TensorFlow call, which returns its results as one matrix of bytes."""
 
     name = "TensorFlow"
 
@@ -39,12 +47,15 @@ class TensorFlowEngine:
 
     @property
     def compile_seconds(self) -> float:
+        """The time spent compiling so far, over all batch sizes."""
         return sum(call.compile_seconds for call in self._calls.values())
 
     def load(self, weights: Snapshot) -> None:
+        """Sets the weights that later calls use."""
         self._assign(weights.vectors)
 
-    def run(self, groups: Sequence[Arrays]) -> list[Arrays]:
+    def run(self, groups: Sequence[GroupArrays]) -> list[GroupArrays]:
+        """Returns each group's outputs. The number of groups is padded to a power of two, to limit recompilation."""
         padded = min(1 << (len(groups) - 1).bit_length(), self._num_groups)
         call = self._calls.get(padded) or self._compile(padded)
         for inputs, rows in zip(groups, self._rows, strict=False):
@@ -66,10 +77,13 @@ class TensorFlowEngine:
 
 
 class LiteRtEngine:
-    """Converts the graph once, with the weights as inputs, and answers a group at a time. It raises if it cannot."""
+    """Converts the graph to LiteRT once, with the weights as inputs, and runs one group at a time.
+
+    The constructor raises an exception if LiteRT cannot run the graph.
+    """
 
     name = "LiteRT"
-    compile_seconds = 0.0  # All of it precedes the first step.
+    compile_seconds = 0.0  # All the compiling is done before the first step.
 
     def __init__(self, graph: Graph) -> None:
         from ai_edge_litert.interpreter import Interpreter
@@ -85,15 +99,17 @@ class LiteRtEngine:
         inputs = [places[tensor.op.name] for tensor in traced.inputs]
         self._weights, self._inputs = inputs[: len(specs)], inputs[len(specs) :]
         self._outputs = [details["index"] for details in self._interpreter.get_output_details()]
-        self.load(Snapshot.take(graph.policy.weights))  # Some weights fail only here.
+        self.load(Snapshot.take(graph.policy.weights))  # Some unsupported weights fail only when they are loaded.
 
     def load(self, weights: Snapshot) -> None:
+        """Sets the weights that later calls use."""
         for place, values in zip(self._weights, weights.arrays(), strict=True):
             self._interpreter.set_tensor(place, values)
 
-    def run(self, groups: Sequence[Arrays]) -> list[Arrays]:
+    def run(self, groups: Sequence[GroupArrays]) -> list[GroupArrays]:
+        """Returns each group's outputs."""
         interpreter = self._interpreter
-        results: list[Arrays] = []
+        results: list[GroupArrays] = []
         for inputs in groups:
             for place, values in zip(self._inputs, inputs, strict=True):
                 interpreter.set_tensor(place, values)

@@ -1,15 +1,15 @@
-"""When an environment's action is a random one, and for how long it stays the same."""
+"""Decides when an environment takes a random action, and for how many steps it repeats it."""
 
 import numpy as np
 
-_TAIL = 1.5  # A spell of n steps has a probability in proportion to n to the minus this.
+_TAIL = 1.5  # The probability that a random action lasts n steps is proportional to n ** -_TAIL.
 
 
 class PersistentExploration:
-    """Temporally extended epsilon-greedy (Dabney et al., 2021), for one group of environments.
+    """Implements temporally extended epsilon-greedy (Dabney et al., 2021) for one group of environments.
 
-    A spell repeats the noise and not the action, so an action mask still holds. Epsilon stays the share of the steps
-    that are random, however long the spells are, unless the ends of episodes cut them short.
+    It repeats the sampling noise rather than the action, so an action mask is still respected. Epsilon remains the
+    fraction of steps that are random, however long the repeats are, unless episode ends cut them short.
     """
 
     def __init__(self, longest: int, noise_shape: tuple[int, int], rng: np.random.Generator) -> None:
@@ -19,11 +19,17 @@ class PersistentExploration:
         self._left, self._held = np.zeros(noise_shape[0], np.int64), np.zeros(noise_shape, np.float32)
 
     def at_random(self, epsilon: np.ndarray | float, noise: np.ndarray, done: np.ndarray) -> np.ndarray:
-        """[B]: which environments act at random now. It overwrites their rows of `noise` [B, noise_size]."""
-        draws = self._rng.random(len(noise))
+        """Returns which environments act at random in this step, as a boolean array [B].
+
+        Args:
+            epsilon: The fraction of steps that should be random, as a scalar or [B].
+            noise: The sampling noise, [B, noise_size]. The rows of environments that repeat an action are overwritten.
+            done: Whether each environment's episode has just ended, which ends a repeat, [B].
+        """
+        uniform = self._rng.random(len(noise))
         if not self._limits.size:
-            return draws < epsilon
-        begins = (self._left == 0) & (draws < epsilon / (epsilon + self._mean_length * (1 - epsilon)))
+            return uniform < epsilon
+        begins = (self._left == 0) & (uniform < epsilon / (epsilon + self._mean_length * (1 - epsilon)))
         if begins.any():
             self._left[begins] = 1 + np.searchsorted(self._limits, self._rng.random(begins.sum()))
             self._held[begins] = noise[begins]

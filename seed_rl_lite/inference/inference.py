@@ -1,4 +1,4 @@
-"""Batched inference for whichever groups are ready, by the cheapest engine that gives the right answer."""
+"""Runs batched inference for the groups that are ready, on the cheapest engine that gives correct results."""
 
 import collections
 import logging
@@ -12,7 +12,7 @@ import tensorflow as tf
 from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.hardware.devices import Placement
-from seed_rl_lite.inference.engines import Arrays, Graph, LiteRtEngine, TensorFlowEngine
+from seed_rl_lite.inference.engines import Graph, GroupArrays, LiteRtEngine, TensorFlowEngine
 from seed_rl_lite.inference.exploration import PersistentExploration
 from seed_rl_lite.inference.unroll_builder import UnrollBuilder
 from seed_rl_lite.named_state import size_of
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from seed_rl_lite.learner.agent import Agent
 
 _log = logging.getLogger(__name__)
-# LiteRT lays the weights out anew in each call. Beyond this many, that costs more than TensorFlow's call does.
+# LiteRT repacks the weights in every call. With more weights than this, that costs more than a TensorFlow call.
 _MOST_LITE_WEIGHTS = 1_000_000
-_LEAST_LITE_FRAMES = 10_000  # Converting is quicker than XLA's compiling, but not than a short run without either.
-_TOLERANCE = 1e-3  # Of an output's largest entry.
+_LEAST_LITE_FRAMES = 10_000  # Converting is faster than XLA compilation, but a shorter run without XLA skips both.
+_TOLERANCE = 1e-3  # LiteRT may differ from TensorFlow by this fraction of an output's largest entry.
 
 
 class _Inputs(NamedTuple):
@@ -43,9 +43,9 @@ class _Inputs(NamedTuple):
 
 
 class Inference:
-    """Acts with a copy of the weights, so that an update in progress never shows through.
+    """Chooses actions with a copy of the weights, so that an update in progress never affects them.
 
-    LiteRT's answer is compared with TensorFlow's after updates 0, 1, 2, 4, 8 and so on. If they differ, or it
+    LiteRT's outputs are compared with TensorFlow's after updates 0, 1, 2, 4, 8 and so on. If they differ, or LiteRT
     fails, TensorFlow takes over.
     """
 
@@ -80,20 +80,26 @@ class Inference:
         self.load(weights, version)
 
     def load(self, weights: Snapshot, version: int) -> None:
+        """Acts with `weights` from now on. Steps record their `version`, from which the policy lag is measured."""
         self.engine.load(weights)
         self._weights, self._loads, self.version = weights, self._loads + 1, version
 
     def act(self, builders: Sequence[UnrollBuilder], steps: int) -> None:
-        """Answers the newest observation of each builder: in its unroll, and in the rows that its actor reads."""
+        """Chooses actions for each builder's newest observations, and writes them to its unroll and for its actor.
+
+        Args:
+            builders: The unroll builders of the groups that are ready.
+            steps: The number of steps so far in the run, for the exploration schedule.
+        """
         noise = self._rng.random((len(builders), *self._noise_shape), np.float32)
         inputs = [self._inputs(builder, noise[index], steps) for index, builder in enumerate(builders)]
-        names, remembers = self._agent.layout.from_policy, bool(self._agent.policy.state_size)
+        names, is_recurrent = self._agent.layout.from_policy, bool(self._agent.policy.state_size)
         for builder, (_, draws, *rest) in zip(builders, self._outputs(inputs), strict=True):
             for target in reversed(builder.steps.action):
                 target[:] = rest.pop()
-            builder.acted(draws, zip(names, rest, strict=False), rest[-1] if remembers else None, self.version)
+            builder.acted(draws, zip(names, rest, strict=False), rest[-1] if is_recurrent else None, self.version)
 
-    def _inputs(self, builder: UnrollBuilder, noise: np.ndarray, steps: int) -> Arrays:
+    def _inputs(self, builder: UnrollBuilder, noise: np.ndarray, steps: int) -> GroupArrays:
         specs, newest, at_random = self._specs, builder.steps, None
         if specs.at_random is not None:
             chance = self._agent.exploration(builder.rollout.env[0], steps)
@@ -102,7 +108,10 @@ class Inference:
         return _Inputs(newest.observation, noise, state, reward, at_random).flat()
 
     def _acting(self, weights: Sequence[tf.Tensor], *flat: tf.Tensor) -> list[tf.Tensor]:
-        """Returns a checksum that detects NaN, the pre-squash samples, the stored columns, any state and the action."""
+        """Returns a checksum that detects NaN, the pre-squash samples, the stored columns, any state and the action.
+
+        The checksum also covers the distribution's parameters, because a greedy action from NaN parameters is finite.
+        """
         policy, given = self._agent.policy, iter(flat)
         inputs = tf.nest.map_structure(lambda spec: None if spec is None else next(given), self._specs)
         size, observation = inputs.noise.shape[0], Observation(inputs.observation, inputs.reward)
@@ -110,28 +119,30 @@ class Inference:
         action, columns, state = policy.act(weights, observation, state, policy.noise(inputs.noise, inputs.at_random))
         kept = ["draw", *self._agent.layout.from_policy.values()]
         results = [*(tf.cast(columns[key], tf.float32) for key in kept), *[state] * bool(policy.state_size)]
-        # The checksum is finite if all else is. That includes the parameters: a greedy draw from NaN is a number.
         seen = results if "parameters" in kept else [*results, tf.cast(columns["parameters"], tf.float32)]
         checksum = tf.reduce_sum(tf.concat([tf.reshape(x, [size, math.prod(x.shape[1:])]) for x in seen], -1), -1)
         return [checksum, *results, *action]
 
     def _cheapest_engine(self) -> LiteRtEngine | TensorFlowEngine:
         policy, config = self._agent.policy, self._agent.config
-        lasts = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
-        repaid = lasts and self._num_groups > 0
+        long_enough = self._placement.xla_inference or config.total_environment_frames >= _LEAST_LITE_FRAMES
+        worth_converting = long_enough and self._num_groups > 0
         small = size_of(policy) <= _MOST_LITE_WEIGHTS
-        if self._placement.devices[0] == "CPU:0" and small and repaid and not has_images(policy.spaces):
+        if self._placement.devices[0] == "CPU:0" and small and worth_converting and not has_images(policy.spaces):
             try:
                 return LiteRtEngine(self.graph)
-            except Exception as error:  # It lacks many operations and dtypes, and says so in many ways.
+            except Exception as error:  # LiteRT lacks many operations and dtypes, and its exception types vary.
                 _log.debug("LiteRT cannot run this policy: %s", error)
         return TensorFlowEngine(self.graph, self._num_groups, self._placement)
 
-    def _outputs(self, inputs: Sequence[Arrays]) -> list[Arrays]:
+    def _outputs(self, inputs: Sequence[GroupArrays]) -> list[GroupArrays]:
+        """Runs the engine, and switches to TensorFlow permanently if LiteRT fails or gives a wrong result."""
         if isinstance(self.engine, LiteRtEngine):
             try:
                 outputs = self.engine.run(inputs)
-                if _are_finite(outputs) and (self._loads <= self._next_check or self._is_right(inputs[0], outputs[0])):
+                if _are_finite(outputs) and (
+                    self._loads <= self._next_check or self._is_correct(inputs[0], outputs[0])
+                ):
                     return outputs
             except (RuntimeError, ValueError) as error:
                 _log.debug("LiteRT failed: %s", error)
@@ -141,7 +152,8 @@ class Inference:
             raise TrainingError("the policy's output is NaN or infinite: try a lower --learning_rate")
         return outputs
 
-    def _is_right(self, inputs: Arrays, outputs: Arrays) -> bool:
+    def _is_correct(self, inputs: GroupArrays, outputs: GroupArrays) -> bool:
+        """Returns whether LiteRT's `outputs` match TensorFlow's, and schedules the next comparison."""
         self._next_check = max(1, 2 * (self._loads - 1))
         expected = [x.numpy() for x in self._acting(list(self._weights), *map(tf.constant, inputs))]
         return all(
@@ -150,5 +162,5 @@ class Inference:
         )
 
 
-def _are_finite(groups: Sequence[Arrays]) -> bool:
+def _are_finite(groups: Sequence[GroupArrays]) -> bool:
     return all(math.isfinite(checksum.sum()) for checksum, *_ in groups)

@@ -1,4 +1,4 @@
-"""From the steps of groups to batches of unrolls."""
+"""Assembles the steps of groups into unrolls, and unrolls into batches."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,7 +10,7 @@ from seed_rl_lite.feeds.unroll import Layout, Rollout
 
 
 class UnrollBuilder:
-    """One group's unroll in the making, and its recurrent state."""
+    """Builds one group's current unroll step by step, and holds the group's recurrent state."""
 
     def __init__(self, layout: Layout, length: int, steps: Steps, first_env: int) -> None:
         size = len(steps.done)
@@ -24,10 +24,10 @@ class UnrollBuilder:
         info = [(self._finals | rollout.columns)[name] for name in steps.info]
         results = [*rollout.observation, rollout.reward, rollout.terminated, rollout.done, *info]
         self._copies = list(zip(results, steps.results(), strict=True))
-        self._row = -1  # Of the newest observation.
+        self._row = -1  # The time index of the newest observation.
 
     def observe(self) -> bool:
-        """Records the group's newest step, and says whether that completes the unroll."""
+        """Records the group's newest step, and returns whether that completes the unroll."""
         self._row += 1
         for rows, values in self._copies:
             rows[self._row] = values
@@ -36,6 +36,14 @@ class UnrollBuilder:
     def acted(
         self, draws: np.ndarray, columns: Iterable[tuple[str, np.ndarray]], state: np.ndarray | None, version: int
     ) -> None:
+        """Records the policy's outputs for the newest observation.
+
+        Args:
+            draws: The pre-squash samples, [B, ...].
+            columns: The name and the values [B, ...] of each `FromPolicy` column.
+            state: The next recurrent state [B, S], or None without a core. It is zeroed where an episode has ended.
+            version: The version of the weights that acted.
+        """
         rollout, row = self.rollout, self._row
         rollout.action[row], rollout.version[row] = draws, version
         for name, values in columns:
@@ -44,7 +52,7 @@ class UnrollBuilder:
             self.state = np.where(self.steps.done[:, None], np.float32(0), state)
 
     def roll_over(self, episodes: Episodes) -> None:
-        """Makes the last row the first of the next unroll, so that no transition falls between them."""
+        """Adds the finished unroll to `episodes`, and starts the next from its last row, so no transition is lost."""
         rollout = self.rollout
         real = ~rollout.done[:-1]
         finals = {name: rows[1:] for name, rows in self._finals.items()}
@@ -55,7 +63,7 @@ class UnrollBuilder:
         self._row = 0
 
     def abandon(self, episodes: Episodes, version: int) -> None:
-        """Drops the partial unroll. Its first row stays, as a time limit, so the stream remains well-formed."""
+        """Drops the partial unroll. Its first row is kept as a truncation, so that the stream stays well-formed."""
         episodes.abandon(self.envs)
         self._row = min(self._row, 0)
         self.rollout.done[0], self.rollout.version[0] = True, version

@@ -1,1 +1,1 @@
-"""Groups of environments that step together: single ones, vector ones, and games."""
+"""Steps groups of environments together: single environments, vector environments and multi-player games."""

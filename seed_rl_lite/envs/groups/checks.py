@@ -1,4 +1,4 @@
-"""Stops bad data where it arises, while its environment can still be named."""
+"""Rejects bad data as soon as an environment returns it, so that the error can name that environment."""
 
 import contextlib
 import numbers
@@ -35,7 +35,7 @@ class StepChecker:
         self._may_be_empty = ~np.array([needed for _, needed in runs], bool)
 
     def writer(self) -> Callable[[int, Any], None]:
-        """A function that writes one environment's observation into its row, at little cost if it fits exactly."""
+        """Returns a function `write(row, observation)`, which is fast if the shape and dtype already match."""
         writers = [self._leaf_writer(leaf, array) for leaf, array in self._observed]
         if not self._observed[0][0].path:
             return writers[0]
@@ -47,12 +47,15 @@ class StepChecker:
         return write
 
     def write_all(self, observation: Any) -> None:
-        """A vector environment's."""
+        """Writes a vector environment's batch of observations."""
         for leaf, array in self._observed:
             self.put(array, slice(None), self._picked(leaf, observation, 0), leaf.name("observation"))
 
     def put(self, array: np.ndarray, rows: int | slice, value: Any, name: str) -> None:
-        """NumPy would broadcast, wrap or truncate some values without a word. Rounding a float is no loss."""
+        """Writes `value` into `array[rows]`, or raises `BadData` if it does not fit.
+
+        NumPy alone would silently broadcast, wrap or truncate some values. Rounding to a float dtype is allowed.
+        """
         target = array[rows, ...]
         try:
             given = np.asarray(value)
@@ -76,7 +79,7 @@ class StepChecker:
             raise self._bad(rows, fault, "correct the space's dtype, or convert the values")
 
     def put_rewards(self, rewards: Sequence[Any]) -> None:
-        """One from each environment. Some give an array of one element."""
+        """Writes one reward for each environment. A reward may be an array with one element."""
         with contextlib.suppress(ValueError):
             if (together := np.array(rewards)).ndim == 1 and together.dtype.kind in "biuf":
                 self._steps.reward[:] = together
@@ -85,18 +88,22 @@ class StepChecker:
             self.put(self._steps.reward, row, reward, "reward")
 
     def flag(self, row: int, value: Any) -> bool:
+        """Returns a `terminated` or `truncated` value as a bool, or raises `BadData` if it is not a scalar or None."""
         if value is None or (np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf"):
             return bool(value)
         raise self._bad(row, f"{_shown(value)} for terminated or truncated", _API)
 
     def opened(self, result: Any, row: int) -> tuple[Any, Any]:
-        """What `reset` returned. The old API's bare observation may have two entries as well."""
+        """Checks the result of `reset`, and returns it as (observation, info).
+
+        The type of `info` is checked too, because the old Gym API's bare observation may also have two entries.
+        """
         if isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | list | None):
             return result[0], result[1]
         raise self._bad(row, f"{_shown(result)} from reset()", _API)
 
     def explain(self, error: Exception, row: int) -> None:
-        """Raises `BadData` if `error` shows an environment to have another API, to us or to Gymnasium's wrappers."""
+        """Raises `BadData` if `error`, from our code or a Gymnasium wrapper, shows a non-Gymnasium API."""
         *_, (frame, _) = traceback.walk_tb(error.__traceback__)
         module, text = frame.f_globals.get("__name__", ""), str(error)
         ours = module.startswith(("gymnasium.", "seed_rl_lite.")) and ("unpack" in text or ".reset() " in text)
@@ -105,6 +112,7 @@ class StepChecker:
             raise BadData(f"{which} does not follow Gymnasium's API ({text}): {_API}") from None
 
     def check(self) -> None:
+        """Raises `BadData` for a non-finite value, a discrete value out of range, or a mask that allows no action."""
         for name, values in self._floats:
             if not (finite := np.isfinite(values)).all():
                 self._refuse(finite, values, f"a NaN or infinite {name}", f"keep it finite in {values.dtype}")

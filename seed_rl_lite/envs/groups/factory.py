@@ -1,4 +1,4 @@
-"""The kind of group that steps a source's environments."""
+"""Chooses the kind of group that steps a source's environments."""
 
 from collections.abc import MutableSequence, Sequence
 
@@ -16,6 +16,7 @@ def make_group(
     seed: Sequence[int],
     busy_with: MutableSequence[int] | None = None,
 ) -> EnvGroup:
+    """Returns the group that suits `source`, not yet started. `EnvGroup` describes the arguments."""
     kind: type[EnvGroup]
     if source.make_vector is None:
         kind = PlayersGroup if source.players else PythonGroup

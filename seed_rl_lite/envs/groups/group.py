@@ -1,4 +1,4 @@
-"""Environments that step together and write straight into their rows of the step arrays."""
+"""Defines groups: environments that step together and write directly into their rows of the step arrays."""
 
 import abc
 import logging
@@ -21,14 +21,21 @@ from seed_rl_lite.errors import BadData, one_line
 
 _log = logging.getLogger(__name__)
 _BOOLEANS = (bool, np.bool_)
-_in_use: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # This process's environments, by id.
+_in_use: weakref.WeakValueDictionary[int, Any] = (
+    weakref.WeakValueDictionary()
+)  # This process's environments, by `id()`.
 
 
 class EnvGroup(abc.ABC):
-    """Environments `first`, `first + 1`, ... Each is seeded from `seed` and its own number.
+    """A group of environments that step together.
 
-    Before calling into an environment, a group writes its number to `busy_with[0]`. When that lies in
-    shared memory, the learner can name the environment that crashed or hangs.
+    Args:
+        source: The description from which the environments are made.
+        steps: The group's rows of the step arrays.
+        first: The number of the group's first slot.
+        seed: The integers from which, together with its own number, each environment is seeded.
+        busy_with: Before calling into an environment, the group writes its number to `busy_with[0]`. If that lies in
+            shared memory, the learner can name the environment that crashed or hangs.
     """
 
     def __init__(
@@ -46,17 +53,17 @@ class EnvGroup(abc.ABC):
         self.envs: list[Any] = []
 
     def start(self, calls: Sequence[EnvCall] = ()) -> None:
-        """Makes the environments, repeats the `calls` on them, and writes their first observations."""
+        """Makes the environments, replays the earlier `calls` on them, and writes their first observations."""
         self.steps.reward[:], self.steps.terminated[:], self.steps.done[:] = 0, False, False
         self._calls = calls
         self._checked(self._start)
 
     def step(self) -> None:
-        """Takes the actions in `steps` and writes what follows."""
+        """Steps the environments with the actions in `steps`, and writes the results there."""
         self._checked(self._step)
 
     def call(self, call: EnvCall) -> str:
-        """Returns what went wrong, if anything did."""
+        """Applies `call` to each environment, and returns the first error's message, or "" if there was none."""
         for number, env in enumerate(self.envs, self._first):
             self._busy_with[0] = number
             try:
@@ -67,7 +74,7 @@ class EnvGroup(abc.ABC):
         return ""
 
     def closing(self) -> Iterator[str]:
-        """Closes one environment for each item, which is a warning if that failed, and otherwise empty."""
+        """Closes the environments one at a time, and yields for each a warning if that failed, or else ""."""
         while self.envs:
             env = self.envs.pop()
             self._busy_with[0] = number = self._first + len(self.envs)
@@ -80,6 +87,7 @@ class EnvGroup(abc.ABC):
                 yield ""
 
     def close(self) -> None:
+        """Closes all the environments, and logs any failures."""
         for warning in filter(None, self.closing()):
             _log.warning("%s", warning)
 
@@ -99,8 +107,8 @@ class EnvGroup(abc.ABC):
         if self._source.limits_are_terminal:
             self.steps.terminated[:] = self.steps.done
 
-    def _vacate(self) -> None:
-        """For a group with spare rows. Such a row is padding: it is `done`, and holds any valid observation."""
+    def _fill_with_padding(self) -> None:
+        """Marks every row as padding, which is `done` and holds an arbitrary valid observation."""
         self.steps.done[:] = True
         for leaf, rows in zip(self._source.spaces.observation_leaves, self.steps.observation, strict=True):
             rows[:] = 0 if leaf.choices is None else leaf.space.start
@@ -113,13 +121,17 @@ class EnvGroup(abc.ABC):
             )
         _in_use[id(env.unwrapped)] = env.unwrapped
         seed = self._seed_of(self._first + len(self.envs)) + 1
-        for name in ("observation_space", "action_space"):  # Some environments draw from their spaces.
+        for name in ("observation_space", "action_space"):  # Some environments sample from their spaces.
             if isinstance(space := getattr(env.unwrapped, name, None), gym.Space):
                 space.seed(seed + (name == "action_space"))
         self.envs.append(env)
 
     def _first_reset(self, env: Any, row: int, seeded: bool = True) -> Any:
-        """The calls find the environment reset, as they first did. Its first episode begins after them."""
+        """Replays the earlier calls, then resets the environment and returns its first (observation, info).
+
+        If there are calls, it also resets before them, because they were originally made on an environment that had
+        been reset.
+        """
         seed = self._seed_of(self._first + row) if seeded else None
         if self._calls:
             env.reset(seed=seed)
@@ -128,7 +140,7 @@ class EnvGroup(abc.ABC):
         return self._checker.opened(env.reset(seed=seed), row)
 
     def _actions(self) -> Sequence[Any]:
-        """One action for each row, copied, since an environment may keep it."""
+        """Returns one action for each row. They are copies, because an environment may keep a reference."""
         spaces = self._source.spaces
         columns = [
             array.tolist() if isinstance(leaf.space, gym.spaces.Discrete) else list(array.copy())
@@ -139,12 +151,12 @@ class EnvGroup(abc.ABC):
         return [nest(spaces.action, row) for row in zip(*columns, strict=True)]
 
     def _seed_of(self, number: int) -> int:
-        # 30 bits, since ale-py adds each member's index and keeps the sum in an int32.
+        """Returns a seed of only 30 bits, because ale-py adds each sub-environment's index to it in an int32."""
         return int(np.random.SeedSequence([*self._seed, number]).generate_state(1)[0] >> 2)
 
 
 class PythonGroup(EnvGroup):
-    """Single environments in a plain loop, which costs far less for each than `SyncVectorEnv` does."""
+    """Steps single environments in a plain loop, which has far less overhead than `SyncVectorEnv`."""
 
     def _start(self) -> None:
         self._write = self._checker.writer()
@@ -180,7 +192,7 @@ class PythonGroup(EnvGroup):
 
 
 def seed_global_generators(seed: Sequence[int], first: int) -> None:
-    """For environments that draw from `random` or `np.random` rather than from their own generator."""
+    """Seeds `random` and `np.random`, for environments that use them rather than their own generator."""
     state = int(np.random.SeedSequence([*seed, first, 1]).generate_state(1)[0])
     random.seed(state)
     np.random.seed(state)

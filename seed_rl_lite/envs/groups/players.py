@@ -1,4 +1,4 @@
-"""Groups of PettingZoo's parallel games."""
+"""Steps groups of PettingZoo parallel games."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -14,22 +14,22 @@ from seed_rl_lite.errors import BadData
 
 @dataclasses.dataclass
 class _Tally:
-    """Of one game."""
+    """The running totals of one game."""
 
     rewards: float = 0.0
-    steps: int = 0  # Of all its players.
-    players: set[int] = dataclasses.field(default_factory=set)  # The rows of those who have taken part.
-    finals: list[list[float]] = dataclasses.field(default_factory=list)  # The final columns of each who has left.
+    steps: int = 0  # This is summed over all the players.
+    players: set[int] = dataclasses.field(default_factory=set)  # The rows of the players who have taken part.
+    finals: list[list[float]] = dataclasses.field(default_factory=list)  # The final columns of each player who left.
 
 
 class PlayersGroup(EnvGroup):
-    """Each possible player of each game has a row. It is padding while that player is not in the game."""
+    """A group of games in which each possible player has a slot. The slot holds padding while its player is absent."""
 
     def _start(self) -> None:
         source, self._write, self._tallies = self._source, self._checker.writer(), dict[int, _Tally]()
         names = [x for x, column in source.columns.items() if isinstance(column, FromFinalInfo) and column.keys]
         self._finals = [self.steps.info[name] for name in names]
-        self._vacate()
+        self._fill_with_padding()
         for first in range(0, len(self.steps.done), source.seats):
             self._busy_with[0] = self._first + first
             self._keep(source.make())
@@ -49,20 +49,21 @@ class PlayersGroup(EnvGroup):
         self._tallies[first] = _Tally()
         self._record(env, first, set(), observations, {}, {}, {}, infos or {})
         if not self._tallies[first].players:
-            raise BadData(f"a game of {self._source.name} began with nobody in its `agents`")
+            raise BadData(f"a game of {self._source.name} began with no players: fill its `agents` in reset()")
 
     def _record(self, env: Any, first: int, acted: set[Any], *results: Mapping[Any, Any]) -> None:
+        """Writes the results of one game's step or reset into its players' rows, which begin at `first`."""
         observations, rewards, terminations, truncations, infos = results
         steps, checker, tally, present = self.steps, self._checker, self._tallies[first], set(env.agents)
-        if strangers := present.difference(self._source.players):
-            raise BadData(f"{self._source.name} has the player {strangers.pop()!r}: list it in possible_agents")
+        if unlisted := present.difference(self._source.players):
+            raise BadData(f"{self._source.name} has the player {unlisted.pop()!r}: list it in possible_agents")
         last_to_leave = None
         for row, player in enumerate(self._source.players, first):
             terminated, truncated = (checker.flag(row, flags.get(player)) for flags in (terminations, truncations))
             stays = player in present and not terminated and not truncated
             if player not in acted and not stays:
                 continue
-            terminated |= not stays and not truncated  # To vanish is to end for good.
+            terminated |= not stays and not truncated  # Leaving `agents` without either flag counts as termination.
             if player in observations:
                 self._write(row, observations[player])
             elif not terminated:
@@ -70,16 +71,16 @@ class PlayersGroup(EnvGroup):
             checker.put(steps.reward, row, rewards.get(player, 0.0), "reward")
             tally.rewards, tally.steps = tally.rewards + steps.reward[row].item(), tally.steps + (player in acted)
             tally.players.add(row)
-            steps.reward[row] *= player in acted  # One who joins has done nothing to earn it.
+            steps.reward[row] *= player in acted  # A player who has just joined has not acted, so gets no reward.
             steps.terminated[row], steps.done[row] = terminated, not stays
             self._info.write(row, infos.get(player, {}), starts=player not in acted, ends=not stays)
             if not stays:
                 tally.finals.append([array[row] for array in self._finals])
                 last_to_leave = row
         if last_to_leave is not None and steps.done[first : first + self._source.seats].all():
-            self._close(tally, last_to_leave)
+            self._write_game_means(tally, last_to_leave)
 
-    def _close(self, tally: _Tally, row: int) -> None:
+    def _write_game_means(self, tally: _Tally, row: int) -> None:
         for name, total in zip(GAME_COLUMNS, (tally.rewards, tally.steps), strict=True):
             self.steps.info[name][row] = total / len(tally.players)
         for array, values in zip(self._finals, np.transpose(tally.finals), strict=True):

@@ -1,4 +1,4 @@
-"""Groups that are one vector environment."""
+"""Steps groups that consist of one vector environment."""
 
 from typing import Any
 
@@ -13,19 +13,19 @@ from seed_rl_lite.errors import BadData
 
 
 class VectorGroup(EnvGroup):
-    """In next-step autoreset, which is the step format's own."""
+    """Steps a vector environment with next-step autoreset, which already matches the step format."""
 
     def _start(self) -> None:
-        observation, info = self._opened()
+        observation, info = self._make_and_reset()
         self._checker.write_all(observation)
         self._info.write_vector(info, starts=~self.steps.done, ends=self.steps.done)
 
     def _step(self) -> None:
         starts = self.steps.done.copy()
-        info = self._stepped([array.copy() for array in self.steps.action], self.steps, self._checker)
+        info = self._step_into([array.copy() for array in self.steps.action], self.steps, self._checker)
         self._info.write_vector(info, starts, self.steps.done)
 
-    def _opened(self) -> Any:
+    def _make_and_reset(self) -> Any:
         assert self._source.make_vector is not None
         self._busy_with[0] = self._first
         env = self._source.make_vector(num_envs=len(self.steps.done) // self._source.seats)
@@ -33,8 +33,8 @@ class VectorGroup(EnvGroup):
         self._keep(envpool.seeded(env, self._seed_of(self._first)) if is_pool else env)
         return self._first_reset(self.envs[0], 0, seeded=not is_pool)
 
-    def _stepped(self, actions: list[np.ndarray], steps: Steps, checker: StepChecker) -> Any:
-        """Writes a row of `steps` for each member, and returns the info."""
+    def _step_into(self, actions: list[np.ndarray], steps: Steps, checker: StepChecker) -> Any:
+        """Steps the vector environment, writes a row of `steps` for each sub-environment, and returns the info."""
         self._busy_with[0] = self._first
         observation, reward, terminated, truncated, info = self.envs[0].step(nest(self._source.spaces.action, actions))
         checker.write_all(observation)
@@ -46,38 +46,37 @@ class VectorGroup(EnvGroup):
 
 
 class SameStepGroup(VectorGroup):
-    """In same-step autoreset, a step may give a member both a final and a first observation, and none can wait.
+    """Steps a vector environment with same-step autoreset.
 
-    So each has two rows, which its episodes use in turn. The other one is padding meanwhile.
+    One step may then return both an episode's final observation and the next one's first, and a sub-environment cannot
+    be paused. So each sub-environment has two slots, which its episodes use in turn. The idle slot holds padding.
     """
 
     def _start(self) -> None:
         self._members = Steps.allocate(self._source, len(self.steps.done) // 2)
-        self._member_checker, self._write = (
-            StepChecker(self._source, self._members, self._first),
-            self._checker.writer(),
-        )
-        self._rows = np.arange(0, len(self.steps.done), 2)  # Those in use.
-        self._vacate()
-        observation, info = self._opened()
+        self._member_checker = StepChecker(self._source, self._members, self._first)
+        self._write = self._checker.writer()
+        self._rows = np.arange(0, len(self.steps.done), 2)  # The row that each sub-environment currently uses.
+        self._fill_with_padding()
+        observation, info = self._make_and_reset()
         self._member_checker.write_all(observation)
-        self._spread(info, starts=np.ones(len(self._rows), bool))
+        self._write_active_rows(info, starts=np.ones(len(self._rows), bool))
 
     def _step(self) -> None:
         steps, members, rows = self.steps, self._members, self._rows
-        info = self._stepped([array[rows] for array in steps.action], members, self._member_checker)
+        info = self._step_into([array[rows] for array in steps.action], members, self._member_checker)
         steps.reward[:], steps.terminated[:], steps.done[:] = 0, False, True
         steps.reward[rows], steps.terminated[rows] = members.reward, members.terminated
         for member in np.flatnonzero(members.done).tolist():
             if "final_obs" not in info:
-                raise BadData(f"{self._source.name} says SAME_STEP, but an episode ended without info['final_obs']")
+                raise BadData(f"{self._source.name} uses SAME_STEP, but an episode ended without info['final_obs']")
             self._write(rows[member], info["final_obs"][member])
             final = self._info.of_member(info.get("final_info", {}), member)
             self._info.write(rows[member], final, starts=False, ends=True)
         self._rows = rows ^ members.done
-        self._spread(info, starts=members.done)
+        self._write_active_rows(info, starts=members.done)
 
-    def _spread(self, info: Any, starts: np.ndarray) -> None:
+    def _write_active_rows(self, info: Any, starts: np.ndarray) -> None:
         for target, values in zip(self.steps.observation, self._members.observation, strict=True):
             target[self._rows] = values
         self.steps.done[self._rows] = False

@@ -1,1 +1,1 @@
-"""What Atari, EnvPool and PettingZoo need beyond Gymnasium's interface."""
+"""Handles what Atari, EnvPool and PettingZoo need beyond Gymnasium's interface."""

@@ -1,4 +1,4 @@
-"""What EnvPool needs in order to report true scores, from seeds of our choosing."""
+"""Configures EnvPool to report true scores and to use the run's seeds."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,10 @@ _FALSIFYING = ("reward_clip", "episodic_life", "zero_discount_on_life_loss")
 
 
 def maker(envpool: Any, name: str) -> Callable[..., Any]:
-    """For the name of a task, or of one of its functions. Actors are the unit of parallelism."""
+    """Returns a factory for an EnvPool task, or for one of EnvPool's `make` functions.
+
+    Each pool has one thread by default, because parallelism comes from the actors.
+    """
     if name in ("make", "make_gym", "make_gymnasium"):
         return functools.partial(_make, None)
     require(name in envpool.list_all_envs(), f"EnvPool has no task {name}: see envpool.list_all_envs()")
@@ -19,10 +22,12 @@ def maker(envpool: Any, name: str) -> Callable[..., Any]:
 
 
 def is_pool(env: Any) -> bool:
+    """Returns whether `env` is an EnvPool environment, possibly wrapped."""
     return any(base.__module__.startswith(f"{MODULE}.") for base in type(env.unwrapped).__mro__)
 
 
 def check(env: Any) -> None:
+    """Raises `UserError` if the pool's settings would distort the logged scores, or if it has several players."""
     config = env.unwrapped.config
     for name in _FALSIFYING:
         require(
@@ -34,15 +39,15 @@ def check(env: Any) -> None:
 
 
 def frames_in_a_step(env: Any) -> int:
-    """Of Atari. In other tasks, the skip is part of the physics."""
+    """Returns an Atari pool's frame skip. It returns 1 for other tasks, whose skip is part of the physics."""
     config = env.unwrapped.config
     return config["frame_skip"] if "noop_max" in config else 1
 
 
 def seeded(env: Any, seed: int) -> Any:
-    """A pool ignores the seed of `reset`, so it is made again with one, inside the same wrappers."""
+    """Returns `env` with its pool rebuilt from `seed` inside the same wrappers, since a pool ignores `reset`'s seed."""
     pool, spec = env.unwrapped, env.unwrapped.spec
-    if pool.render_mode is not None:  # That would be lost.
+    if pool.render_mode is not None:  # Rebuilding the pool would lose its render mode.
         return env
     again = type(pool)(type(spec)(spec.config._replace(seed=seed, env_seed=[], batch_size=pool.num_envs)))
     pool.close()
