@@ -1,15 +1,10 @@
-"""Value targets and advantages over time-major unrolls of T steps and B environments.
+"""Estimators of value targets and advantages, for time-major unrolls of T steps from B environments.
 
-Every estimator takes:
-    values: [T + 1, B], V(x_0) to V(x_T).
-    rewards: [T, B].
-    done_terminated: [T, B], true where the step ends its episode for good. Nothing is bootstrapped.
-    done_abandoned: [T, B], true where the step is padding, such as the one from an episode's final
-        observation to the next episode's first. It has advantage 0, its own value as target, and passes
-        nothing back, so the step before it bootstraps from the final observation.
-    discount_factor: gamma.
+The targets and advantages have the dtype of `values`, and no gradient flows through them.
 
-Each returns `(targets, advantages)`, both [T, B], of the type of `values` and without gradient.
+A padding step, such as the step from one episode's final observation to the next episode's first, has an advantage of 0
+and its own value as its target. It contributes nothing to earlier steps, so the step before a truncation bootstraps
+from the final observation.
 """
 
 from typing import Any, NamedTuple
@@ -32,9 +27,24 @@ def vtrace(
     lambda_: Any = 1.0,
     max_importance_weight: Any = 1.0,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """V-trace targets (Espeholt et al., 2018), with advantages in GAE's form: no weight on step t itself.
+    """Computes V-trace targets, and advantages in the form of GAE.
 
-    The two log-probabilities are [T, B]. `max_importance_weight` clips both rho and the traces.
+    See "IMPALA: Scalable Distributed Deep-RL" (Espeholt et al., 2018), section 4. The advantage of step t is its TD
+    error plus gamma * lambda * (target - value) at step t + 1. The importance weight of step t itself is not applied.
+
+    Args:
+        values: [T + 1, B], the values V(x_0) to V(x_T). The last row is the bootstrap value.
+        rewards: [T, B], the reward that follows each action.
+        done_terminated: [T, B], true at a termination, where nothing is bootstrapped.
+        done_abandoned: [T, B], true at a padding step.
+        discount_factor: The discount gamma.
+        target_action_log_probs: [T, B], log pi(a_t | x_t) under the policy that is being trained.
+        behaviour_action_log_probs: [T, B], log mu(a_t | x_t) under the policy that acted.
+        lambda_: The factor on the trace coefficients, which trades bias for variance as in GAE.
+        max_importance_weight: The threshold that clips both rho and the trace coefficients, or None for no clipping.
+
+    Returns:
+        The value targets and the advantages, each [T, B].
     """
     steps = _Steps.of(values, rewards, done_terminated, done_abandoned, discount_factor)
     target = steps.row("target_action_log_probs", target_action_log_probs)
@@ -56,7 +66,22 @@ def gae(
     discount_factor: Any,
     lambda_: Any = 1.0,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Generalised advantage estimation (Schulman et al., 2016), equation 16."""
+    """Computes generalised advantage estimates (GAE) and their value targets.
+
+    See "High-Dimensional Continuous Control Using Generalized Advantage Estimation" (Schulman et al., 2016), equation
+    16.
+
+    Args:
+        values: [T + 1, B], the values V(x_0) to V(x_T). The last row is the bootstrap value.
+        rewards: [T, B], the reward that follows each action.
+        done_terminated: [T, B], true at a termination, where nothing is bootstrapped.
+        done_abandoned: [T, B], true at a padding step.
+        discount_factor: The discount gamma.
+        lambda_: GAE's lambda. 0 gives one-step TD errors, and 1 gives discounted returns minus the values.
+
+    Returns:
+        The value targets and the advantages, each [T, B].
+    """
     steps = _Steps.of(values, rewards, done_terminated, done_abandoned, discount_factor)
     advantages = backward_sum(steps.deltas, steps.discounts * steps.number(lambda_))
     return steps.result(advantages, advantages)
@@ -65,20 +90,44 @@ def gae(
 def discounted_returns(
     values: Any, rewards: Any, done_terminated: Any, done_abandoned: Any, discount_factor: Any
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Plain discounted returns, bootstrapped only where the unroll or a time limit cuts an episode."""
+    """Computes discounted returns, which bootstrap only at a truncation and at the end of the unroll.
+
+    Args:
+        values: [T + 1, B], the values V(x_0) to V(x_T). The last row is the bootstrap value.
+        rewards: [T, B], the reward that follows each action.
+        done_terminated: [T, B], true at a termination, where nothing is bootstrapped.
+        done_abandoned: [T, B], true at a padding step.
+        discount_factor: The discount gamma.
+
+    Returns:
+        The returns and the advantages, which are the returns minus the values. Each is [T, B].
+    """
     return gae(values, rewards, done_terminated, done_abandoned, discount_factor, lambda_=1.0)
 
 
 def n_step(
     values: Any, rewards: Any, done_terminated: Any, done_abandoned: Any, discount_factor: Any, n: int
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """n-step returns, shorter where the episode or the unroll ends first."""
+    """Computes n-step returns, which sum fewer rewards where the episode or the unroll ends sooner.
+
+    An n-step sum is not a recurrence over time, so a loop lengthens all windows by one step at a time. Subtracting two
+    scans is the same in exact arithmetic, but rewards outside the window would then cost precision.
+
+    Args:
+        values: [T + 1, B], the values V(x_0) to V(x_T). The last row is the bootstrap value.
+        rewards: [T, B], the reward that follows each action.
+        done_terminated: [T, B], true at a termination, where nothing is bootstrapped.
+        done_abandoned: [T, B], true at a padding step.
+        discount_factor: The discount gamma.
+        n: The number of rewards to sum before bootstrapping. It must be at least 1.
+
+    Returns:
+        The returns and the advantages, which are the returns minus the values. Each is [T, B].
+    """
     if not tf.is_tensor(n) and n < 1:
         raise ValueError(f"n must be at least 1, not {n}")
     steps = _Steps.of(values, rewards, done_terminated, done_abandoned, discount_factor)
 
-    # A window is no recurrence over time: each pass lengthens all windows by a step. Subtracting two
-    # scans would give the same on paper, but lets rewards outside the window cost precision.
     def lengthen(count: tf.Tensor, sums: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         longer = steps.deltas + steps.discounts * shifted(sums, tf.zeros_like(sums[0]))
         return count + 1, tf.ensure_shape(longer, steps.deltas.shape)
@@ -89,7 +138,7 @@ def n_step(
 
 
 class _Steps(NamedTuple):
-    """One-step errors and discounts, both 0 on padding."""
+    """Holds the checked inputs as one-step TD errors and discounts, both of which are 0 on padding."""
 
     values: tf.Tensor  # [T, B]
     deltas: tf.Tensor  # [T, B]

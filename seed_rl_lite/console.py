@@ -10,13 +10,14 @@ from tqdm import tqdm
 
 
 def say(message: str) -> None:
+    """Prints a message to standard error without disturbing the progress bar."""
     with guarded_stderr():
         tqdm.write(message, file=sys.stderr)
 
 
 @contextlib.contextmanager
 def guarded_stderr() -> Iterator[None]:
-    """A terminal or a pipe that has gone is no reason to lose a run. From then on, nothing is shown."""
+    """Keeps a closed terminal or pipe from ending the run. After a failed write, all further output is discarded."""
     try:
         yield
         sys.stderr.flush()

@@ -1,4 +1,4 @@
-"""The ways a command fails without it being a bug here."""
+"""The errors that a command reports when the cause is not a bug in this package."""
 
 import importlib
 import importlib.util
@@ -6,15 +6,15 @@ from typing import Any
 
 
 class UserError(ValueError):
-    """A mistake in what the user asked for. The message is one line with the cause and the remedy."""
+    """Signals a mistake in what the user asked for. The message is one line with the cause and the remedy."""
 
 
 class TrainingError(RuntimeError):
-    """A run could not go on: an environment kept failing, numbers stopped being finite, or a write failed."""
+    """Signals that a run cannot continue, after repeated environment failures, NaN or infinity, or a failed write."""
 
 
 class BadData(TrainingError):
-    """An environment returned what cannot be trained on. A restart would only hide that."""
+    """Signals that an environment returned data that cannot be trained on. A restart would only hide the problem."""
 
 
 def require(holds: bool, message: str) -> None:
@@ -24,14 +24,17 @@ def require(holds: bool, message: str) -> None:
 
 
 def missing_extra(purpose: str, extra: str) -> UserError:
+    """Returns the error that tells the user which extra to install for `purpose`."""
     return UserError(f"{purpose} needs the '{extra}' extra: in the checkout, run pip install '.[{extra}]'")
 
 
 def import_extra(module: str, purpose: str, extra: str) -> Any:
+    """Imports an optional dependency, or raises a `UserError` that names the extra to install."""
     if importlib.util.find_spec(module.partition(".")[0]) is None:
         raise missing_extra(purpose, extra)
     return importlib.import_module(module)
 
 
 def one_line(error: BaseException) -> str:
+    """Returns the type and the message of an exception as a single line."""
     return f"{type(error).__name__} ({' '.join(str(error).split())})"

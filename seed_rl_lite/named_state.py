@@ -1,4 +1,4 @@
-"""Names for variables, such as `policy/head/bias`: the path of attributes, keys and indices that leads to each."""
+"""Names each variable by the path of attributes, keys and indices that leads to it, such as `policy/head/bias`."""
 
 import dataclasses
 import math
@@ -11,23 +11,25 @@ import tensorflow as tf
 
 
 class Part:
-    """Something that holds variables, directly or in other parts, Keras layers, lists and dicts.
+    """The base class of objects whose variables are checkpointed by attribute name.
 
-    Checkpoints use the attributes' names, so renaming one needs a migration.
+    An attribute may hold variables directly, or inside other parts, Keras layers, lists and dicts. Checkpoints store
+    each variable under its attribute path, so renaming an attribute needs a migration.
     """
 
     def members(self) -> Mapping[str, object]:
-        """Where to look for variables, by name."""
+        """Returns the objects to search for variables: by default all attributes, named without leading underscores."""
         return {name.lstrip("_"): member for name, member in vars(self).items()}
 
     @property
     def weights(self) -> list[Any]:
+        """Returns all the variables of this part, including those that are not trainable."""
         return list(named(self).values())
 
 
 @dataclasses.dataclass(frozen=True)
 class Slice:
-    """A stretch of a flat variable that is saved and restored as a variable of its own."""
+    """Presents a range of a flat variable so that it is saved and restored like a separate variable."""
 
     flat: tf.Variable
     start: int
@@ -48,7 +50,7 @@ Stored: TypeAlias = keras.Variable | tf.Variable | Slice
 
 
 def walk(node: object, path: tuple[str, ...] = (), inside: tuple[int, ...] = ()) -> Iterator[tuple[str, Stored | Part]]:
-    """Each variable and part in `node`, once for every path to it."""
+    """Yields the path and the object of each variable and part in `node`, once for every path that leads to it."""
     if id(node) in inside:
         return
     if isinstance(node, Stored | Part):
@@ -58,7 +60,7 @@ def walk(node: object, path: tuple[str, ...] = (), inside: tuple[int, ...] = ())
 
 
 def named(node: object) -> dict[str, Any]:
-    """Each variable in `node`. One that is shared goes by its first name."""
+    """Returns the variables in `node` by path. A shared variable appears once, under its first path."""
     first: dict[int, tuple[str, Stored]] = {}
     for name, found in walk(node):
         if not isinstance(found, Part):
@@ -67,6 +69,15 @@ def named(node: object) -> dict[str, Any]:
 
 
 def trainable(node: object, excluding: object = ()) -> dict[str, Any]:
+    """Finds the trainable variables of a network.
+
+    Args:
+        node: A `Part`, a Keras layer or a variable, or a list or dict of them.
+        excluding: An object of the same kind, whose variables are left out.
+
+    Returns:
+        A dict from each variable's path within `node` to the variable.
+    """
     excluded = set(map(id, named(excluding).values()))
     return {
         name: variable for name, variable in named(node).items() if variable.trainable and id(variable) not in excluded
@@ -74,23 +85,26 @@ def trainable(node: object, excluding: object = ()) -> dict[str, Any]:
 
 
 def size_of(node: object) -> int:
-    """How many numbers its variables hold."""
+    """Returns the total number of elements in the variables of `node`."""
     return sum(math.prod(variable.shape) for variable in named(node).values())
 
 
 def storage(variable: Stored) -> tf.Variable:
-    """The TensorFlow variable that holds the value."""
+    """Returns the TensorFlow variable that holds the value of `variable`."""
     if isinstance(variable, Slice):
         return variable.flat
     return variable.value if isinstance(variable, keras.Variable) else variable
 
 
 def _children(node: object) -> Mapping[Any, object]:
+    """Returns the objects directly inside `node`, by the key that each adds to a path.
+
+    Keras's plain layers, and ours, give their weights stable names such as kernel and bias. In other layers, a name may
+    depend on how many layers the process has created, so the weight's position is used instead.
+    """
     if isinstance(node, Part):
         return node.members()
     if isinstance(node, keras.Layer):
-        # Keras's plain layers, and ours, call their weights kernel, bias and so on. In any other, a name may hold
-        # a counter of the layers that the process has made, so the position is used.
         by_name = {weight.name: weight for weight in node.weights}
         plain = type(node).__module__.startswith(("keras.", "seed_rl_lite.")) and not isinstance(node, keras.Model)
         return by_name if plain and len(by_name) == len(node.weights) else dict(enumerate(node.weights))

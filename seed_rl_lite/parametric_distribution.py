@@ -16,7 +16,16 @@ __all__ = ["ParametricDistribution", "get_parametric_distribution_for_action_spa
 def get_parametric_distribution_for_action_space(
     space: gym.Space, *, bounding: Literal["tanh", "clip"] = "tanh"
 ) -> ParametricDistribution:
-    """The distribution over `space`. `bounding` says how a normal is kept inside a bounded Box."""
+    """Creates the family of distributions over an action space.
+
+    Args:
+        space: A Box, Discrete, MultiDiscrete or MultiBinary space, or a Dict or Tuple of them.
+        bounding: How samples from a normal distribution are kept inside a bounded Box. "tanh" squashes them, and "clip"
+            clips them.
+
+    Returns:
+        A `ParametricDistribution`, whose methods take parameters of shape [..., param_size].
+    """
     if bounding not in ("tanh", "clip"):
         raise UserError(f"bounding must be 'tanh' or 'clip', not {bounding!r}")
     if isinstance(space, gym.spaces.Discrete | gym.spaces.MultiDiscrete):

@@ -1,4 +1,4 @@
-"""Importing the module, class or function that a flag names."""
+"""Imports the module, class or function that a flag names."""
 
 import importlib
 import os
@@ -10,10 +10,10 @@ from seed_rl_lite.errors import UserError, one_line
 
 
 def import_module(name: str, flag: str) -> ModuleType:
-    """From the installed packages, or else from the working directory."""
+    """Imports a module from the installed packages or else the working directory. Errors mention `flag`."""
     if os.curdir not in sys.path:
         sys.path.append(os.curdir)
-    importlib.invalidate_caches()  # The working directory may have changed, or the file be new.
+    importlib.invalidate_caches()  # The working directory may have changed, or the file may be new.
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -24,7 +24,7 @@ def import_module(name: str, flag: str) -> ModuleType:
 
 
 def lookup(module: ModuleType, name: str) -> Any:
-    """None if it has no such attribute. The name may have dots."""
+    """Returns the module's attribute `name`, which may contain dots, or None if there is no such attribute."""
     found: Any = module
     for key in name.split("."):
         found = getattr(found, key, None)
@@ -32,7 +32,7 @@ def lookup(module: ModuleType, name: str) -> Any:
 
 
 def find(path: str, flag: str) -> Any:
-    """What `module:name` stands for."""
+    """Imports and returns the object that a `path` of the form `module:name` refers to."""
     module, _, name = path.rpartition(":")
     if (found := lookup(import_module(module, flag), name)) is None:
         raise UserError(f"{flag}={path} names nothing: {module} has no {name}")

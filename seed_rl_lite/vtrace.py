@@ -1,6 +1,6 @@
 """V-trace, from "IMPALA: Scalable Distributed Deep-RL" (Espeholt et al., 2018), section 4.
 
-Everything is time-major: T steps, B unrolls, A actions.
+All inputs are time-major. In the shapes, T counts the steps, B the unrolls and A the actions.
 """
 
 from typing import Any, NamedTuple
@@ -19,11 +19,28 @@ __all__ = [
 
 
 class VTraceReturns(NamedTuple):
+    """Holds the result of `from_importance_weights`.
+
+    Attributes:
+        vs: [T, B], the V-trace targets for the value function.
+        pg_advantages: [T, B], the importance-weighted advantages for the policy gradient.
+    """
+
     vs: tf.Tensor
     pg_advantages: tf.Tensor
 
 
 class VTraceFromLogitsReturns(NamedTuple):
+    """Holds the result of `from_logits`.
+
+    Attributes:
+        vs: [T, B], the V-trace targets for the value function.
+        pg_advantages: [T, B], the importance-weighted advantages for the policy gradient.
+        log_rhos: [T, B], the log importance weights log(pi / mu), before clipping.
+        behaviour_action_log_probs: [T, B], log mu(a_t | x_t).
+        target_action_log_probs: [T, B], log pi(a_t | x_t).
+    """
+
     vs: tf.Tensor
     pg_advantages: tf.Tensor
     log_rhos: tf.Tensor
@@ -44,24 +61,26 @@ def from_importance_weights(
     *,
     log_rhos: Any = None,
 ) -> VTraceReturns:
-    """V-trace targets and policy-gradient advantages. Neither carries a gradient.
+    """Computes V-trace targets and policy-gradient advantages from the actions' log-probabilities.
 
-    Trailing dimensions broadcast: [T, B, 1] weights go with [T, B, C] values.
+    See "IMPALA: Scalable Distributed Deep-RL" (Espeholt et al., 2018), section 4. Trailing dimensions are broadcast, so
+    that weights of shape [T, B, 1] can be used with values of shape [T, B, C].
 
     Args:
-        target_action_log_probs: [T, B], log pi(a_t | x_t).
-        behaviour_action_log_probs: [T, B], log mu(a_t | x_t).
-        discounts: [T, B], the discount after each step; 0 where the episode terminates.
-        rewards: [T, B].
-        values: [T, B], V(x_t).
-        bootstrap_value: [B], V(x_T).
-        clip_rho_threshold: rho-bar in the targets, or None for no clipping.
-        clip_pg_rho_threshold: rho-bar in the advantages, or None for no clipping.
-        lambda_: the traces are lambda_ * min(1, rho).
-        log_rhos: [T, B], log(pi / mu), in place of the first two arguments.
+        target_action_log_probs: [T, B], log pi(a_t | x_t) under the policy that is being trained.
+        behaviour_action_log_probs: [T, B], log mu(a_t | x_t) under the policy that acted.
+        discounts: [T, B], the discount after each step, which is 0 at a termination.
+        rewards: [T, B], the reward that follows each action.
+        values: [T, B], the values V(x_t).
+        bootstrap_value: [B], the value V(x_T) after the last step.
+        clip_rho_threshold: The paper's rho-bar, which clips the importance weights in the targets. None turns this
+            clipping off.
+        clip_pg_rho_threshold: The same threshold for the importance weights in the advantages.
+        lambda_: The factor in the trace coefficients, which are lambda_ * min(1, rho).
+        log_rhos: [T, B], the log importance weights log(pi / mu). Pass them instead of the first two arguments.
 
     Returns:
-        `vs` and `pg_advantages`, each [T, B] and of the type of `values`.
+        `vs` and `pg_advantages`, each [T, B]. They have the dtype of `values`, and no gradient flows through them.
     """
     log_probs = {
         "target_action_log_probs": target_action_log_probs,
@@ -105,10 +124,26 @@ def from_logits(
     clip_pg_rho_threshold: Any = 1.0,
     lambda_: Any = 1.0,
 ) -> VTraceFromLogitsReturns:
-    """V-trace for softmax policies.
+    """Computes V-trace targets and policy-gradient advantages for softmax policies.
 
-    The logits are [T, B, A] and `actions` is [T, B]; the rest is as in `from_importance_weights`.
-    The log-probabilities in the result keep their gradient, for use in a policy loss.
+    See "IMPALA: Scalable Distributed Deep-RL" (Espeholt et al., 2018), section 4.
+
+    Args:
+        behaviour_policy_logits: [T, B, A], the logits of the policy that acted.
+        target_policy_logits: [T, B, A], the logits of the policy that is being trained.
+        actions: [T, B], the indices of the actions that were taken.
+        discounts: [T, B], the discount after each step, which is 0 at a termination.
+        rewards: [T, B], the reward that follows each action.
+        values: [T, B], the values V(x_t).
+        bootstrap_value: [B], the value V(x_T) after the last step.
+        clip_rho_threshold: The paper's rho-bar, which clips the importance weights in the targets. None turns this
+            clipping off.
+        clip_pg_rho_threshold: The same threshold for the importance weights in the advantages.
+        lambda_: The factor in the trace coefficients, which are lambda_ * min(1, rho).
+
+    Returns:
+        The targets, advantages, log importance weights and log-probabilities, each [T, B]. The log-probabilities keep
+            their gradient, so that a policy loss can use them.
     """
     check_rank("behaviour_policy_logits", tf.convert_to_tensor(behaviour_policy_logits), 3)
     check_rank("target_policy_logits", tf.convert_to_tensor(target_policy_logits), 3)
@@ -130,7 +165,15 @@ def from_logits(
 
 
 def log_probs_from_logits_and_actions(policy_logits: Any, actions: Any) -> tf.Tensor:
-    """log softmax(policy_logits)[actions]: [T, B, A] and [T, B] give [T, B]."""
+    """Computes the log-probabilities of actions under a softmax policy.
+
+    Args:
+        policy_logits: [T, B, A], the policy's logits.
+        actions: [T, B], the indices of the actions.
+
+    Returns:
+        [T, B], the log-probability of each action.
+    """
     logits = tf.cast(policy_logits, float_type(policy_logits))
     actions = tf.cast(actions, tf.int32)
     check_rank("policy_logits", logits, 3)
@@ -139,7 +182,7 @@ def log_probs_from_logits_and_actions(policy_logits: Any, actions: Any) -> tf.Te
 
 
 def _agreed_rank(rows: dict[str, Any], bootstrap_value: Any) -> int | None:
-    """The rank that most arguments imply, so that an error blames the odd one out."""
+    """Returns the rank that most arguments imply, so that an error names the argument that differs."""
     ranks = [tf.convert_to_tensor(value).shape.rank for value in (*rows.values(), bootstrap_value)]
     ranks[-1] = None if ranks[-1] is None else ranks[-1] + 1
     known = [rank for rank in ranks if rank]

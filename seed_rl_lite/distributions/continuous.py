@@ -14,7 +14,7 @@ MIN_STD = 1e-3
 _TANH_EDGE = 0.999  # As in SEED RL: actions beyond it share the tail's mass evenly.
 _ALMOST_ONE = 1 - 1e-6
 _HALF_LOG_TAU = 0.5 * math.log(2 * math.pi)
-# Weights and deviations of three normals whose mixture is the density sech(x)^2 / 2, fitted by least squares.
+# The weights and standard deviations of a mixture of three normals, fitted to sech(x)^2 / 2 by least squares.
 _SECH_MIXTURE = ((0.3261, 0.57747), (0.564046, 0.922194), (0.109854, 1.459285))
 # Numerator and denominator of `_normal_quantile`, highest power first, from a minimax fit with an error of 3e-8.
 _QUANTILE_RATIO = (
@@ -24,20 +24,22 @@ _QUANTILE_RATIO = (
 
 
 def deviation(scales: tf.Tensor) -> tf.Tensor:
+    """Returns the standard deviations that the scale parameters stand for."""
     return tf.nn.softplus(scales) + MIN_STD
 
 
 def scale_parameter(std: tf.Tensor | float) -> tf.Tensor:
-    """The inverse of `deviation`, and minus infinity where `std` is out of its reach."""
+    """Returns the scale parameter for the standard deviation `std`, or minus infinity if `std` is at most `MIN_STD`."""
     excess = tf.nn.relu(tf.convert_to_tensor(std, dtype_hint=tf.float64) - MIN_STD)
     return tf.cast(excess + tf.math.log(-tf.math.expm1(-excess)), tf.float32)
 
 
 class Normal(ParametricDistribution):
-    """Independent normals, with parameters `[means, scales]`.
+    """A diagonal normal distribution over a Box, with the parameters `[means, scales]`.
 
-    A dimension with two bounds is squashed by tanh, or clipped, to [-1, 1] and stretched to its bounds.
-    One with a single bound is centred on it and clipped. One whose bounds are equal counts for nothing.
+    A dimension with two bounds is squashed by tanh or clipped to [-1, 1], and then rescaled to its bounds. A dimension
+    with one bound is centred on that bound and clipped. A dimension whose bounds are equal adds nothing to the
+    log-probability, the entropy or the KL divergence.
     """
 
     def __init__(self, space: gym.spaces.Box, squash: bool) -> None:
@@ -47,13 +49,13 @@ class Normal(ParametricDistribution):
         low, high = self._low.astype(np.float64), self._high.astype(np.float64)
         has_low, has_high = low > -NO_BOUND, high < NO_BOUND
         low, high = np.where(has_low, low, 0), np.where(has_high, high, 0)
-        self._whole = not np.issubdtype(self._low.dtype, np.floating)
+        self._is_integer = not np.issubdtype(self._low.dtype, np.floating)
         self._free = self._low != self._high
         self._bounded = has_low & has_high & self._free
         self._squashed = self._bounded & squash
         self._centre = np.where(has_low & has_high, (low + high) / 2, low + high)
-        # Half a unit of margin gives a whole-number action's two ends the same width as the rest.
-        self._radius = np.where(self._bounded, (high - low + self._whole) / 2, 1.0)
+        # With half a unit of margin, an integer action's lowest and highest values get as wide a range as the others.
+        self._radius = np.where(self._bounded, (high - low + self._is_integer) / 2, 1.0)
         self.draw_size = self.noise_size = self.feature_size = low.size
         self.param_size = 2 * low.size
         self.log_volume = float(np.log(self._radius).sum())
@@ -131,11 +133,11 @@ class Normal(ParametricDistribution):
     def _stretched(self, draws: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         unit = tf.cast(self.features(draws), dtype)
         actions = tf.constant(self._centre, dtype) + tf.constant(self._radius, dtype) * unit
-        actions = tf.round(actions) if self._whole else actions
-        largest = NO_BOUND if self._whole else min(float(tf.as_dtype(self.space.dtype).max), float(dtype.max))
+        actions = tf.round(actions) if self._is_integer else actions
+        largest = NO_BOUND if self._is_integer else min(float(tf.as_dtype(self.space.dtype).max), float(dtype.max))
         exact = np.clip(np.array([self._low, self._high], np.float64), -largest, largest)
         bounds = exact.astype(dtype.as_numpy_dtype)
-        outside = (bounds < exact[0]) | (bounds > exact[1])  # By rounding.
+        outside = (bounds < exact[0]) | (bounds > exact[1])  # Rounding to `dtype` may have widened the bounds.
         low, high = np.where(outside, np.nextafter(bounds, bounds[::-1]), bounds)
         return tf.clip_by_value(actions, tf.constant(low, dtype), tf.constant(high, dtype))
 
@@ -153,19 +155,19 @@ class Normal(ParametricDistribution):
 
 
 def _normal_quantile(p: tf.Tensor) -> tf.Tensor:
-    """`tf.math.ndtri` for p within 2^-24 of neither 0 nor 1, in operations that every runtime has."""
+    """Computes `tf.math.ndtri` for p in [2^-24, 1 - 2^-24], with operations that all export formats have."""
     depth = tf.sqrt(8 - tf.math.log(4 * p * (1 - p))) - math.sqrt(8)
     above, below = (tf.math.polyval(list(coefficients), depth) for coefficients in _QUANTILE_RATIO)
     return (2 * p - 1) * above / below
 
 
 def _log_tanh_slope(x: tf.Tensor) -> tf.Tensor:
-    """log(1 - tanh(x)^2), finite for any x."""
+    """Returns log(1 - tanh(x)^2), in a form that is finite for any x."""
     return 2 * (math.log(2) - x - tf.nn.softplus(-2 * x))
 
 
 def _mean_log_tanh_slope(mean: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
-    """E[log(1 - tanh(x)^2)] for a normal x, within 1e-4 and without sampling.
+    """Returns E[log(1 - tanh(x)^2)] for a normally distributed x, to within 1e-4 and without sampling.
 
     The slope is sech(x)^2, and log(2 cosh(x)) = E|x + y| where y has the density sech(y)^2 / 2. With y as a
     mixture of normals, each term is the mean of a folded normal.
@@ -179,7 +181,7 @@ def _mean_log_tanh_slope(mean: tf.Tensor, std: tf.Tensor) -> tf.Tensor:
 
 
 def _select(dimensions: np.ndarray, chosen: tf.Tensor, others: tf.Tensor | None = None) -> tf.Tensor:
-    """`chosen` in the given dimensions and `others` (or 0) elsewhere, at no cost when they all agree."""
+    """Returns `chosen` in the masked `dimensions` and `others` (or 0) elsewhere. A uniform mask needs no `tf.where`."""
     if dimensions.all():
         return chosen
     if others is not None and not dimensions.any():

@@ -1,4 +1,4 @@
-"""Distributions over Discrete, MultiDiscrete and MultiBinary spaces. A logit of -inf is never drawn."""
+"""Distributions over Discrete, MultiDiscrete and MultiBinary spaces. A logit of -inf is never sampled."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from seed_rl_lite.distributions.base import ParametricDistribution, flat_event, 
 
 
 class Categorical(ParametricDistribution):
-    """Independent softmaxes, one for each entry of the action. A draw holds their indices."""
+    """A product of independent softmaxes, one for each entry of the action. A pre-squash sample holds the indices."""
 
     def __init__(self, space: gym.spaces.Discrete | gym.spaces.MultiDiscrete) -> None:
         self.space = space
@@ -21,7 +21,7 @@ class Categorical(ParametricDistribution):
         self.draw_size = len(self._sizes)
 
     def standardize(self, noise: tf.Tensor) -> tf.Tensor:
-        noise = open_unit(noise)  # The maximum changes nothing, unless a runtime's logarithm is rough near 1.
+        noise = open_unit(noise)  # The maximum changes nothing, unless a runtime's logarithm is inexact near 1.
         return -tf.math.log(tf.maximum(-tf.math.log(noise), 1 - noise))
 
     def perturb(self, parameters: tf.Tensor, standard_noise: tf.Tensor) -> tf.Tensor:
@@ -80,7 +80,7 @@ class Categorical(ParametricDistribution):
 
 
 class Bernoulli(ParametricDistribution):
-    """Independent bits, one logit each."""
+    """A product of independent Bernoulli distributions, with one logit for each bit of the action."""
 
     def __init__(self, space: gym.spaces.MultiBinary) -> None:
         self.space = space
@@ -137,6 +137,6 @@ class Bernoulli(ParametricDistribution):
 
 
 def _expectation(log_probs: tf.Tensor, values: tf.Tensor) -> tf.Tensor:
-    """Sum of p * value over the last axis, where an impossible outcome counts 0 whatever its value."""
+    """Sums probability * value over the last axis. An outcome of probability 0 adds 0, whatever its value."""
     probs = tf.exp(log_probs)
     return tf.reduce_sum(probs * tf.where(probs > 0, values, tf.zeros_like(values)), -1)

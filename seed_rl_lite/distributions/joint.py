@@ -11,7 +11,7 @@ from seed_rl_lite.distributions.base import ParametricDistribution
 
 
 class Joint(ParametricDistribution):
-    """Independent parts, whose parameters and draws lie side by side in the space's own order."""
+    """A product of independent distributions, whose parameters and samples are concatenated in the space's order."""
 
     def __init__(self, space: gym.spaces.Dict | gym.spaces.Tuple, parts: list[ParametricDistribution]) -> None:
         self.space = space
@@ -64,7 +64,7 @@ class Joint(ParametricDistribution):
         return np.concatenate([part.roles() for part in self._parts])
 
     def _split(self, **tensors: list[tf.Tensor]) -> Iterator[tuple[Any, ...]]:
-        """Each part with its share of every tensor; a keyword names the size that cuts its tensors."""
+        """Pairs each part with its slice of every tensor. Tensors passed as `param` are split by `param_size`, etc."""
         pieces = [
             tf.split(tensor, [getattr(part, f"{kind}_size") for part in self._parts], -1)
             for kind, group in tensors.items()

@@ -9,7 +9,7 @@ tfd = tfp.distributions
 
 
 class ActionDistribution(tfd.Distribution):  # type: ignore[name-defined]
-    """One member of a `ParametricDistribution`. The underscored methods are TFP's documented hooks for subclasses."""
+    """Wraps a `ParametricDistribution` and its parameters. The underscored methods are TFP's hooks for subclasses."""
 
     def __init__(self, family: Any, logits: tf.Tensor) -> None:
         self.family, self.logits = family, logits

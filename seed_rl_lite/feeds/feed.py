@@ -1,4 +1,4 @@
-"""What the runtime knows of a source of batches, and the simplest one."""
+"""The interface of feeds, which supply training batches, and the feed for on-policy agents."""
 
 import abc
 from collections.abc import Callable, Iterator, Mapping
@@ -13,68 +13,109 @@ Batch = TypeVar("Batch")
 
 
 class Feed(abc.ABC, Generic[Batch]):
-    """Turns collected steps, or data of its own, into batches. It runs in the trainer's thread, in NumPy.
+    """Turns collected steps, or data of its own, into training batches.
 
-    A batch is a nest of arrays whose shapes never change. The agent's `update` gets it as tensors.
+    A feed runs in the learner's training thread, and works in NumPy. A batch is a nested structure of arrays whose
+    shapes never change. The agent's `update` receives it as tensors.
+
+    Attributes:
+        config: The run's settings.
+        layout: The shapes and dtypes of the run's rows. `layout.empty(T, B)` allocates arrays for them.
+        rng: The seeded generator to use for all random choices.
+        drops_stale_steps: Whether steps whose policy lag exceeds `--max_policy_lag` are masked as padding.
+        stacked: Whether `batches` yields several batches at once, stacked on a new first axis, for one compiled call.
+        wants_feedback: Whether `learned` is called. The training thread then has to wait for the GPU after each call.
     """
 
-    drops_stale_steps = False  # Whether steps beyond --max_policy_lag are marked as not real.
-    stacked = False  # Whether `batches` yields several at once, along a first axis, for one compiled call.
-    wants_feedback = True  # Whether to call `learned`, for which the trainer has to wait for the device.
+    drops_stale_steps = False
+    stacked = False
+    wants_feedback = True
 
     def __init__(self, config: Any, layout: Layout, rng: np.random.Generator) -> None:
         self.config, self.layout, self.rng = config, layout, rng
 
     @abc.abstractmethod
     def batches(self, collected: Rollout | None, real: np.ndarray | None) -> Iterator[Batch]:
-        """Takes a round of steps and which of them count, or None without actors, and yields what is now due."""
+        """Takes one round of collected steps, and yields the batches that are now due.
+
+        Args:
+            collected: The new unrolls, as arrays [T + 1, B, ...], or None if the config sets `needs_actors = False`.
+            real: [T, B], the mask that is false on padding, or None if `collected` is None.
+
+        Yields:
+            Any number of batches for the agent's `update`.
+        """
 
     @abc.abstractmethod
     def with_unroll(self, batch: Batch, change: Callable[[Unroll], Unroll]) -> Batch:
-        """`batch`, as tensors, with `change` applied to its steps. That is how rewards are clipped and added to."""
+        """Applies a function to a batch's `Unroll`. The learner clips rewards and adds bonuses in this way.
+
+        Args:
+            batch: One batch, as tensors.
+            change: A function that returns a modified `Unroll`.
+
+        Returns:
+            The batch with its `Unroll` replaced by the modified one.
+        """
 
     def open(self, make_env: Callable[[], gym.Env]) -> None:
-        """Comes before the first round. It may make an environment, to ask it questions."""
+        """Prepares the feed before the first round. It may call `make_env` to get an environment for its own use."""
 
     def close(self) -> None:
-        """Comes after the last."""
+        """Releases whatever `open` created, after the last round."""
 
     def typical(self, collected: Unroll) -> Unroll:
-        """What running statistics should see of a round. That differs if the feed's batches alter observations."""
+        """Returns the steps that normalisers and add-ons should observe for a round, by default `collected` itself.
+
+        Override it if the feed's batches alter the observations.
+        """
         return collected
 
     def learned(self, feedback: Any) -> None:
-        """Gets the update's `Report.feedback` on what was last yielded, as arrays."""
+        """Receives the `Report.feedback` for the batch that was yielded last, as NumPy arrays."""
 
     def held_out(self) -> Iterator[tuple[Batch, int]]:
-        """The same batches each time, which are never learned from, and how many real steps each has."""
+        """Yields each validation batch with its number of unmasked steps.
+
+        The batches are the same on every call, and the agent never trains on them.
+        """
         return iter(())
 
     def preload(self) -> Iterator[Unroll]:
-        """Takes in data of its own before the first round, and yields it, shaped as a round, for the agent to see."""
+        """Loads the feed's own data before the first round, and yields it for the agent to `observe`.
+
+        Each `Unroll` has the shape of a round.
+        """
         return iter(())
 
     def why_idle(self) -> str:
-        """What to tell a user whose run ended without a batch."""
+        """Returns advice on which flag to change, for a run that ended without a batch."""
         return "raise --total_environment_frames"
 
     def state(self) -> dict[str, np.ndarray]:
-        """What a checkpoint should keep."""
+        """Returns the arrays to save in every checkpoint, by name."""
         return {}
 
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
-        """Follows the constructor in a resumed run whose checkpoint has such state."""
+        """Restores the arrays from `state`. It is called after the constructor, if the checkpoint has any."""
 
     def contents(self) -> dict[str, np.ndarray]:
-        """What is too large for `state`. It is kept beside the newest checkpoint only, and the run can do without."""
+        """Returns the arrays that are too large for `state`, by name.
+
+        They are saved only beside the newest checkpoint, so the run must be able to resume without them.
+        """
         return {}
 
     def refill(self, contents: Mapping[str, np.ndarray]) -> None:
-        """Takes them back, reading each once. If they do not fit, it raises a `UserError` and is as it was."""
+        """Restores the arrays from `contents`. Each access reads from disk, so read each array only once.
+
+        Raises:
+            UserError: The arrays do not fit this feed. The feed must then be unchanged.
+        """
 
 
 class Fresh(Feed[Unroll]):
-    """Each batch of `batch_size` unrolls, once, as soon as it is collected."""
+    """Supplies each batch of `batch_size` unrolls once, as an `Unroll`, as soon as it has been collected."""
 
     drops_stale_steps = True
 

@@ -9,9 +9,9 @@ class FeedSizes:
     """The sizes for a feed of fresh unrolls. Other feeds derive from it.
 
     Attributes:
-        unrolls_per_batch: How many new unrolls the feed gets at a time.
-        rows_per_update: How many observations go through the network at once.
-        uses_per_step: In how many batches a collected step appears, on average.
+        unrolls_per_batch: The number of new unrolls in a round.
+        rows_per_update: The number of observations that go through the network at once.
+        uses_per_step: The mean number of batches in which a collected step appears.
     """
 
     def __init__(self, config: RuntimeConfig, has_memory: bool) -> None:
@@ -20,7 +20,7 @@ class FeedSizes:
         self.rows_per_update = config.batch_size * (config.unroll_length + 1)
 
     def buffer_bytes(self, row: float) -> dict[str, float]:
-        """Returns the feed's memory, by the flag that sets it, if one step takes `row` bytes."""
+        """Returns the bytes that the feed needs, keyed by the flag that sets them, if one step takes `row` bytes."""
         return {}
 
 

@@ -1,4 +1,4 @@
-"""Steps as an update sees them, and as they are collected."""
+"""The two forms of a batch of steps: `Unroll` for updates, and `Rollout` for collection."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,50 +13,72 @@ from seed_rl_lite.networks.policy import History, Policy
 
 
 class Unroll(NamedTuple):
-    """T steps of B environments, in T + 1 rows. The last row only serves to bootstrap from."""
+    """Holds T consecutive steps from each of B environments, which may cross episode boundaries.
 
-    history: History  # [T + 1, B, ...]; the last row's action, and its columns from the policy, are undefined
-    rewards: tf.Tensor  # [T, B], to learn from: following each action, clipped, and with the add-ons' bonuses
-    terminated: tf.Tensor  # [T, B], step t ends the episode for good
-    real: tf.Tensor  # [T, B], step t is no padding
+    T steps take T + 1 rows, because the last row holds the observation to bootstrap from.
+
+    Attributes:
+        history: [T + 1, B, ...], the rows. The last row's action and its `FromPolicy` columns are undefined.
+        rewards: [T, B], the reward to learn from after each action. It is clipped, and includes the add-ons' bonuses.
+        terminated: [T, B], true where the step terminates its episode. It is false for a truncation.
+        real: [T, B], the mask that is false on padding.
+    """
+
+    history: History
+    rewards: tf.Tensor
+    terminated: tf.Tensor
+    real: tf.Tensor
 
     @property
     def now(self) -> History:
-        """The T rows at which an action was taken."""
+        """Returns the `History` of the T rows at which an action was taken."""
         return self.history.rows(0, -1)
 
     @property
     def actions(self) -> tf.Tensor:
-        """[T, B, draw_size]."""
+        """Returns the actions as pre-squash samples, [T, B, draw_size]."""
         return self.history.action[:-1]
 
     def first_step(self) -> "Unroll":
+        """Returns an `Unroll` with only the first step, so that T is 1."""
         return Unroll(self.history.rows(0, 2), self.rewards[:1], self.terminated[:1], self.real[:1])
 
 
 @dataclasses.dataclass
 class Rollout:
-    """Unrolls side by side in NumPy, with where each came from."""
+    """Holds B collected unrolls as NumPy arrays, with the environment and the weights that produced each.
 
-    observation: list[np.ndarray]  # [T + 1, B, ...]
-    reward: np.ndarray  # [T + 1, B]
-    terminated: np.ndarray  # [T + 1, B]
-    done: np.ndarray  # [T + 1, B]
-    action: np.ndarray  # [T + 1, B, draw_size]
-    columns: dict[str, np.ndarray]  # [T + 1, B, ...]
-    version: np.ndarray  # [T, B], of the weights that acted
-    state: np.ndarray  # [1, B, S]
-    env: np.ndarray  # [1, B]
+    Attributes:
+        observation: One array [T + 1, B, ...] for each leaf of the observation space.
+        reward: [T + 1, B], the reward that came with the observation.
+        terminated: [T + 1, B], true where the observation is a terminal state.
+        done: [T + 1, B], true where the observation is the last of its episode, by termination or truncation.
+        action: [T + 1, B, draw_size], the actions as pre-squash samples.
+        columns: One array [T + 1, B, ...] for each declared column, by name.
+        version: [T, B], the version of the weights that acted, which is the number of updates they had received.
+        state: [1, B, S], the recurrent state before row 0.
+        env: [1, B], the index of each unroll's environment.
+    """
+
+    observation: list[np.ndarray]
+    reward: np.ndarray
+    terminated: np.ndarray
+    done: np.ndarray
+    action: np.ndarray
+    columns: dict[str, np.ndarray]
+    version: np.ndarray
+    state: np.ndarray
+    env: np.ndarray
 
     def by_row(self) -> list[np.ndarray]:
-        """The arrays that have T + 1 rows."""
+        """Returns the arrays that have T + 1 rows."""
         return [*self.observation, *self.columns.values(), self.reward, self.action, self.terminated, self.done]
 
     def arrays(self) -> list[np.ndarray]:
         return [*self.by_row(), self.version, self.state, self.env]
 
     def with_rows(self, by_row: Sequence[np.ndarray]) -> "Rollout":
-        """One of the same kind with these arrays, in the order of `by_row`, and no state."""
+        """Returns a new `Rollout` from arrays in the order of `by_row`. Its states and versions are zero."""
         *arrays, reward, action, terminated, done = by_row
         leaves, (rows, width) = len(self.observation), done.shape
         columns = dict(zip(self.columns, arrays[leaves:], strict=True))
@@ -65,7 +87,10 @@ class Rollout:
         return Rollout(arrays[:leaves], reward, terminated, done, action, columns, version, state, env)
 
     def waves(self) -> Iterator[np.ndarray]:
-        """Its unrolls' indices, in sets that have no environment twice. A fast one may have several, in order."""
+        """Yields the unrolls' indices, in sets that contain no environment twice.
+
+        A fast environment may have several unrolls in the batch. They come in successive sets, in order.
+        """
         remaining = np.arange(self.env.size)
         while remaining.size:
             _, first = np.unique(self.env[0, remaining], return_index=True)
@@ -73,12 +98,13 @@ class Rollout:
             remaining = np.delete(remaining, first)
 
     def unroll(self, real: np.ndarray) -> Unroll:
+        """Returns an `Unroll` that shares these arrays, with the mask `real` [T, B]."""
         history = History(self.observation, self.reward, self.done, self.action, self.state, self.columns)
         return Unroll(history, self.reward[1:], self.terminated[1:], real)
 
 
 class Layout:
-    """What a run's rows hold: that follows from its policy and its declared columns."""
+    """Describes the shapes and dtypes of a run's rows, which follow from its policy and its declared columns."""
 
     def __init__(self, policy: Policy, columns: Mapping[str, Column]) -> None:
         self.policy = policy
@@ -86,9 +112,11 @@ class Layout:
         self.from_policy = {name: column.key for name, column in columns.items() if name not in self.from_info}
         for key in self.from_policy.values():
             offered = ", ".join(policy.column_shapes)
-            require(key in policy.column_shapes, f"FromPolicy({key!r}) names nothing: the policy gives {offered}")
+            require(key in policy.column_shapes, f"FromPolicy({key!r}) is unknown: the policy gives {offered}")
 
     def empty(self, length: int, width: int) -> Rollout:
+        """Returns a `Rollout` of zeros, with T = `length` steps and B = `width` unrolls."""
+
         def array(rows: int, shape: tuple[int, ...] = (), dtype: Any = np.float32) -> np.ndarray:
             return np.zeros((rows, width, *shape), dtype)
 

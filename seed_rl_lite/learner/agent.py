@@ -1,4 +1,4 @@
-"""All that the runtime knows of an algorithm."""
+"""The interface between an algorithm and the learner."""
 
 import abc
 from collections.abc import Collection, Mapping, Sequence
@@ -20,7 +20,14 @@ from seed_rl_lite.networks.policy import Policy
 
 
 class Setup(NamedTuple):
-    """What a run gives its agent beside the config."""
+    """Holds what a run passes to its agent in addition to the config.
+
+    Attributes:
+        spaces: The environment's observation and action spaces.
+        encoder: The user's encoder, or None for the default one.
+        add_ons: The run's add-ons.
+        columns: The columns that the config and the add-ons have declared, by name.
+    """
 
     spaces: Spaces
     encoder: CustomEncoder | None
@@ -29,14 +36,24 @@ class Setup(NamedTuple):
 
 
 class Agent(Part, abc.ABC, Generic[Batch]):
-    """Acts through `policy`, and learns in `update` from what its `feed` gives. It holds no loop, queue or file.
+    """The base class of algorithms. An agent acts through its `policy`, and learns from batches in `update`.
 
-    A subclass is made as `cls(config, setup)`. Every variable in its attributes is checkpointed by name.
+    The run creates it as `cls(config, setup)`, so a subclass creates a policy and passes it to this constructor. An
+    agent contains no training loop, queue or file. Every variable in its attributes is checkpointed by name.
+
+    Attributes:
+        config: The run's settings.
+        policy: The policy that acts and is exported.
+        layout: The shapes and dtypes of the run's rows.
+        add_ons: The run's add-ons as one object, to pass to `Descent`.
+        feed: The class that supplies the batches, such as `Fresh` or `Replay`.
+        transferable: The names of the attributes that `--init_checkpoint` loads in addition to the policy.
+        persistence: The largest number of steps for which a random action from `exploration` is repeated.
     """
 
     feed: type[Feed[Batch]]
-    transferable: ClassVar[tuple[str, ...]] = ()  # What --init_checkpoint takes beside the policy, by name.
-    persistence = 1  # The most steps for which one random action of its `exploration` is repeated.
+    transferable: ClassVar[tuple[str, ...]] = ()
+    persistence = 1
 
     def __init__(self, config: RuntimeConfig, setup: Setup, policy: Policy) -> None:
         self.config, self.policy = config, policy
@@ -45,33 +62,63 @@ class Agent(Part, abc.ABC, Generic[Batch]):
         self.add_ons = AddOns(setup.add_ons, config, self.layout)
 
     def members(self) -> Mapping[str, object]:
-        return {"policy": self.policy, **super().members()}  # First, so that its weights go by its names.
+        return {"policy": self.policy, **super().members()}  # Listed first, the policy names any shared weights.
 
     @abc.abstractmethod
     def update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-        """Learns from one batch. It is traced once, without AutoGraph.
+        """Learns from one batch. The method is traced once, without AutoGraph.
 
         Args:
-            batch: from the feed.
-            progress: the fraction of the run's frames that lie behind it.
-            seed: int32 [2], new for each call.
+            batch: One batch from the feed, as tensors: an `Unroll` from `Fresh`, or a `Sample` from `Replay`.
+            progress: A scalar, the fraction of the run's frames that have been used.
+            seed: [2], an int32 seed that is new for each call.
+
+        Returns:
+            A `Report` with scalar logs, and with feedback for the feed.
         """
 
     def validate(self, batch: Batch) -> Report:
-        """Figures on one of the feed's `held_out` batches, as means over its real steps. It changes nothing."""
+        """Computes validation metrics, without changing any variable.
+
+        Args:
+            batch: One of the feed's `held_out` batches, as tensors.
+
+        Returns:
+            A `Report` whose logs are means over the batch's unmasked steps.
+        """
         raise NotImplementedError
 
     def before_evaluation(self, policy: Any) -> None:
-        """Prepares the policy that is about to be evaluated during training. It is what `load_policy` returns."""
+        """Prepares a policy for an evaluation during training. `policy` is of the kind that `load_policy` returns."""
 
     def start_without(self, lacking: Collection[str]) -> bool:
-        """Whether it can start from an --init_checkpoint that lacks these weights of the policy. If so, it prepares."""
+        """Decides whether the agent can start from an `--init_checkpoint` that lacks some of the policy's weights.
+
+        Args:
+            lacking: The names of the missing weights.
+
+        Returns:
+            True if it can, in which case this method must also make any preparations for that.
+        """
         return False
 
     def observe(self, unroll: Unroll) -> None:
-        """Sees each collected step once, before the feed does. Here it moves the policy's normalisers."""
+        """Sees each collected step once, before the feed does. By default it updates the policy's normalisers.
+
+        Args:
+            unroll: One round of new steps.
+        """
         self.policy.observe(unroll.now.observation, unroll.real)
 
     def exploration(self, envs: np.ndarray, steps: int) -> np.ndarray | float | None:
-        """The chance of a random action, for all these environments or for each; always None if there is none."""
+        """Returns the probability of a random action, as in epsilon-greedy exploration.
+
+        Args:
+            envs: [B], the indices of the environments that are about to act.
+            steps: The number of steps that the run has collected.
+
+        Returns:
+            One probability for all the environments, or one for each, [B]. An agent that does not explore in this way
+                must always return None.
+        """
         return None

@@ -1,4 +1,4 @@
-"""One gradient step, on one device or several."""
+"""The optimizer, which takes gradient steps on one device or several."""
 
 import itertools
 import math
@@ -17,17 +17,25 @@ from seed_rl_lite.learner.reports import SKIPPED, Loss, Report
 from seed_rl_lite.named_state import Part, Slice, storage, trainable
 from seed_rl_lite.networks.statistics import count
 
-_WORTH_FUSING = 500_000  # Weights. For fewer, entering XLA from a plain graph costs more than it saves.
+_MIN_WEIGHTS_FOR_XLA = 500_000  # With fewer weights, calling XLA from an ordinary graph costs more than it saves.
 
 
 class Descent(Part):
-    """Minimises losses, with the config's optimizer, schedule and clipping.
+    """Takes gradient steps on losses, with the config's optimizer, learning rate schedule and gradient clipping.
+
+    The optimizer treats all weights as one vector, because a few large operations compile and run much faster than a
+    dozen small ones for each layer. With several devices, the variables and the optimizer stay on the first, so agents
+    need no code for distributed training.
 
     Args:
-        config: the run's.
-        parts: by name, whatever holds the variables to train.
-        add_ons: whose losses join each step's, and whose variables are trained too.
-        speeds: factors on the learning rate, by a variable's name. One that changes is a function.
+        config: The run's settings.
+        parts: The layers, `Part`s or variables to train, by name. Their weights must already exist.
+        add_ons: The agent's `add_ons`. If given, their losses are added to each step's, and their variables are
+            trained.
+        speeds: Factors on the learning rate, by variable path. Pass a function for a factor that changes.
+
+    Attributes:
+        steps: An int64 variable that counts the gradient steps taken. Skipped steps do not count.
     """
 
     def __init__(
@@ -44,19 +52,16 @@ class Descent(Part):
         )
         if add_ons is not None:
             self._variables |= trainable({"add_ons": add_ons}, excluding=(parts, add_ons.policy))
-        # The optimizer sees all weights as one vector: a few large operations compile and run much faster
-        # than a dozen small ones for each layer.
         self._sizes = [math.prod(variable.shape) for variable in self._variables.values()]
         self._rule = RULES[config.optimizer]
         self._moments = {name: tf.Variable(tf.zeros([sum(self._sizes)]), False) for name in self._rule.moments}
-        self.steps = tf.Variable(0, False, dtype=tf.int64)  # Taken so far; one that is skipped does not count.
+        self.steps = tf.Variable(0, False, dtype=tf.int64)
         decay = 0.01 if config.weight_decay is None else config.weight_decay
         self._decay, devices = decay if config.optimizer == "adamw" else 0.0, devices_of(config)
-        # Variables and optimizer stay on the first device, so agents need no distribution-aware code.
         self._strategy = tf.distribute.MirroredStrategy(devices) if len(devices) > 1 else None
 
     def members(self) -> Mapping[str, object]:
-        """Each variable's moments go by its name, so that a checkpoint still fits once another is added."""
+        """Names the optimizer's moments by variable, so that a checkpoint still loads after a variable is added."""
         places = list(zip(self._variables.items(), itertools.accumulate(self._sizes, initial=0), strict=False))
         return {"steps": self.steps} | {
             moment: {name: Slice(flat, start, tuple(variable.shape)) for (name, variable), start in places}
@@ -65,10 +70,11 @@ class Descent(Part):
 
     @property
     def splits_batches(self) -> bool:
+        """Returns whether each batch is split across several devices."""
         return self._strategy is not None
 
     def schedule(self, progress: tf.Tensor) -> tf.Tensor:
-        """The factor on the learning rate, when the fraction `progress` of the run is over."""
+        """Returns the scalar factor on the learning rate when the fraction `progress` of the run is over."""
         match self._config.learning_rate_schedule:
             case "linear":
                 return 1 - progress
@@ -78,13 +84,17 @@ class Descent(Part):
                 return tf.ones_like(progress)
 
     def step(self, loss: Callable[..., Loss], unroll: Unroll, *constants: Any, pace: tf.Tensor) -> Report:
-        """Takes a step. If the gradient is not finite, nothing moves.
+        """Takes one gradient step. If the gradient is not finite, the weights and the optimizer stay unchanged.
 
         Args:
-            loss: is called with `unroll` and `constants`, or with one device's share of them.
-            unroll: the steps to learn from.
-            constants: nests of tensors with the batch as axis 1, such as targets.
-            pace: the factor on the learning rate, usually from `schedule`.
+            loss: A function that returns a `Loss`. It is called with `unroll` and `constants`, or with one device's
+                share of them.
+            unroll: T steps from each of B environments.
+            *constants: Nested structures of tensors whose axis 1 is the batch, such as targets [T, B].
+            pace: The scalar factor on the learning rate, usually from `schedule`.
+
+        Returns:
+            A `Report` with the loss's feedback and logs, plus `gradient_norm`, `learning_rate` and `skipped_updates`.
         """
         seed = tf.cast(tf.stack([self._config.seed % 2**30, self.steps % 2**31]), tf.int32)
 
@@ -98,9 +108,9 @@ class Descent(Part):
             return [tf.convert_to_tensor(x) for x in gradients], Report(result.logs, result.feedback)
 
         data = (unroll, *constants)
-        gradients, report = self._shared(gradients_of, data) if self._strategy else gradients_of(*data)
+        gradients, report = self._across_devices(gradients_of, data) if self._strategy else gradients_of(*data)
         rate = self._config.learning_rate * pace
-        fuse = self._config.xla != "off" and sum(self._sizes) >= _WORTH_FUSING
+        fuse = self._config.xla != "off" and sum(self._sizes) >= _MIN_WEIGHTS_FOR_XLA
         norm = tf.function(self._apply, autograph=False, jit_compile=fuse)(gradients, rate)
         skipped = tf.cast(~tf.math.is_finite(norm), tf.float32)
         return report._replace(logs=report.logs | {"gradient_norm": norm, "learning_rate": rate, SKIPPED: skipped})
@@ -111,24 +121,26 @@ class Descent(Part):
         finite, limit = tf.math.is_finite(norm), min(self._config.clip_norm or 0, 1e30)
         scale = tf.where(finite, limit / tf.maximum(norm, limit) if limit else 1.0, 0.0)
         gradient = tf.math.multiply_no_nan(gradient, scale)
-        step, heed = tf.cast(self.steps + 1, tf.float32), tf.cast(finite, tf.float32)
-        direction, moments = self._rule.direction(gradient, self._moments, step, heed)
+        step, applied = tf.cast(self.steps + 1, tf.float32), tf.cast(finite, tf.float32)
+        direction, moments = self._rule.direction(gradient, self._moments, step, applied)
         for name, flat in self._moments.items():
             flat.assign(moments[name])
         self.steps.assign_add(tf.cast(finite, tf.int64))
-        rate, changes = rate * heed, tf.split(direction, self._sizes)
+        rate, changes = rate * applied, tf.split(direction, self._sizes)
         for (name, variable), change in zip(self._variables.items(), changes, strict=True):
             value = tf.cast(storage(variable), tf.float32)
             change = tf.reshape(change, variable.shape)
-            if self._decay and len(variable.shape) > 1:  # Biases, scales and multipliers are no penalty.
+            if self._decay and len(variable.shape) > 1:  # Biases, scales and multipliers get no weight decay.
                 change += self._decay * value
             speed = self._speeds.get(name, 1.0)
             moved = tf.cast(value - (speed() if callable(speed) else speed) * rate * change, variable.dtype)
             variable.assign(moved if variable.constraint is None else variable.constraint(moved))
         return norm
 
-    def _shared(self, gradients_of: Callable[..., Any], data: tuple[Any, ...]) -> tuple[list[tf.Tensor], Report]:
-        """Each device's mean is weighted by its real rows, which gives the whole batch's mean exactly."""
+    def _across_devices(
+        self, gradients_of: Callable[..., Any], data: tuple[Any, ...]
+    ) -> tuple[list[tf.Tensor], Report]:
+        """Splits the batch across devices. Weighting each by its unmasked steps gives the exact mean of the batch."""
         strategy, real = self._strategy, data[0].real
         assert strategy is not None
         shares = np.array_split(range(real.shape[1]), strategy.num_replicas_in_sync)

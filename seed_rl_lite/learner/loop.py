@@ -1,4 +1,4 @@
-"""The one loop: answer the groups that are ready, collect their steps, hand full batches to the trainer."""
+"""The training loop, which chooses actions for the groups that are ready and passes full batches to the trainer."""
 
 import collections
 import concurrent.futures
@@ -24,8 +24,8 @@ from seed_rl_lite.learner.throttle import Throttle
 from seed_rl_lite.learner.trainer import Trained, Trainer
 from seed_rl_lite.networks.snapshot import Snapshot
 
-_PATIENCE = 0.1  # No turn waits longer, so that the caller can report progress and notice signals.
-_SHORT_PATIENCE = 0.001  # While an update may release waiting groups at any moment.
+_MAX_WAIT = 0.1  # In seconds. A turn returns this soon so that the caller can report progress and notice signals.
+_SHORT_WAIT = 0.001  # This applies while an update may finish at any moment and let waiting groups act.
 
 
 @dataclasses.dataclass
@@ -33,14 +33,14 @@ class _Update:
     future: concurrent.futures.Future[Trained]
     steps: int
     lag: float
-    booked: bool = False
+    recorded: bool = False
 
 
 class Learner:
-    """Acts in the calling thread and trains in a second one; TensorFlow releases the interpreter lock.
+    """Acts in the calling thread and trains in a second one. They overlap because TensorFlow releases the GIL.
 
-    With `deterministic`, groups are served one at a time in the order in which they were sent, and new
-    weights are adopted only when the next batch is handed over. So nothing depends on timing.
+    With `--deterministic`, groups are served one at a time, in the order in which their actions were sent, and new
+    weights are adopted only when the next batch goes to the trainer. The results then do not depend on timing.
     """
 
     def __init__(
@@ -66,15 +66,16 @@ class Learner:
         self._throttle = Throttle(config, size)
         self._oldest_lag = config.max_policy_lag if feed.drops_stale_steps else None
 
-        self._stepping = collections.deque(range(len(pool.groups)))  # In the order in which they were sent.
+        self._stepping = collections.deque(range(len(pool.groups)))  # In the order of their actions.
         self._arrived: list[int] = []
-        self._waiting: list[int] = []  # For actions.
+        self._waiting: list[int] = []  # The groups that are waiting for actions.
         self._updates: collections.deque[_Update] = collections.deque()
         self._steps = stats.steps
         self._inference_seconds = self._waiting_seconds = 0.0
         self.finished = self._is_finished()
 
     def turn(self) -> None:
+        """Runs one iteration of the loop: adopts new weights, sends actions, and collects the steps that arrive."""
         if not self._adopt_updates():
             return
         if self._builders:
@@ -84,21 +85,26 @@ class Learner:
             self._submit(None, None, self._config.batch_size * self._config.unroll_length, lag=0.0)
 
     def settle(self) -> None:
-        """Waits until the variables, and the stats, reflect every batch handed over. Acting is unaffected."""
+        """Waits until the variables and the stats reflect every submitted batch. This does not affect acting."""
         for update in self._updates:
-            self._book(update)
+            self._record(update)
 
     def settled_weights(self) -> Snapshot:
+        """Waits for all submitted batches, and returns the policy's weights after the last of them."""
         self.settle()
         return self._updates[-1].future.result().weights if self._updates else self._weights
 
     def validate(self) -> dict[str, float]:
-        """The agent's figures on the feed's held-out batches."""
+        """Returns the agent's metrics on the feed's validation batches."""
         self.settle()
         return self._trainer.validate()
 
     def salvage(self, patience: float | None) -> bool:
-        """Like `settle`, after a failure. Says whether the variables have come to rest."""
+        """Cancels the queued updates after a failure, and waits up to `patience` seconds for a running one.
+
+        Returns:
+            Whether no update is still running, so that the variables are safe to save.
+        """
         for update in reversed(self._updates):
             update.future.cancel()
         begun = [update for update in self._updates if not update.future.cancelled()]
@@ -106,8 +112,8 @@ class Learner:
             return False
         for update in begun:
             if update.future.exception() is None:
-                with contextlib.suppress(TrainingError):  # Skipped updates have moved nothing.
-                    self._book(update)
+                with contextlib.suppress(TrainingError):  # Skipped updates have changed no variable.
+                    self._record(update)
         return True
 
     def close(self) -> None:
@@ -115,7 +121,7 @@ class Learner:
 
     @property
     def steps(self) -> int:
-        """Including those that the trainer has yet to get to. Unlike the stats's, they never depend on timing."""
+        """Returns the number of steps submitted for training. Unlike `RunStats.steps`, it never depends on timing."""
         return self._steps
 
     @property
@@ -127,7 +133,7 @@ class Learner:
         return self._trainer.has_learned
 
     def busy_seconds(self) -> dict[str, float]:
-        """They overlap: actors, trainer and this thread run side by side."""
+        """Returns the seconds spent on each activity. They overlap, as actors, trainer and this thread run at once."""
         inline, compiling = self._config.num_actors == 0, self._inference.engine.compile_seconds
         return {
             "environment": self._pool.busy_seconds,
@@ -138,29 +144,29 @@ class Learner:
         }
 
     def _adopt_updates(self) -> bool:
-        """Takes over the weights of finished updates. Returns False while acting must wait for one."""
+        """Loads the weights of finished updates for acting. Returns False while acting must wait for an update."""
         updates, deterministic, adopted = self._updates, self._config.deterministic, 0
         stalled = not self._stepping and not any(map(self._throttle.may_act, self._waiting))
         needed = self._throttle.updates_to_await(len(updates), stalled)
         if needed > 0:
             began = time.perf_counter()
-            pending = concurrent.futures.wait([updates[needed - 1].future], _PATIENCE).not_done
+            pending = concurrent.futures.wait([updates[needed - 1].future], _MAX_WAIT).not_done
             self._waiting_seconds += time.perf_counter() - began
             if pending:
                 return False
         while updates and (adopted < needed if deterministic else updates[0].future.done()):
-            self._weights = self._book(updates.popleft()).weights
+            self._weights = self._record(updates.popleft()).weights
             self._throttle.learned()
             adopted += 1
         if adopted:
             self._inference.load(self._weights, self._inference.version + adopted)
         return True
 
-    def _book(self, update: _Update) -> Trained:
-        """Waits for an update and enters it in the stats, once."""
+    def _record(self, update: _Update) -> Trained:
+        """Waits for an update, and adds it to the stats unless that has been done already."""
         trained, stats = update.future.result(), self._stats
-        if not update.booked:
-            update.booked = True
+        if not update.recorded:
+            update.recorded = True
             stats.steps, stats.updates = stats.steps + update.steps, stats.updates + 1
             stats.log(self._trainer.read(trained) | {"policy_lag": update.lag})
         return trained
@@ -185,14 +191,14 @@ class Learner:
             began = time.perf_counter()
             soon = self._waiting and self._updates and not deterministic
             ready, lost = self._pool.receive(
-                0 if self._updates and not stepping else _SHORT_PATIENCE if soon else _PATIENCE
+                0 if self._updates and not stepping else _SHORT_WAIT if soon else _MAX_WAIT
             )
             self._waiting_seconds += time.perf_counter() - began
             for group in lost:
                 self._lose(group)
-            stepping.extend(group for group in ready if group not in stepping)  # Back after a loss.
+            stepping.extend(group for group in ready if group not in stepping)  # A lost group has restarted.
             arrived += ready
-        # Deterministic runs take one group a turn, in order.
+        # Deterministic runs handle one group per turn, in order.
         for group in [g for g in list(stepping)[:1] if g in arrived] if deterministic else arrived.copy():
             stepping.remove(group)
             arrived.remove(group)
@@ -220,7 +226,7 @@ class Learner:
         lags = self._inference.version + len(self._updates) - batch.version
         real = ~batch.done[:-1]
         if self._oldest_lag is not None:
-            # Only a group that others have overtaken can break the limit. They need not wait for it.
+            # Only a slow group that others overtook can exceed the limit. Masking its steps spares them the wait.
             stale = real & (lags > self._oldest_lag)
             self._stats.stale_steps += int(stale.sum())
             real &= ~stale

@@ -1,4 +1,4 @@
-"""What comes back from a loss and from an update, and how the reports of several steps combine."""
+"""The results of a loss and of an update, and functions that combine the results of several gradient steps."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,51 +12,72 @@ SKIPPED = "skipped_updates"
 
 
 class Loss(NamedTuple):
-    """The value and each log are means over the real steps, so that a batch can be split between devices."""
+    """Holds the result of a loss function, for `Descent.step`.
+
+    The value and each log must be a mean over the unmasked steps, so that a batch can be split across devices.
+
+    Attributes:
+        value: The scalar to minimise.
+        logs: Scalars for the metrics, by name.
+        features: [T, B, F], the features for the add-ons' losses. With None, those losses are not added.
+        feedback: A nested structure of tensors [..., B], which is passed on in the `Report`.
+    """
 
     value: tf.Tensor
     logs: Logs
-    features: tf.Tensor | None = None  # [T, B, F], for the add-ons.
-    feedback: Any = None  # Passed on in the report: a nest of tensors that end in the batch, [..., B].
+    features: tf.Tensor | None = None
+    feedback: Any = None
 
 
 class Report(NamedTuple):
+    """Holds the result of an update or of one gradient step.
+
+    Attributes:
+        logs: Scalars for the metrics, by name.
+        feedback: What the feed's `learned` receives. For `Replay` it is each item's error [B], which sets its priority.
+    """
+
     logs: Logs
-    feedback: Any = None  # For the feed, such as the errors from which replay sets its priorities.
+    feedback: Any = None
 
 
 def merged(first: Logs, second: Logs) -> Logs:
-    """The logs of an update's two steps. Where both have a name the first counts, but either may have been skipped."""
+    """Merges the logs of two gradient steps. `first` wins where names clash, but a skip in either step counts."""
     return second | first | {SKIPPED: tf.maximum(first[SKIPPED], second[SKIPPED])}
 
 
 def repeat(times: int, body: Callable[[tf.Tensor], Report], until: str | None = None) -> Report:
-    """Runs `body(0)`, `body(1)`, ... in a graph loop, traced once.
+    """Runs `body(0)`, `body(1)` and so on in a loop inside the graph, so that `body` is traced only once.
 
-    It ends early after a pass whose log named `until` is positive. Logs are averaged over the passes that ran,
-    and feedback is stacked.
+    Args:
+        times: The number of iterations.
+        body: A function that takes the iteration's index, an int32 scalar, and returns a `Report`.
+        until: The name of a log. If given, the loop ends after an iteration in which that log is positive.
+
+    Returns:
+        A `Report` with the logs averaged over the iterations that ran, and the feedback stacked on a new first axis.
     """
     traced = tf.function(body, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
     example = traced.structured_outputs
     names = sorted(example.logs)
     specs = [] if example.feedback is None else tf.nest.flatten(example.feedback)
 
-    def goes_on(index: tf.Tensor, sums: tf.Tensor, stacks: list[tf.TensorArray]) -> tf.Tensor:
+    def continues(index: tf.Tensor, sums: tf.Tensor, stacks: list[tf.TensorArray]) -> tf.Tensor:
         return (index < times) & ~(sums[names.index(until)] > 0) if until else index < times
 
-    def one_pass(index: tf.Tensor, sums: tf.Tensor, stacks: list[tf.TensorArray]) -> tuple[Any, ...]:
+    def iterate(index: tf.Tensor, sums: tf.Tensor, stacks: list[tf.TensorArray]) -> tuple[Any, ...]:
         logs, feedback = traced(index)
         written = [stack.write(index, x) for stack, x in zip(stacks, tf.nest.flatten(feedback), strict=False)]
         return index + 1, sums + packed(logs), written
 
     start = (0, tf.zeros(len(names)), [tf.TensorArray(spec.dtype, times, element_shape=spec.shape) for spec in specs])
-    passes, sums, stacks = tf.while_loop(goes_on, one_pass, start, parallel_iterations=1)
-    means = dict(zip(names, tf.unstack(sums / tf.cast(passes, tf.float32)), strict=True))
+    completed, sums, stacks = tf.while_loop(continues, iterate, start, parallel_iterations=1)
+    means = dict(zip(names, tf.unstack(sums / tf.cast(completed, tf.float32)), strict=True))
     return Report(means, tf.nest.pack_sequence_as(example.feedback, [x.stack() for x in stacks]) if stacks else None)
 
 
 def packed(logs: Logs) -> tf.Tensor:
-    """One float32 vector, in the order of the names."""
+    """Stacks scalar logs into one float32 vector, sorted by name."""
     values = {name: tf.cast(logs[name], tf.float32) for name in sorted(logs)}
     for name, value in values.items():
         require(value.shape.rank == 0, f"the log {name!r} has shape {value.shape}: log a scalar, such as its mean")

@@ -1,4 +1,4 @@
-"""All that a run is made from."""
+"""The description of a run, from which it is launched."""
 
 import dataclasses
 import importlib
@@ -19,14 +19,27 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True)
 class RunSpec:
+    """Holds everything that is needed to launch a run.
+
+    Attributes:
+        config: The resolved settings.
+        source: The source of the training environments.
+        encoder: The user's encoder, or None for the default one.
+        add_ons: The run's add-ons.
+        eval_source: The source of the environments for evaluation during training.
+        callbacks: The user's callbacks.
+        notes: Lines to print at the start of the run, which say where its settings came from.
+        unplanned: The config as it was before `hardware.plan` fitted it to this machine.
+    """
+
     config: RuntimeConfig
     source: EnvSource
     encoder: "CustomEncoder | None" = None
     add_ons: "Sequence[AddOn]" = ()
-    eval_source: EnvSource | None = None  # For evaluation during training.
+    eval_source: EnvSource | None = None
     callbacks: "Sequence[Callback]" = ()
-    notes: Sequence[str] = ()  # The run's first lines, on where its settings came from.
-    unplanned: RuntimeConfig | None = None  # The config as it was before `hardware.plan` fitted it to this machine.
+    notes: Sequence[str] = ()
+    unplanned: RuntimeConfig | None = None
 
     def settings(self) -> dict[str, Any]:
         """Returns the settings to store in the run folder."""
@@ -46,12 +59,12 @@ class RunSpec:
 
     @property
     def has_user_code(self) -> bool:
-        """In the graphs."""
+        """Returns whether the graphs contain the user's code: an encoder, an add-on or an agent."""
         foreign = any(not type(add_on).__module__.startswith("seed_rl_lite.") for add_on in self.add_ons)
         return self.encoder is not None or foreign or ":" in self.config.agent
 
     def columns(self) -> dict[str, Column]:
-        """Those of the config and of the add-ons. They may share one, if they mean the same by it."""
+        """Returns the columns of the config and the add-ons. Two may share a name if they declare the same column."""
         merged: dict[str, Column] = {}
         for declared in (self.config.columns(), *(add_on.columns for add_on in self.add_ons)):
             for name, column in declared.items():

@@ -1,4 +1,4 @@
-"""The compiled update, and its feed."""
+"""Compiles the agent's update, and runs it on the batches that the feed supplies."""
 
 import collections
 import time
@@ -23,12 +23,19 @@ _FEW_WEIGHTS = 30_000
 
 
 class Trained(NamedTuple):
-    weights: Snapshot  # The policy's.
-    scalars: list[tf.Tensor]  # The logs of each call, still on the device.
+    """Holds the result of training on one round.
+
+    Attributes:
+        weights: The policy's weights after the round.
+        scalars: The packed logs of each compiled call, which are still on the device.
+    """
+
+    weights: Snapshot
+    scalars: list[tf.Tensor]
 
 
 class Trainer(Generic[Batch]):
-    """Shows each round of steps to the agent and its feed, and makes the updates that the feed then asks for."""
+    """Passes each round of steps to the agent and its feed, and runs an update on each batch that the feed yields."""
 
     def __init__(
         self, agent: Agent[Batch], feed: Feed[Batch], placement: Placement, stopping: Callable[[], bool]
@@ -36,7 +43,7 @@ class Trainer(Generic[Batch]):
         self._agent, self._feed, self._placement, self._stopping = agent, feed, placement, stopping
         self._weights = agent.policy.weights
         self._checkpointed = {id(variable): variable for variable in map(storage, agent.weights)}
-        # Packed by the update, a few weights save a call. But with wide layers, that halves the update's speed.
+        # Packing the snapshot inside the update saves a call, but with wide layers it halves the update's speed.
         self._packs_in_update = size_of(agent.policy) <= _FEW_WEIGHTS
         pack = tf.function(
             lambda: Snapshot.take(self._weights).vectors, autograph=False, jit_compile=placement.xla_update
@@ -50,6 +57,7 @@ class Trainer(Generic[Batch]):
         self.has_learned = False
 
     def train(self, collected: Rollout | None, real: np.ndarray | None, progress: float) -> Trained:
+        """Trains on one round, whose arguments are those of `Feed.batches`, at the fraction `progress` of the run."""
         began = time.perf_counter()
         with tf.device(self._placement.devices[0]):
             for unroll in self._preloading:
@@ -62,7 +70,7 @@ class Trainer(Generic[Batch]):
             for batch in self._feed.batches(collected, real):
                 logs, vectors = self._learn(batch, progress)
                 scalars.append(logs)
-                if self._stopping():  # A round of replay can earn minutes of updates.
+                if self._stopping():  # With replay, the updates for one round can take minutes.
                     break
             trained = Trained(Snapshot(self._weights, vectors or self._pack()), scalars)
         self.busy_seconds += time.perf_counter() - began
@@ -70,7 +78,10 @@ class Trainer(Generic[Batch]):
         return trained
 
     def read(self, trained: Trained) -> dict[str, float]:
-        """A round's mean logs. It is for the thread that takes over the weights, which waits for the device anyway."""
+        """Returns a round's mean logs, or raises a `TrainingError` if too many updates in a row were skipped.
+
+        Call it from the thread that adopts the weights, since that thread has to wait for the device anyway.
+        """
         rows = [dict(zip(self._log_names, row.numpy().tolist(), strict=True)) for row in trained.scalars]
         for logs in rows:
             self._skipped_in_a_row = self._skipped_in_a_row + 1 if logs.get(SKIPPED) else 0
@@ -82,27 +93,27 @@ class Trainer(Generic[Batch]):
         return {name: sum(row[name] for row in rows) / len(rows) for name in self._log_names} if rows else {}
 
     def validate(self) -> dict[str, float]:
-        """Means over the real steps of the feed's held-out batches. No update may be under way."""
+        """Returns mean metrics over the unmasked steps of the validation batches. No update may be running."""
         sums, total = collections.defaultdict[str, float](float), 0
         for batch, steps in self._feed.held_out():
             logs, feedback = self._call(self._validate, batch)
-            self._give(feedback)
+            self._send_feedback(feedback)
             total += steps
             for name, value in logs.items():
                 sums[name] += steps * float(value)
         return {name: value / total for name, value in sums.items()}
 
-    def _give(self, feedback: Any) -> None:
+    def _send_feedback(self, feedback: Any) -> None:
         if self._feed.wants_feedback:
             self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
 
     def _learn(self, batch: Batch, progress: float) -> tuple[tf.Tensor, Vectors | None]:
         seed = self._feed.rng.integers(2**31, size=2, dtype=np.int32)
         scalars, feedback, vectors = self._call(self._update, batch, np.float32(progress), seed)
-        self._give(feedback)
+        self._send_feedback(feedback)
         require(
             self.has_learned or not self._agent.policy.is_blind(),
-            "the policy's normalisers have seen no data, so it sees nothing: call policy.observe in the agent's "
+            "the policy's normalisers have seen no data, so its inputs are all 0: call policy.observe in the agent's "
             "`observe` or `update`, or pass --nonormalize_observations",
         )
         self.has_learned = True
@@ -126,11 +137,11 @@ class Trainer(Generic[Batch]):
 
     def _call(self, graph: Callable[..., Any], *arguments: Any) -> Any:
         call = self._calls.get(graph.__name__) or self._trace(graph, arguments)
-        if not call.variables:  # It would change nothing, as where an agent has nothing to observe.
+        if not call.variables:  # The call would have no effect, as when an agent has nothing to observe.
             return None
         for target, values in zip(call.inputs, tf.nest.flatten(arguments), strict=True):
             if np.shape(values) != target.shape:
-                raise TrainingError(f"the feed gave an array of shape {np.shape(values)} after one of {target.shape}")
+                raise TrainingError(f"a feed must keep its shapes, but gave {np.shape(values)} after {target.shape}")
             target[...] = values
         return call.run()
 
@@ -152,11 +163,15 @@ class Trainer(Generic[Batch]):
 
 
 def clipped(rewards: tf.Tensor, limit: float) -> tf.Tensor:
+    """Clips `rewards` to [-limit, limit]. A limit of 0 turns clipping off."""
     return tf.clip_by_value(rewards, -limit, limit) if limit else rewards
 
 
 def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> Report:
-    """The graph of one call: the agent's update on each batch that the feed yielded, with the rewards prepared."""
+    """Builds the graph of one compiled call, which updates the agent on one batch or on each batch of a stack.
+
+    Before each update, the rewards are clipped and the add-ons' bonuses are added.
+    """
 
     def one(batch: Batch, seed: tf.Tensor) -> Report:
         logs: Logs = {}
@@ -164,15 +179,13 @@ def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.T
 
         def prepared(unroll: Unroll) -> Unroll:
             unrolls.append(unroll)
-            rewards, history = (
-                clipped(unroll.rewards, agent.config.max_abs_reward),
-                agent.policy.prepared(unroll.history),
-            )
+            rewards = clipped(unroll.rewards, agent.config.max_abs_reward)
+            history = agent.policy.prepared(unroll.history)
             return agent.add_ons.rewarded(unroll._replace(history=history, rewards=rewards), logs)
 
         report = agent.update(feed.with_unroll(batch, prepared), progress, seed)
         require(isinstance(report, Report), f"the update of {type(agent).__name__} must return a Report")
-        agent.add_ons.check_heeded()
+        agent.add_ons.check_losses_used()
         for unroll in unrolls:
             logs |= agent.add_ons.learn(unroll, progress, seed)
         return report._replace(logs=report.logs | logs)

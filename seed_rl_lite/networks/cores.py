@@ -1,4 +1,4 @@
-"""Recurrent cores, each with its state as one flat vector that is zero at an episode's start."""
+"""Recurrent cores. The state of each is one flat vector, which is zero at the start of an episode."""
 
 import keras
 import numpy as np
@@ -7,13 +7,13 @@ import tensorflow as tf
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.named_state import Part
 
-_LONGEST_MEMORY = 50  # Steps, at the start of training.
+_LONGEST_MEMORY = 50  # The longest time scale of the gates at initialisation, in steps.
 
 
 def make_cell(kind: str, units: int) -> keras.Layer:
-    """Gates start out keeping things for 1 to 50 steps (Tallec and Ollivier, 2018).
+    """Creates an LSTM or GRU cell whose gates start with time scales of 1 to 50 steps (Tallec and Ollivier, 2018).
 
-    With Keras's own biases, a cue fades so fast that almost no gradient finds it ten steps later.
+    With Keras's default biases, an input fades so fast that almost no gradient reaches it from ten steps later.
     """
     keep, zeros = np.log(np.linspace(1, _LONGEST_MEMORY, units)), np.zeros(units)
     if kind == "lstm":
@@ -24,7 +24,7 @@ def make_cell(kind: str, units: int) -> keras.Layer:
 
 
 class Core(Part):
-    """An LSTM, a GRU, or nothing at all, with a state of size 0."""
+    """Applies an LSTM or a GRU. With `--core=none` it returns the features unchanged, and its state has size 0."""
 
     def __init__(self, config: RuntimeConfig) -> None:
         self.output_size, self._parts = config.core_size, {"none": 0, "gru": 1, "lstm": 2}[config.core]
@@ -32,14 +32,17 @@ class Core(Part):
         self.state_size = self._parts * config.core_size
 
     def step(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """[B, F] and [B, S] give the output and the next state."""
+        """Returns the output and the next state for one step, given `features` [B, F] and `state` [B, S]."""
         if self.cell is None:
             return features, state
         output, states = self.cell(features, tf.split(state, self._parts, -1))
         return output, tf.concat(states, -1)
 
     def unroll(self, features: tf.Tensor, done: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Outputs for features [T, B, F], and the state after them. `state` [B, S] resets after each `done` row."""
+        """Runs over `features` [T, B, F] from `state` [B, S], and returns the outputs and the final state.
+
+        The state is reset to zero after each row at which `done` [T, B] is true.
+        """
         if self.cell is None:
             return features, state
 

@@ -1,4 +1,4 @@
-"""From preprocessed leaves to one feature vector."""
+"""Encoders, which turn the preprocessed leaves of an observation into one feature vector."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -12,18 +12,18 @@ from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.errors import require
 from seed_rl_lite.named_state import Part
 
-# The user's layer, which all towers then share, or a function that makes one for each.
+# A custom encoder is a layer, which all towers share, or a function that creates a layer for each tower.
 CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
 
 _PLAIN_CNNS = {  # Filters, size and stride of each convolution, then the units of the dense layer.
     "small": (((16, 8, 4), (32, 4, 2)), 256),  # Mnih et al., 2013.
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015.
-    "grid": (((16, 3, 1), (32, 3, 1)), 128),  # It passes over no cell.
+    "grid": (((16, 3, 1), (32, 3, 1)), 128),  # A stride of 1 skips no cell of the grid.
 }
 
 
 def relu_norm(x: tf.Tensor) -> tf.Tensor:
-    """relu, then layer normalisation without weights. That would erase most of a layer of under 8 units: skip it."""
+    """Applies ReLU, then layer normalisation without weights, except below 8 units, where it would erase too much."""
     x = tf.nn.relu(x)
     if x.shape[-1] < 8:
         return x
@@ -33,12 +33,16 @@ def relu_norm(x: tf.Tensor) -> tf.Tensor:
 
 
 def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwargs: object) -> keras.Layer:
+    """Creates a dense layer whose kernel has an orthogonal initialisation with the given `gain`."""
     function = relu_norm if activation == "relu_norm" else activation
     return keras.layers.Dense(units, function, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs)
 
 
 class Conv(keras.layers.Conv2D):
-    """Pads by itself where the kernel is larger than its input. There, oneDNN's gradient is 100 times as slow."""
+    """A convolution that pads its input explicitly when the kernel is larger than the input.
+
+    Without that, oneDNN's gradient is 100 times as slow in this case.
+    """
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         (size, _), (stride, _), sides = self.kernel_size, self.strides, inputs.shape[1:3]
@@ -55,7 +59,7 @@ def convolution(filters: int, size: int, stride: int, padding: str, activation: 
 
 
 class PlainCnn(Part):
-    """A network of `_PLAIN_CNNS`. Images that are too small for it as published are padded."""
+    """One of the CNNs in `_PLAIN_CNNS`. It pads images that are too small for the published architecture."""
 
     def __init__(self, kind: str, side: int) -> None:
         padding = "valid" if side >= (7 if kind == "grid" else 36) else "same"
@@ -86,7 +90,7 @@ class ImpalaCnn(Part):
 
 
 class Encoder(Part):
-    """A CNN for each image, then one MLP over all leaves and the `context`; or the user's layer."""
+    """Applies a CNN to each image and then one MLP to all inputs. A custom encoder replaces both."""
 
     def __init__(self, spaces: Spaces, config: RuntimeConfig, custom: CustomEncoder | None) -> None:
         self._spaces = spaces
@@ -107,7 +111,7 @@ class Encoder(Part):
         return {"custom": [] if self.custom is None else self.custom.weights, "cnns": self.cnns, "mlp": self.mlp}
 
     def encode(self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Leaves [N, ...] and further inputs [N, C] give float32 features [N, F]."""
+        """Returns float32 features [N, F], given the `leaves` [N, ...] and the additional inputs `context` [N, C]."""
         if self.custom is not None:
             parts = [self.custom(nest(self._spaces.observation, leaves))]
         else:
@@ -119,7 +123,10 @@ class Encoder(Part):
 
 
 def pooled_by_slices(x: tf.Tensor) -> tf.Tensor:
-    """`max_pool2d(x, 3, 2, "SAME")`, for which XLA has no deterministic gradient, and no second one in bfloat16."""
+    """Computes `max_pool2d(x, 3, 2, "SAME")` from slices of `x` [N, H, W, C].
+
+    Under XLA, the built-in operation has no deterministic gradient, and no second-order gradient in bfloat16.
+    """
     for axis in (2, 1):
         size, before = x.shape[axis], (slice(None),) * axis
         edges = [[size % 2, 1] if other == axis else [0, 0] for other in range(4)]
@@ -136,4 +143,5 @@ def _cnn(config: RuntimeConfig, layout: ImageLayout) -> PlainCnn | ImpalaCnn:
 
 
 def flattened(x: tf.Tensor) -> tf.Tensor:
+    """Reshapes [N, ...] to [N, size]."""
     return x if x.shape.rank == 2 else tf.reshape(x, [-1, x.shape[1:].num_elements()])

@@ -1,4 +1,4 @@
-"""Picking rows of any dtype, on any device."""
+"""A gather operation that works for any dtype on any device."""
 
 import math
 
@@ -6,7 +6,7 @@ import tensorflow as tf
 
 
 def gather(x: tf.Tensor, indices: tf.Tensor, axis: int = 0) -> tf.Tensor:
-    """`tf.gather`. A GPU has none for narrow integers, such as pixels, so theirs move as 64-bit words."""
+    """Works like `tf.gather`. GPUs cannot gather narrow integers such as pixels, so these move as 64-bit words."""
     if not x.dtype.is_integer or x.dtype in (tf.int32, tf.int64):
         return tf.gather(x, indices, axis=axis)
     outer, inner = x.shape[: axis + 1], x.shape[axis + 1 :]

@@ -1,4 +1,4 @@
-"""The last layers: distribution parameters, state values and action values."""
+"""Output layers for distribution parameters, state values and action values."""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,17 +14,20 @@ from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.statistics import RunningMoments, masked_mean, statistic
 
 _POPART_RATE = 0.01
-_POPART_MIN_STD = 1e-2  # Of the size of a reward.
+_POPART_MIN_STD = 1e-2  # As a fraction of `ValueHead.reward_size`.
 
 
 def neutral_parameters(distribution: ParametricDistribution, std: float) -> np.ndarray:
-    """Equal logits, zero means, and deviation `std`."""
+    """Returns the parameters [param_size] for equal logits, zero means and the standard deviation `std`."""
     with tf.init_scope():
         return np.where(distribution.roles() == "scale", scale_parameter(std), 0).astype(np.float32)
 
 
 class PolicyHead(Part):
-    """Starts all but blind to the observation, which Andrychowicz et al., 2021 found to matter most."""
+    """Maps features [..., F] to distribution parameters [..., param_size].
+
+    The initial policy barely depends on the observation, which Andrychowicz et al. (2021) found to matter most.
+    """
 
     def __init__(self, distribution: ParametricDistribution, initial_std: float, state_dependent_std: bool) -> None:
         self._is_scale = distribution.roles() == "scale"
@@ -41,42 +44,49 @@ class PolicyHead(Part):
 
     @contextlib.contextmanager
     def keeping_std(self, least: tf.Tensor) -> Iterator[None]:
-        """Undoes what is learned within, as far as it takes a deviation under `least`. One that was lower stays."""
+        """Keeps the updates inside this context from lowering a standard deviation's bias below that for `least`.
+
+        A bias that was already lower is not raised, but it cannot fall further.
+        """
         floor = tf.minimum(self.bias, scale_parameter(least))
         yield
         self.widen(floor)
 
 
 class ValueHead(Part):
-    """Predicts values in units of `mean` and `std`, which PopArt (van Hasselt et al., 2016) adapts.
+    """Predicts state values, normalised by PopArt's running mean and standard deviation (van Hasselt et al., 2016).
 
-    The first batch with a reward sets those units, so that nothing depends on the units of the rewards.
+    The first batch with a nonzero reward initialises these statistics, so that learning does not depend on the scale of
+    the rewards.
     """
 
     def __init__(self) -> None:
         self.projection = dense(1, gain=1.0)
         self.moments = RunningMoments(rate=_POPART_RATE)
-        self.reward_size = statistic(0.0)  # 0 until there has been a reward.
+        self.reward_size = statistic(0.0)  # The mean magnitude of the first nonzero rewards, or 0 until then.
 
     @property
     def std(self) -> tf.Tensor:
         return self.moments.std(_POPART_MIN_STD * self.reward_size)
 
     def std_after(self, targets: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-        """The deviation that `adapt` will come to."""
+        """Returns the standard deviation that `adapt` would reach with these `targets` [T, B]."""
         return tf.sqrt(self.moments.joined(targets, real)[1])
 
     def prime(self, rewards: tf.Tensor, returns: tf.Tensor, real: tf.Tensor) -> None:
-        """While `reward_size` is 0. The values are still arbitrary, so they change along with their units."""
+        """Initialises the statistics from `rewards` and `returns` [T, B]. Call it while `reward_size` is 0.
+
+        Unlike `adapt`, it does not preserve the predicted values, because they are still arbitrary.
+        """
         self.reward_size.assign(masked_mean(tf.abs(rewards), real & (rewards != 0)))
         self.moments.observe(returns, real & (self.reward_size.value > 0))
 
     def __call__(self, features: tf.Tensor) -> tf.Tensor:
-        """[..., F] to values [...], in the units of the rewards."""
+        """Maps features [..., F] to values [...], in the units of the rewards."""
         return tf.squeeze(self.projection(features), -1) * self.std + self.moments.mean
 
     def adapt(self, targets: tf.Tensor, real: tf.Tensor) -> None:
-        """Moves the statistics towards `targets`, and the layer so that no value changes."""
+        """Moves the statistics towards `targets` [T, B], and rescales the layer to preserve its predictions."""
         old_mean, old_std = tf.identity(self.moments.mean), self.std
         self.moments.observe(targets, real & (self.reward_size.value > 0))
         kernel, bias = self.projection.kernel, self.projection.bias
@@ -85,7 +95,7 @@ class ValueHead(Part):
 
 
 class ActionValueHead(Part):
-    """[..., F] to [..., actions, atoms], optionally dueling (Wang et al., 2016)."""
+    """Maps features [..., F] to action values [..., actions, atoms], optionally with dueling (Wang et al., 2016)."""
 
     def __init__(self, actions: int, atoms: int, dueling: bool) -> None:
         self._actions, self._atoms = actions, atoms

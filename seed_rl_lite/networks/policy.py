@@ -1,4 +1,4 @@
-"""What acts, whatever its architecture. `Policy.act` is the one function that inference and exports compile."""
+"""The interface of all policies. `Policy.act` is the one function that both inference and exports compile."""
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
@@ -19,97 +19,177 @@ from seed_rl_lite.networks.heads import neutral_parameters
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
-MASKED = -1e9  # Its probability is exactly 0, yet differences and products of it stay finite.
+MASKED = -1e9  # The logit of a forbidden action. Its probability is exactly 0, yet arithmetic on it stays finite.
 
 
 class Observation(NamedTuple):
-    leaves: Sequence[tf.Tensor]  # [B, ...] each, as the environment gives them
-    reward: tf.Tensor | None  # [B], which came with them; None unless the policy `reads_reward`
+    """Holds the policy's input for one step of B environments.
+
+    Attributes:
+        leaves: One tensor [B, ...] for each leaf of the observation space, as the environment returned it.
+        reward: [B], the reward that came with the observation. It is None unless the policy sets `reads_reward`.
+    """
+
+    leaves: Sequence[tf.Tensor]
+    reward: tf.Tensor | None
 
 
 class History(NamedTuple):
-    """T rows of B environments. Axis 1 is the batch in every field."""
+    """Holds T consecutive rows from each of B environments. Axis 1 is the batch in every field.
 
-    observation: list[tf.Tensor]  # [T, B, ...] for each leaf
-    reward: tf.Tensor  # [T, B], which led to the observation
-    done: tf.Tensor  # [T, B], the observation is its episode's last
-    action: tf.Tensor  # [T, B, draw_size], drawn in answer to it
-    state: tf.Tensor  # [1, B, S], before row 0
-    columns: dict[str, tf.Tensor]  # [T, B, ...] for each that was declared
+    Attributes:
+        observation: One tensor [T, B, ...] for each leaf of the observation space.
+        reward: [T, B], the reward that came with the observation.
+        done: [T, B], true where the observation is the last of its episode, by termination or truncation.
+        action: [T, B, draw_size], the pre-squash sample of the action that was chosen for the observation.
+        state: [1, B, S], the recurrent state before row 0.
+        columns: One tensor [T, B, ...] for each declared column, by name.
+    """
+
+    observation: list[tf.Tensor]
+    reward: tf.Tensor
+    done: tf.Tensor
+    action: tf.Tensor
+    state: tf.Tensor
+    columns: dict[str, tf.Tensor]
 
     def rows(self, start: int | None, end: int | None) -> "History":
-        """Some rows. The state stays that of row 0."""
+        """Returns the rows `start:end`. The `state` is not advanced: it remains the state before the original row 0."""
         return tf.nest.map_structure(lambda x: x[start:end], self)._replace(state=self.state)
 
 
 class Noise(NamedTuple):
-    """All that is random in an action. `Policy.noise` makes it."""
+    """Holds all the randomness of one action in each of B environments. `Policy.noise` creates it.
 
-    values: tf.Tensor  # [B, noise_size]
-    at_random: tf.Tensor | None  # [B]: ignore all of the policy but its mask
+    Attributes:
+        values: [B, noise_size], the noise for the distribution's `perturb`.
+        at_random: [B], true where the action is random and only obeys the action mask. None means nowhere.
+    """
+
+    values: tf.Tensor
+    at_random: tf.Tensor | None
 
 
 class Decision(NamedTuple):
-    parameters: tf.Tensor  # [B, param_size], of the policy's distribution
-    features: tf.Tensor  # [B, F], from which they were computed
-    state: tf.Tensor  # [B, S]
-    columns: Mapping[str, tf.Tensor] = MappingProxyType({})  # [B, ...] each, for `FromPolicy` to name
+    """Holds the output of `Policy.step` for B environments.
+
+    Attributes:
+        parameters: [B, param_size], the parameters of the policy's distribution.
+        features: [B, F], the features from which the parameters were computed.
+        state: [B, S], the next recurrent state.
+        columns: Further outputs [B, ...] by name, which a `FromPolicy` column can store.
+    """
+
+    parameters: tf.Tensor
+    features: tf.Tensor
+    state: tf.Tensor
+    columns: Mapping[str, tf.Tensor] = MappingProxyType({})
 
 
 class Acted(NamedTuple):
-    action: list[tf.Tensor]  # [B, ...] for each leaf, as the environment takes it
-    columns: dict[str, tf.Tensor]  # [B, ...]: `draw`, `parameters`, `features` and the policy's own
-    state: tf.Tensor  # [B, S]
+    """Holds the output of `Policy.act` for B environments.
+
+    Attributes:
+        action: One tensor [B, ...] for each leaf of the action space, in the form that the environment takes.
+        columns: The tensors [B, ...] that can be stored: `draw`, `parameters`, `features` and the policy's own.
+        state: [B, S], the next recurrent state.
+    """
+
+    action: list[tf.Tensor]
+    columns: dict[str, tf.Tensor]
+    state: tf.Tensor
 
 
 class Signature(NamedTuple):
-    """One more function for the export, from inputs by name to outputs by name."""
+    """Describes an additional function of an export, which maps named inputs to named outputs."""
 
     function: Callable[[Mapping[str, tf.Tensor]], dict[str, tf.Tensor]]
     inputs: Sequence[tf.TensorSpec]
 
 
 class Policy(Part, abc.ABC):
-    """A subclass gives `step`. Its weights are Keras's variables, and its state is one vector that starts at 0."""
+    """The base class of policies, which map an observation and a recurrent state to an action.
+
+    A subclass implements `step`. Its weights must be Keras variables, and its recurrent state is one vector that is
+    zero at the start of each episode.
+
+    Attributes:
+        spaces: The environment's observation and action spaces.
+        distribution: The family of action distributions, whose parameters `step` computes.
+        state_size: The size S of the recurrent state.
+        reads_reward: Whether `step` needs `Observation.reward`.
+        sampling_epsilon: The probability that an export's `sample` signature takes a random action.
+        column_shapes: The shape of each of `Acted.columns` without the batch axis. `build` sets it.
+    """
 
     state_size = 0
     reads_reward = False
-    sampling_epsilon = 0.0  # How often an export's `sample` signature explores at random.
-    column_shapes: dict[str, tuple[int, ...]]  # Of one row of `Acted.columns`; known after `build`.
+    sampling_epsilon = 0.0
+    column_shapes: dict[str, tuple[int, ...]]
 
     def __init__(self, spaces: Spaces, distribution: ParametricDistribution) -> None:
         self.spaces, self.distribution = spaces, distribution
 
     @property
     def has_memory(self) -> bool:
-        """Whether its state depends on earlier steps, so that training needs whole unrolls and their stored state."""
+        """Returns whether the state depends on earlier steps, so that replay must store it and sample sequences."""
         return self.state_size > 0
 
     @abc.abstractmethod
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
-        """One row of B environments, where B may be unknown. It changes no variable and draws nothing."""
+        """Runs the network for one step. It must not change a variable or use randomness.
+
+        Args:
+            observation: The observations of B environments. B may be unknown when the method is traced.
+            state: [B, S], the recurrent state.
+
+        Returns:
+            A `Decision` with the distribution's parameters, the features and the next state.
+        """
 
     def choose(self, parameters: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        """The draw that the policy makes while training."""
+        """Selects the actions during training. By default it samples them from the distribution.
+
+        Args:
+            parameters: [B, param_size], the distribution's parameters, with the action mask applied.
+            noise: [B, noise_size], standard noise, as the distribution's `standardize` returns it.
+
+        Returns:
+            [B, draw_size], the pre-squash samples.
+        """
         return self.distribution.perturb(parameters, noise)
 
     def remember(self, state: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        """Completes the state from `step` with the action that was taken."""
+        """Returns the `state` [B, S] from `step`, updated with the chosen pre-squash samples `draws` [B, draw_size]."""
         return state
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
-        """Moves the normalisers, if there are any, by leaves [T, B, ...]."""
+        """Updates the normalisers, if the policy has any.
+
+        Args:
+            observation: One tensor [T, B, ...] for each leaf of the observation space.
+            real: [T, B], the mask that is false on padding.
+        """
 
     def is_blind(self) -> tf.Tensor:
-        """Whether it has a normaliser that has yet to see data."""
+        """Returns a boolean scalar that is true if one of the normalisers has not yet seen any data."""
         return tf.constant(False)
 
     def prepared(self, history: History) -> History:
-        """A batch as its update gets it. It may gain columns with what each pass would otherwise compute again."""
+        """Returns `history` for an update. An override may add columns to cache what each epoch would recompute."""
         return history
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """What the export's `inspect` signature gives, [B, ...] each."""
+        """Computes the outputs of the export's `inspect` signature.
+
+        Args:
+            observation: The observations of B environments.
+            state: [B, S], the recurrent state.
+
+        Returns:
+            Tensors [B, ...] by name. By default they are the `probabilities`, or the `mean` and `std`, of each leaf of
+                the action space.
+        """
         parameters = self.masked(self.step(observation, state).parameters, observation.leaves)
         leaves, greedy = self.spaces.action_leaves, self.distribution.to_action(self.distribution.greedy(parameters))
         outputs: dict[str, tf.Tensor] = {}
@@ -120,7 +200,7 @@ class Policy(Part, abc.ABC):
         return outputs
 
     def typical_range(self, index: int) -> tuple[np.ndarray, np.ndarray]:
-        """Between which one leaf of the observations mostly lies. Each bound broadcasts to its shape."""
+        """Returns the usual lower and upper bound of observation leaf `index`. Both broadcast to the leaf's shape."""
         space = (leaf := self.spaces.observation_leaves[index]).space
         if leaf.choices is not None:
             return np.asarray(space.start), space.start + leaf.choices.reshape(space.shape) - 1
@@ -131,31 +211,53 @@ class Policy(Part, abc.ABC):
         return np.array(low), np.array(high if high < NO_BOUND else low + 2)
 
     def signatures(self) -> Mapping[str, Signature]:
-        """What the export offers beside acting and `inspect`."""
+        """Returns the functions that the export offers in addition to acting and `inspect`, by name."""
         return {}
 
     def act(
         self, weights: Sequence[tf.Tensor], observation: Observation, state: tf.Tensor, noise: Noise | None
     ) -> Acted:
-        """A pure function of its arguments, in plain operations. Without noise it is greedy."""
+        """Computes the actions of B environments, as a pure function that uses only standard operations.
+
+        Args:
+            weights: The values to use for the variables in `self.weights`, in the same order.
+            observation: The observations of B environments.
+            state: [B, S], the recurrent state.
+            noise: The result of `self.noise`, or None to act greedily.
+
+        Returns:
+            An `Acted` with the actions, the columns and the next state.
+        """
         with using(self.weights, weights):
             decision = self.step(observation, state)
             parameters = self.masked(decision.parameters, observation.leaves)
-            draws = self.distribution.greedy(parameters) if noise is None else self._drawn(parameters, noise)
+            draws = self.distribution.greedy(parameters) if noise is None else self._sampled(parameters, noise)
             state = self.remember(decision.state, draws)
         action = self.distribution.to_action(draws)
         columns = {**decision.columns, "draw": draws, "parameters": parameters, "features": decision.features}
         return Acted([leaf.pick(action) for leaf in self.spaces.action_leaves], columns, state)
 
     def noise(self, uniform: tf.Tensor, at_random: tf.Tensor | None = None) -> Noise:
-        """From `uniform` [B, noise_size]. It is apart from `act`, which exports compile without it."""
+        """Creates the noise for `act`. This is a separate method so that exports can compile `act` without it.
+
+        Args:
+            uniform: [B, noise_size], uniform random numbers between 0 and 1.
+            at_random: [B], true for the environments that take a random action, or None if none does.
+
+        Returns:
+            The `Noise` to pass to `act`.
+        """
         values = self.distribution.standardize(uniform)
         if at_random is not None:
             values = tf.where(at_random[:, None], self.distribution.spread(uniform), values)
         return Noise(values, at_random)
 
     def masked(self, parameters: tf.Tensor, observation: Sequence[tf.Tensor]) -> tf.Tensor:
-        """Applies the observation's action mask, if it has one."""
+        """Returns `parameters` [..., param_size] with the action mask applied, if the `observation` leaves have one.
+
+        A mask that allows no choice counts as allowing all. A final observation may have such a mask, and although its
+        action is ignored, its distribution must be valid.
+        """
         if not self.spaces.mask_leaves:
             return parameters
         leaves = self.spaces.observation_leaves
@@ -169,7 +271,6 @@ class Policy(Part, abc.ABC):
         for index, leaf in enumerate(self.spaces.action_leaves):
             if leaf.choices is not None:
                 choices = [tf.not_equal(x, 0) for x in tf.split(next(entries), leaf.choices.tolist(), -1)]
-                # A final observation may allow nothing. Its action is ignored, but its distribution must exist.
                 allowed = tf.concat([mask | ~tf.reduce_any(mask, -1, keepdims=True) for mask in choices], -1)
                 pieces[index] = tf.where(allowed, pieces[index], MASKED)
             elif isinstance(leaf.space, gym.spaces.MultiBinary) and self.spaces.entries_per_bit:
@@ -181,7 +282,7 @@ class Policy(Part, abc.ABC):
         return tf.reshape(tf.concat(pieces, -1), tf.shape(parameters))
 
     def build(self) -> None:
-        """Creates the weights by acting on a row of zeros. Extend it for layers that acting does not use."""
+        """Creates the weights by acting on an observation of zeros. Extend it for layers that acting does not use."""
         decision = self.step(*self.blank_inputs())
         self.column_shapes = {name: tuple(x.shape[1:]) for name, x in decision.columns.items()} | {
             "draw": (self.distribution.draw_size,),
@@ -191,11 +292,11 @@ class Policy(Part, abc.ABC):
         require(
             self.column_shapes["parameters"] == (self.distribution.param_size,),
             f"{type(self).__name__} gives parameters of shape {self.column_shapes['parameters']}, but the "
-            f"distribution over its actions takes {self.distribution.param_size}",
+            f"distribution over its actions takes {self.distribution.param_size}: output that many",
         )
         for name, weight in named(self).items():
             require(isinstance(weight, keras.Variable), f"policy/{name} must be a keras.Variable, as exports need")
-        # A tf.function keeps the weights that it first saw, which were the live ones just now.
+        # A layer's own tf.function keeps the variables that it captured above, and would ignore the `weights` of act.
         act = tf.function(lambda weights: self.act(weights, *self.blank_inputs(), None), autograph=False)
         traced = act.get_concrete_function([tf.TensorSpec(weight.shape, weight.dtype) for weight in self.weights])
         require(
@@ -205,10 +306,11 @@ class Policy(Part, abc.ABC):
         )
 
     def blank_inputs(self) -> tuple[Observation, tf.Tensor]:
+        """Returns an observation and a state of zeros, with a batch size of 1."""
         leaves = [tf.zeros([1, *leaf.space.shape], leaf.space.dtype) for leaf in self.spaces.observation_leaves]
         return Observation(leaves, tf.zeros([1]) if self.reads_reward else None), tf.zeros([1, self.state_size])
 
-    def _drawn(self, parameters: tf.Tensor, noise: Noise) -> tf.Tensor:
+    def _sampled(self, parameters: tf.Tensor, noise: Noise) -> tf.Tensor:
         chosen = self.choose(parameters, noise.values)
         if noise.at_random is None:
             return chosen

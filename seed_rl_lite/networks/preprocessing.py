@@ -1,4 +1,4 @@
-"""From observations as the environment gives them to float32 inputs of order 1."""
+"""Converts raw observations to float32 network inputs with a magnitude of about 1."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -17,19 +17,20 @@ from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.policy import History
 from seed_rl_lite.networks.statistics import RunningMoments, Scalar
 
-_CLIP = 10.0  # Deviations. A feature that has been constant so far must not swamp the others.
+_CLIP = 10.0  # In standard deviations. A feature that has been constant so far must not swamp the others.
 _MIN_STD = 1e-6
-_MIN_IMAGE_STD = 0.03  # Of the pixels' range.
-_MOST_GAIN = 32.0
+_MIN_IMAGE_STD = 0.03  # As a fraction of the pixels' range.
+_MAX_GAIN = 32.0
 _LATENT = "latent/{}"
 
 
 class Preprocessor(Part):
-    """Images become [N, H, W, C] or an add-on's encoding, discrete leaves one-hot, and other Boxes are standardised.
+    """Turns images into [N, H, W, C] or an add-on's encoding, discrete leaves into one-hots, and standardises Boxes.
 
-    A leaf whose statistics have seen no data reads as 0, so that its units never reach the network.
-    With `amplify`, a one-hot of n is √n high. Its entries then have a mean square of 1, like standardised ones; at a
-    height of 1, the states of a large space would all look alike to a new network.
+    A leaf whose normaliser has seen no data becomes 0, so that unscaled values never reach the network.
+
+    With `amplify`, a one-hot vector of size n is multiplied by √n. Its entries then have a mean square of 1, like
+    standardised inputs. Without that, the states of a large space would all look alike to an untrained network.
     """
 
     def __init__(self, spaces: Spaces, config: RuntimeConfig, amplify: bool = False) -> None:
@@ -38,14 +39,17 @@ class Preprocessor(Part):
         self.amplified = Scalar(float(amplify and config.normalize_observations)) if discrete else None
         self.moments = [_moments(leaf, config) for leaf in spaces.observation_leaves]
         layouts = enumerate(image_layout(leaf.space) for leaf in spaces.observation_leaves)
-        # By leaf, the encoders that an add-on trains. Each maps images to a list whose first entry is their encoding.
+        # An add-on trains these image encoders, keyed by leaf. Each returns a list whose first entry is the encoding.
         make = config.image_encoder()
         self.latents = {i: make(layout) for i, layout in layouts if layout and make}
 
     def transform(
         self, observation: Sequence[tf.Tensor], columns: Mapping[str, tf.Tensor] = MappingProxyType({})
     ) -> list[tf.Tensor]:
-        """Each leaf is [..., *shape]; its leading axes are merged into one. `columns` may hold its `encoded` form."""
+        """Returns the network input [N, ...] for each leaf [..., *shape], whose leading axes are merged into N.
+
+        If `columns` holds a leaf's encoding from `encoded`, that encoding is reused.
+        """
         inputs = []
         for index, x in enumerate(observation):
             if (name := _LATENT.format(index)) in columns:
@@ -56,19 +60,19 @@ class Preprocessor(Part):
         return inputs
 
     def encoded(self, history: History) -> dict[str, tf.Tensor]:
-        """Columns with the encoded images, [T, B, size]."""
+        """Returns a column [T, B, size] with the encoding of each image leaf that an add-on encodes."""
         inputs = self.transform(history.observation) if self.latents else []
         return {_LATENT.format(i): tf.reshape(inputs[i], [*history.done.shape, -1]) for i in self.latents}
 
     def standardised(self, index: int, x: tf.Tensor) -> tf.Tensor:
-        """One leaf, as it is before any add-on's encoder."""
+        """Returns leaf `index` preprocessed to [N, ...], without applying an add-on's encoder."""
         return self._transform(index, tf.reshape(x, [-1, *self._spaces.observation_leaves[index].space.shape]))
 
     def pixel_units(self, index: int) -> tuple[tf.Tensor | float, tf.Tensor | float]:
-        """What is subtracted from an image in [0, 1], and what it is then multiplied by."""
+        """Returns the mean and the scale that standardise image leaf `index`, as `(image - mean) * scale`."""
         if (moments := self.moments[index]) is None:
             return 0.0, 1.0
-        # One deviation for all pixels, or the rarest would be the loudest.
+        # All pixels share one standard deviation. Otherwise, those that rarely change would be amplified the most.
         scale = tf.math.rsqrt(tf.maximum(tf.reduce_mean(moments.variance), _MIN_IMAGE_STD**2))
         return tf.convert_to_tensor(moments.mean), scale * tf.sign(moments.count)
 
@@ -77,7 +81,7 @@ class Preprocessor(Part):
         for leaf, moments, x in zip(self._spaces.observation_leaves, self.moments, observation, strict=True):
             if moments is None:
                 continue
-            if grid := grid_layout(self._config, leaf):  # All cells count alike, as they do for a convolution.
+            if grid := grid_layout(self._config, leaf):  # All cells share statistics, as they share a kernel.
                 cells = tf.reshape(_channels_last(grid, x), [*real.shape, grid.height * grid.width, -1])
                 moments.observe(cells, tf.broadcast_to(real[..., None], cells.shape[:-1]))
             elif layout := image_layout(leaf.space):  # Successive frames are much alike, so one row is enough.
@@ -90,7 +94,7 @@ class Preprocessor(Part):
         if leaf.choices is not None:
             indices = tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
             one_hots = tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
-            gains = np.minimum(np.sqrt(np.repeat(leaf.choices, leaf.choices)), _MOST_GAIN).astype(np.float32)
+            gains = np.minimum(np.sqrt(np.repeat(leaf.choices, leaf.choices)), _MAX_GAIN).astype(np.float32)
             return one_hots if self.amplified is None else one_hots * (1 + self.amplified.amount * (gains - 1))
         if grid := grid_layout(self._config, leaf):
             x = _channels_last(grid, x)
@@ -107,7 +111,10 @@ class Preprocessor(Part):
         return tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP) * tf.sign(moments.count)
 
     def _fused(self, function: Callable[..., Any], pixels: tf.Tensor, *others: Any) -> Any:
-        """XLA makes one pass over the pixels instead of four. An export, whose batch size is open, stays plain."""
+        """Calls `function` under XLA, which reads the pixels once instead of four times.
+
+        An export has an unknown batch size, and calls it without XLA.
+        """
         fuse = self._config.xla != "off" and tf.inside_function() and pixels.shape.is_fully_defined()
         return (tf.function(function, autograph=False, jit_compile=True) if fuse else function)(pixels, *others)
 
@@ -129,7 +136,7 @@ def _moments(leaf: Leaf, config: RuntimeConfig) -> RunningMoments | None:
 
 
 def _image(space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
-    """[N, H, W, C], in [0, 1] if the space is bounded."""
+    """Returns the images as [N, H, W, C], scaled to [0, 1] if the space is bounded."""
     x = _channels_last(layout, x)
     low, high = float(space.low.min()), float(space.high.max())
     return (x - low) * (1 / (high - low)) if 0 < high - low < NO_BOUND else x

@@ -1,4 +1,4 @@
-"""One version of the weights, on its way from the trainer to inference."""
+"""An immutable copy of the weights, which the trainer passes to inference."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,9 @@ Vectors = Sequence[tf.Tensor]
 
 
 class Snapshot:
-    """Values of `weights` in one vector for each dtype, since each tensor adds to the cost of a call.
+    """Holds the values of `weights`, packed into one vector per dtype because each tensor makes a call slower.
 
-    Tensors are immutable, so later updates never show through. Iterating gives each weight's value.
+    Tensors are immutable, so later updates do not change a snapshot. Iterating over it yields each weight's value.
     """
 
     def __init__(self, weights: Sequence[keras.Variable], vectors: Vectors) -> None:
@@ -22,6 +22,7 @@ class Snapshot:
 
     @classmethod
     def take(cls, weights: Sequence[keras.Variable]) -> Self:
+        """Returns a snapshot of the current values of `weights`."""
         groups = _by_dtype(weights).values()
         return cls(weights, [tf.concat([tf.reshape(weight.value, [-1]) for weight in group], 0) for group in groups])
 
@@ -33,7 +34,7 @@ class Snapshot:
         return (tf.reshape(next(parts[weight.dtype]), weight.shape) for weight in self._weights)
 
     def arrays(self) -> Iterator[np.ndarray]:
-        """The same values, in NumPy."""
+        """Yields each weight's value as a NumPy array."""
         rest = {vector.dtype.name: vector.numpy() for vector in self.vectors}
         for weight in self._weights:
             vector, size = rest[weight.dtype], math.prod(weight.shape)

@@ -1,4 +1,4 @@
-"""Statistics that leave padding out. `real` is a boolean mask, true on rows that count."""
+"""Statistics that ignore padding. Throughout, `real` is a boolean mask that is false on padding."""
 
 import keras
 import tensorflow as tf
@@ -7,20 +7,28 @@ from seed_rl_lite.named_state import Part
 
 
 def masked_mean(values: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """The mean over the axes of `real`: [T, B, ...] and [T, B] give [...]. It is 0 if no row is real."""
+    """Computes a mean that ignores padding.
+
+    Args:
+        values: [T, B, ...], the float32 values to average. Those on padding may be anything, even NaN.
+        real: [T, B], the mask that is false on padding. It may have any shape that `values` begins with.
+
+    Returns:
+        [...], the mean over the axes of `real`. It is 0 if the mask is false everywhere.
+    """
     axes = list(range(real.shape.rank))
     mask = real[(..., *[None] * (values.shape.rank - real.shape.rank))]
     return tf.reduce_sum(tf.where(mask, values, 0.0), axes) / tf.maximum(count(real), 1.0)
 
 
 def masked_moments(values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Mean and variance."""
+    """Returns the mean and the variance [...] of `values` [T, B, ...] where `real` [T, B] is true."""
     mean = masked_mean(values, real)
     return mean, masked_mean(tf.square(values - mean), real)
 
 
 def weighted_moments(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """Mean and variance of `values` [T, B]. One whose weight is 0 may hold anything."""
+    """Returns the weighted mean and variance of `values` [T, B]. A value with weight 0 may be anything, even NaN."""
 
     def average(x: tf.Tensor) -> tf.Tensor:
         return tf.math.divide_no_nan(tf.reduce_sum(tf.where(weights > 0, weights * x, 0.0)), tf.reduce_sum(weights))
@@ -30,16 +38,17 @@ def weighted_moments(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, 
 
 
 def count(real: tf.Tensor) -> tf.Tensor:
+    """Returns the number of true entries in the mask, as a float32 scalar."""
     return tf.reduce_sum(tf.cast(real, tf.float32))
 
 
 def statistic(value: float, shape: tuple[int, ...] = ()) -> keras.Variable:
-    """A variable that no gradient moves."""
+    """Creates a float32 variable that is not trainable."""
     return keras.Variable(tf.fill(shape, value), dtype="float32", trainable=False, autocast=False)
 
 
 class RunningMoments(Part):
-    """Mean and variance of all that it has seen. With a `rate`, a batch always weighs at least that much."""
+    """Tracks the mean and variance of all observed values. Each new batch has a weight of at least `rate`."""
 
     def __init__(self, shape: tuple[int, ...] = (), rate: float = 0.0) -> None:
         self._rate = rate
@@ -51,7 +60,7 @@ class RunningMoments(Part):
         return tf.maximum(tf.sqrt(self.variance), floor)
 
     def observe(self, values: tf.Tensor, real: tf.Tensor) -> None:
-        """`values` is [T, B, *shape]."""
+        """Updates the statistics with `values` [T, B, *shape] where `real` [T, B] is true."""
         size, (batch_mean, batch_variance) = count(real), masked_moments(values, real)
         mean, variance = self._merged(size, batch_mean, batch_variance)
         self.mean.assign(mean)
@@ -59,7 +68,7 @@ class RunningMoments(Part):
         self.count.assign_add(tf.where(tf.reduce_any(tf.math.is_finite(batch_variance)), size, 0.0))
 
     def joined(self, values: tf.Tensor, real: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """The mean and the variance that observing `values` would give."""
+        """Returns the mean and the variance that `observe` would produce, without updating them."""
         return self._merged(count(real), *masked_moments(values, real))
 
     def _merged(self, size: tf.Tensor, batch_mean: tf.Tensor, batch_variance: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -71,7 +80,7 @@ class RunningMoments(Part):
 
 
 class Scalar(Part):
-    """One number that no gradient moves."""
+    """Holds one number that is checkpointed but not trained."""
 
     def __init__(self, value: float) -> None:
         self.amount = statistic(value)

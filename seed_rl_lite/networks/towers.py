@@ -17,12 +17,26 @@ from seed_rl_lite.parametric_distribution import get_parametric_distribution_for
 
 
 class TowerPolicy(Policy):
-    """Towers of encoder and core, as the network flags describe them. A subclass sets `head` on the first.
+    """A policy that is built from the network flags: preprocessing, an encoder, a recurrent core and a head.
 
-    The state is one vector: each core's state, then the last action and the time step where they are inputs.
+    An encoder with its core is a tower. A subclass sets `head`, which reads the features of the first tower.
+
+    The recurrent state is one vector: the state of each core, followed by the *note*. The note holds the last action
+    and the time step, if the flags make them inputs.
+
+    Args:
+        config: The run's settings.
+        spaces: The environment's observation and action spaces.
+        encoder: The user's encoder, or None for the default one.
+        distribution: The family of action distributions, or None for the action space's default.
+        towers: The number of towers, such as 2 for a separate value network.
+        core: A function that creates each tower's core from the config.
+
+    Attributes:
+        head: A layer that maps features [N, F] to the distribution's parameters [N, param_size].
     """
 
-    head: Callable[[tf.Tensor], tf.Tensor]  # Features [N, F] to the parameters of `distribution`.
+    head: Callable[[tf.Tensor], tf.Tensor]
 
     def __init__(
         self,
@@ -46,17 +60,17 @@ class TowerPolicy(Policy):
         return asks_for_memory(self.config)
 
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
+        """Implements `Policy.step`. Without a core only the first tower runs, as the others have no state to update."""
         *states, note = self._split(state)
         inputs, context = self.preprocessor.transform(observation.leaves), self.context(observation.reward, note)
         outputs = []
-        # Without a core, the other towers have no state to keep up, and acting needs only the first.
         for tower in range(len(self.cores) if self.config.core != "none" else 1):
             output, states[tower] = self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])
             outputs.append(output)
         return Decision(self.head(outputs[0]), outputs[0], tf.concat([*states, note], -1))
 
     def step_features(self, observation: Observation, state: tf.Tensor, tower: int) -> tf.Tensor:
-        """[B, F]: one tower's output in `step`."""
+        """Returns the features [B, F] of one tower for a single step, given the `state` [B, S]."""
         *states, note = self._split(state)
         inputs, context = self.preprocessor.transform(observation.leaves), self.context(observation.reward, note)
         return self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])[0]
@@ -84,17 +98,32 @@ class TowerPolicy(Policy):
         return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.moments if x is not None] or False)
 
     def features(self, history: History, tower: int = 0) -> tf.Tensor:
-        """[T, B, F]: row for row, what `step` computes."""
+        """Returns one tower's features [T, B, F] for a whole history. Each row equals what `step` computes."""
         return self._unroll(history, tower)[0]
 
     def parameters(self, history: History) -> tuple[tf.Tensor, tf.Tensor]:
-        """The masked parameters [T, B, param_size], and the features that they came from."""
+        """Runs the first tower and the head over whole unrolls.
+
+        Args:
+            history: T rows from each of B environments, with the recurrent state before them.
+
+        Returns:
+            The distribution's parameters [T, B, param_size], with the action mask applied, and the features [T, B, F].
+        """
         features = self.features(history)
         parameters = self.head(tf.reshape(features, [-1, features.shape[-1]]))
         return self.masked(tf.reshape(parameters, [*features.shape[:-1], -1]), history.observation), features
 
     def burnt_in(self, history: History, rows: int) -> History:
-        """The history after its first `rows`, which only advance the state and get no gradient."""
+        """Uses the first rows of a history as burn-in: they only advance the recurrent state, and get no gradient.
+
+        Args:
+            history: T rows from each of B environments.
+            rows: The number of burn-in rows.
+
+        Returns:
+            The remaining T - `rows` rows, with the recurrent state that the burn-in reached.
+        """
         if not rows:
             return history
         unrolled = [self._unroll(history.rows(0, rows), tower) for tower in range(len(self.cores))]
@@ -102,7 +131,11 @@ class TowerPolicy(Policy):
         return history.rows(rows, None)._replace(state=tf.stop_gradient(state)[None])
 
     def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:
-        """The optional inputs. Logarithms keep rewards and times of any size near 1. ONNX has no log1p."""
+        """Returns the optional inputs [N, C] that the flags ask for: the last action, time step and last reward.
+
+        Logarithms keep rewards and time steps of any size near 1. They are written as log(1 + x) because ONNX has no
+        log1p.
+        """
         context = [note[:, : self.distribution.feature_size]] if self.config.use_last_action else []
         if self.config.use_time_step:
             context.append(tf.math.log(1 + note[:, -1:]) / 2)
@@ -111,18 +144,18 @@ class TowerPolicy(Policy):
         return context
 
     def next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
-        """The part of the state that no core holds, [B, note_size], after an action."""
+        """Returns the note [B, note_size] that follows the action whose pre-squash sample is `draws`."""
         parts = [self.distribution.features(draws)] if self.config.use_last_action else []
         return tf.concat([*parts, note[:, -1:] + 1] if self.config.use_time_step else parts, -1)
 
     def blank_history(self) -> History:
-        """One row of zeros, with which to create weights."""
+        """Returns a history with one row of zeros, for creating weights."""
         observation, state = self.blank_inputs()
         leaves, action = [x[None] for x in observation.leaves], tf.zeros([1, 1, self.distribution.draw_size])
         return History(leaves, tf.zeros([1, 1]), tf.zeros([1, 1], tf.bool), action, state[None], {})
 
     def _unroll(self, history: History, tower: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """The features, then the core's state and the note after the last row."""
+        """Returns the features [T, B, F], and the core's state and the note after the last row."""
         *states, note = self._split(history.state[0])
         steps, batch = history.done.shape
         notes = self._notes(history, note) if self.note_size else tf.zeros([steps + 1, batch, 0])
@@ -139,7 +172,7 @@ class TowerPolicy(Policy):
         return tf.split(state, [*(core.state_size for core in self.cores), self.note_size], -1)
 
     def _notes(self, history: History, first: tf.Tensor) -> tf.Tensor:
-        """[T + 1, B, note_size]."""
+        """Returns the note before each row and after the last one, [T + 1, B, note_size]."""
         later = tf.scan(
             lambda note, row: tf.where(row[1][:, None], 0.0, self.next_note(note, row[0])),
             (history.action, history.done),

@@ -1,4 +1,4 @@
-"""A dataset's episodes as rows of the step format."""
+"""Converts a dataset's episodes to the rows that updates read."""
 
 import numpy as np
 import tensorflow as tf
@@ -10,11 +10,11 @@ from seed_rl_lite.feeds.unroll import Layout, Rollout
 
 
 class Rows:
-    """Makes records with a field for each array of `Rollout.by_row`."""
+    """Builds rows as NumPy structured arrays, with one field for each array of `Rollout.by_row`."""
 
     def __init__(self, layout: Layout, limits_are_terminal: bool) -> None:
         columns = ", ".join([*layout.from_info, *layout.from_policy])
-        require(not columns, f"a --dataset cannot fill the columns {columns}: leave out what declares them")
+        require(not columns, f"a --dataset cannot fill the columns {columns}: remove the add-on or flag needing them")
         self._example, self._limits_are_terminal, policy = layout.empty(1, 1), limits_are_terminal, layout.policy
         self.dtype = np.dtype([("", x.dtype, x.shape[2:]) for x in self._example.by_row()])
         specs = [tf.TensorSpec([None, *x.space.shape], x.space.dtype) for x in policy.spaces.action_leaves]
@@ -22,7 +22,7 @@ class Rows:
         self._draws = draws.get_concrete_function(*specs)
 
     def of(self, episode: Episode) -> np.ndarray:
-        """[T + 1], the last of them final."""
+        """Returns the rows [T + 1] of an episode of T steps. The last row holds its final observation."""
         rows = np.zeros(len(episode.reward) + 1, self.dtype)
         *observation, reward, action, terminated, done = self.fields(rows)
         for field, values in zip(observation, episode.observation, strict=True):
@@ -32,13 +32,15 @@ class Rows:
         return rows
 
     def fields(self, rows: np.ndarray) -> list[np.ndarray]:
+        """Returns a view of each field of `rows`, in the order of `Rollout.by_row`."""
         return [rows[name] for name in self.dtype.names or ()]
 
     def padding(self, *shape: int) -> np.ndarray:
+        """Returns an array of padding rows, which are zero except that `done` is true."""
         rows = np.zeros(shape, self.dtype)
         self.fields(rows)[-1][:] = True
         return rows
 
     def rollout(self, rows: np.ndarray) -> Rollout:
-        """From [B, T + 1]. It shares their memory."""
+        """Returns a time-major `Rollout` that shares the memory of `rows` [B, T + 1]."""
         return self._example.with_rows(self.fields(rows.T))

@@ -1,4 +1,4 @@
-"""Each environment's stream of rows in a ring, from which items of a few steps are cut."""
+"""The replay buffer, which keeps a ring buffer of rows for each environment and samples short runs of steps."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -16,26 +16,43 @@ _MIN_PRIORITY = 1e-6
 
 
 class Sample(NamedTuple):
-    """A minibatch. The update's feedback on it is each item's error, [B], from which its priority follows."""
+    """Holds one minibatch from the `Replay` feed.
+
+    For prioritised replay, the update must return each item's error [B] as `Report.feedback`. It sets the priorities.
+
+    Attributes:
+        unroll: B sampled items. Each is an n-step transition, or a sequence if the policy has a memory.
+        weights: [1, B], the importance weights that correct for prioritised sampling. The largest is 1.
+    """
 
     unroll: Unroll
-    weights: tf.Tensor  # [1, B], importance weights
+    weights: tf.Tensor
 
 
 class Places(NamedTuple):
-    """Where items lie in their environments' streams, counted in rows. The episode is that of an item's first row."""
+    """Locates items and their episodes, by row numbers that count from the start of each environment's stream.
+
+    An item's episode is the one to which its first row belongs. Each field has one entry for each item.
+
+    Attributes:
+        env: The index of the item's environment.
+        start: The item's first row.
+        episode_start: The episode's first row, which may have been overwritten.
+        oldest: The episode's first row that is still in the buffer.
+        newest: The episode's final row, or its latest row if it has not ended.
+    """
 
     env: np.ndarray
     start: np.ndarray
-    episode_start: np.ndarray  # It may have been overwritten.
-    oldest: np.ndarray  # The episode's first row that is still held.
-    newest: np.ndarray  # Its final row, or the latest while it goes on.
+    episode_start: np.ndarray
+    oldest: np.ndarray
+    newest: np.ndarray
 
 
 class Buffer:
-    """An item is `item_length` steps from one environment: an n-step transition, or a sequence.
+    """Stores rows, and samples items of `item_length` consecutive steps: n-step transitions or sequences.
 
-    Items overlap, and a row is stored once. So is an image: the next observation is simply the next row.
+    Items overlap, but each row is stored only once. So is each image, because the next observation is the next row.
     """
 
     def __init__(self, sizes: ReplaySizes, example: Rollout, rng: np.random.Generator) -> None:
@@ -46,10 +63,10 @@ class Buffer:
         self._arrays = [np.zeros((size, *x.shape[2:]), x.dtype) for x in example.by_row()]
         self._states = np.zeros((size // self._stride, example.state.shape[-1]), np.float32)
         self._tree = SumTree(len(self._states))
-        self._cursors = np.zeros(config.num_envs, np.int64)  # Steps that each environment has added.
+        self._cursors = np.zeros(config.num_envs, np.int64)  # The number of steps that each environment has added.
         self._episodes = _EpisodeIndex(config.num_envs, self._rows) if config.hindsight_ratio else None
         self._highest_priority = 1.0
-        self._is_closed = np.zeros(config.num_envs, bool)  # The next unroll is to begin a new episode.
+        self._is_closed = np.zeros(config.num_envs, bool)  # True where the next unroll begins a new episode.
         self._example = example
         self.steps_added = 0
 
@@ -62,6 +79,7 @@ class Buffer:
         return (self._length + 1) * sum(array[0].nbytes for array in self._arrays)
 
     def add(self, batch: Rollout) -> None:
+        """Stores a round of unrolls. New items get the highest priority seen so far."""
         if self._is_closed.any():
             self._end_episodes()
         for unrolls in batch.waves():
@@ -69,7 +87,10 @@ class Buffer:
         self.steps_added += int((~batch.done[:-1]).sum())
 
     def sample(self, batches: int) -> tuple[np.ndarray, Sample]:
-        """The items, [K, B], and their contents, stacked. The greatest weight in each minibatch is 1."""
+        """Samples K = `batches` minibatches, and returns the items' indices [K, B] and a `Sample` stacked over K.
+
+        The largest importance weight in each minibatch is 1.
+        """
         items = self._tree.sample(batches * self._config.batch_size, self._rng).reshape(batches, -1)
         envs, starts = np.divmod(items[:, None] * self._stride, self._rows)
         rows = self._index(envs, starts + np.arange(self._length + 1)[:, None])  # [K, L + 1, B]
@@ -83,7 +104,8 @@ class Buffer:
         return items, Sample(unroll, weights.astype(np.float32)[:, None])
 
     def places(self, items: np.ndarray) -> Places:
-        assert self._episodes is not None, "only a run with hindsight follows episodes"
+        """Returns where the `items` and their episodes lie in their environments' streams."""
+        assert self._episodes is not None, "only a run with hindsight tracks episodes"
         envs, positions = np.divmod(items * self._stride, self._rows)
         cursors = self._cursors[envs]
         starts = cursors - (cursors - positions) % self._rows
@@ -91,28 +113,29 @@ class Buffer:
         return Places(envs, starts, first, np.maximum(first, cursors - self._rows + 1), last)
 
     def observed(self, leaf: int, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """One leaf of the observations in those rows."""
+        """Returns one leaf of the observations that the environments `envs` have at the rows `steps`."""
         return self._arrays[leaf][self._index(envs, steps)]
 
     def reprioritize(self, items: np.ndarray, errors: np.ndarray) -> None:
+        """Sets the priorities of `items` from their absolute `errors`, skipping any error that is not finite."""
         finite = np.isfinite(errors)
         priorities = (errors[finite].astype(np.float64) + _MIN_PRIORITY) ** self._config.priority_exponent
         self._tree.set(items[finite], priorities)
         self._highest_priority = priorities.max(initial=self._highest_priority)
 
     def break_off(self) -> None:
-        """What is added next does not follow on from what is here."""
+        """Marks the stored episodes as ended, because the next unrolls will not continue them."""
         self._is_closed = self._cursors > 0
 
     def contents(self) -> dict[str, np.ndarray]:
-        """Views, of the rows that have been filled."""
+        """Returns the arrays to save: the counters, the layout, and views of the rows that have been filled."""
         filled = min(self._rows, int(self._cursors.max()) + self._stride)
         counters = {"cursors": self._cursors, "steps": self.steps_added, "highest_priority": self._highest_priority}
         tables = {name: x[:, : filled * x.shape[1] // self._rows] for name, x in self._tables().items()}
         return {name: np.asarray(x) for name, x in counters.items()} | tables | {"layout": np.array(self._layout())}
 
     def refill(self, contents: Mapping[str, np.ndarray]) -> None:
-        """From the `contents` of a buffer of the same layout. The episodes that were under way are then broken off."""
+        """Restores the `contents` of a buffer with the same layout, and truncates its unfinished episodes."""
         require(
             contents["layout"].item() == self._layout(),
             "it was filled with another --num_envs, --replay_buffer_size, --unroll_length, --n_steps, "
@@ -127,7 +150,7 @@ class Buffer:
         self.break_off()
 
     def _tables(self) -> dict[str, np.ndarray]:
-        """Each with the environments as its first axis."""
+        """Returns views of the stored arrays, each with the environments as its first axis."""
         arrays = {f"rows_{i}": array for i, array in enumerate(self._arrays)}
         arrays |= {"states": self._states, "priorities": self._tree.leaves[: len(self._states)]}
         envs = self._config.num_envs
@@ -139,7 +162,7 @@ class Buffer:
         return repr((shapes, self._column_names, self._length, bool(self._config.priority_exponent)))
 
     def _end_episodes(self) -> None:
-        """As by a time limit. Filler then follows to the next unroll's start, whose first row is overwritten."""
+        """Truncates the closed episodes, and pads up to the next unroll, which overwrites the last padding row."""
         envs = np.flatnonzero(self._is_closed)
         rows = self._index(envs, self._cursors[envs])
         padding = self._example.with_rows([np.stack([array[rows]] * (self._stride + 1)) for array in self._arrays])
@@ -148,7 +171,7 @@ class Buffer:
         self._is_closed[:] = False
 
     def _append(self, batch: Rollout, unrolls: np.ndarray) -> None:
-        """Adds one unroll each for different environments. Its last row is rewritten as the next one's first."""
+        """Adds at most one unroll per environment. The next unroll's first row will overwrite its last row."""
         envs = batch.env[0, unrolls]
         steps = self._cursors[envs] + np.arange(len(batch.done))[:, None]  # [T + 1, B]
         rows = self._index(envs, steps)
@@ -159,7 +182,7 @@ class Buffer:
         if self._episodes is not None:
             self._episodes.add(envs, steps, batch.done[:, unrolls])
 
-        starts = steps[1:] - self._length  # Of the items that these rows complete.
+        starts = steps[1:] - self._length  # The first rows of the items that the new rows complete.
         completed = self._index(envs, starts)[(starts >= 0) & (starts % self._stride == 0)]
         if not self._has_memory:
             completed = completed[~self._arrays[-1][completed]]  # A transition from a final row is padding.
@@ -171,7 +194,10 @@ class Buffer:
 
 
 class _EpisodeIndex:
-    """Numbers each environment's episodes, and knows their rows. A ring holds no more episodes than rows."""
+    """Numbers each environment's episodes, and records their first and last rows.
+
+    The numbers wrap around at `rows`, since a ring buffer cannot hold more episodes than rows.
+    """
 
     def __init__(self, envs: int, rows: int) -> None:
         self._rows = rows
@@ -179,7 +205,7 @@ class _EpisodeIndex:
         self.tables = {"episode_numbers": self._numbers, "episode_firsts": self._firsts, "episode_lasts": self._lasts}
 
     def add(self, envs: np.ndarray, steps: np.ndarray, done: np.ndarray) -> None:
-        """`steps` and `done` are [T + 1, B], and their first row was the last one added."""
+        """Records new rows. `steps` and `done` are [T + 1, B], and their first row repeats the last one added."""
         envs = np.broadcast_to(envs, steps.shape)
         numbers = (self._numbers[envs[0], steps[0] % self._rows] + done.cumsum(0) - done) % self._rows
         self._numbers[envs, steps % self._rows] = numbers
@@ -188,5 +214,6 @@ class _EpisodeIndex:
         self._lasts[envs[last], numbers[last]] = steps[last]
 
     def span(self, envs: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the first and last row of the episodes that contain the rows `steps`."""
         numbers = self._numbers[envs, steps % self._rows]
         return self._firsts[envs, numbers], self._lasts[envs, numbers]

@@ -48,7 +48,11 @@ class ReplaySizes(FeedSizes):
 
 @settings
 class ReplayBufferConfig(RuntimeConfig):
-    """The settings of the `Replay` feed. An agent's config derives from this and from `RunConfig`."""
+    """Holds the settings of the `Replay` feed. Derive an agent's config from both this class and `RunConfig`.
+
+    Each field is a flag, and is described by its help text. The priorities follow "Prioritized Experience Replay"
+    (Schaul et al., 2016), and the relabelling follows "Hindsight Experience Replay" (Andrychowicz et al., 2017).
+    """
 
     title = "Replay"
     feed_sizes: ClassVar[type[ReplaySizes]] = ReplaySizes

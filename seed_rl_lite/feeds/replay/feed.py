@@ -1,4 +1,4 @@
-"""Replay: learning from stored steps, a number of times each."""
+"""The feed for off-policy agents, which samples minibatches from a replay buffer."""
 
 from collections.abc import Callable, Iterator, Mapping
 
@@ -14,15 +14,20 @@ from seed_rl_lite.feeds.replay.hindsight import Hindsight
 from seed_rl_lite.feeds.replay.preload import dataset_rounds
 from seed_rl_lite.feeds.unroll import Layout, Rollout, Unroll
 
-# More updates in one call save little, and would only let priorities go stale and samples fill memory.
+# More updates in one compiled call would save little time, while priorities went stale and samples filled memory.
 _MAX_UPDATES_PER_CALL = 32
 _MAX_BYTES_PER_CALL = 32e6
 
 
 class Replay(Feed[Sample]):
-    """Stores each round, then yields the minibatches that its steps have earned.
+    """Stores each round in a replay buffer, and yields `--updates_per_step` minibatches for each new step.
 
-    Acting waits when it gets too far ahead of this, so updates per step hold at any speed of the actors.
+    Each minibatch is a `Sample`. Acting waits when it gets too far ahead of learning, so the ratio of updates to steps
+    holds however fast the actors are. `ReplayBufferConfig` has the settings, including those for prioritised replay
+    (Schaul et al., 2016) and hindsight replay (Andrychowicz et al., 2017).
+
+    Attributes:
+        buffer: The replay buffer.
     """
 
     config: ReplayBufferConfig
@@ -35,7 +40,7 @@ class Replay(Feed[Sample]):
         per_round = config.updates_per_step * config.num_envs * config.unroll_length
         fitting = _MAX_BYTES_PER_CALL / (self.buffer.bytes_per_item * config.batch_size)
         self._per_call = max(1, int(min(per_round, fitting, _MAX_UPDATES_PER_CALL)))
-        self._owed = 0.0
+        self._updates_due = 0.0
         self._hindsight: Hindsight | None = None
         self.wants_feedback = bool(config.priority_exponent) or type(self).learned is not Replay.learned
 
@@ -56,9 +61,9 @@ class Replay(Feed[Sample]):
         if self._hindsight:
             self._hindsight.audit(collected)
         if self.buffer.is_ready:
-            self._owed += self.config.updates_per_step * int(real.sum())
-            while self._owed >= self._per_call:
-                self._owed -= self._per_call
+            self._updates_due += self.config.updates_per_step * int(real.sum())
+            while self._updates_due >= self._per_call:
+                self._updates_due -= self._per_call
                 self._items, samples = self.buffer.sample(self._per_call)
                 if self._hindsight:
                     self._hindsight.relabel(samples.unroll, self._items, self.buffer)
@@ -83,8 +88,8 @@ class Replay(Feed[Sample]):
         if self.buffer.is_ready:
             return "raise --updates_per_step or --total_environment_frames"
         return (
-            f"learning waits for --replay_buffer_min_size={self.config.replay_buffer_min_size} steps, in whole items, "
-            f"and the buffer got {self.buffer.steps_added:,}: lower that, or raise --total_environment_frames"
+            f"learning waits for --replay_buffer_min_size={self.config.replay_buffer_min_size} steps and a full "
+            f"sample, and the buffer got {self.buffer.steps_added:,}: lower that, or raise --total_environment_frames"
         )
 
     def with_unroll(self, batch: Sample, change: Callable[[Unroll], Unroll]) -> Sample:

@@ -1,4 +1,4 @@
-"""Hindsight experience replay (Andrychowicz et al., 2017): samples get goals that their episodes achieved."""
+"""Hindsight experience replay (Andrychowicz et al., 2017), which relabels samples with goals that were achieved."""
 
 import logging
 
@@ -13,11 +13,19 @@ _log = logging.getLogger(__name__)
 
 
 class Hindsight:
+    """Replaces the goals of sampled items with goals that their episodes achieved, and recomputes the rewards."""
+
     def __init__(self, config: ReplayBufferConfig, rules: GoalRules, rng: np.random.Generator) -> None:
         self._config, self.rules, self._rng, self._trusted = config, rules, rng, True
 
     def relabel(self, samples: Unroll, items: np.ndarray, buffer: Buffer) -> None:
-        """Changes some of the stacked `samples` [K, rows, B, ...] in place. They are the buffer's `items` [K, B]."""
+        """Relabels a random `--hindsight_ratio` of the samples, in place.
+
+        Args:
+            samples: K stacked minibatches, as arrays [K, rows, B, ...].
+            items: [K, B], the samples' indices in the buffer.
+            buffer: The buffer from which they were sampled.
+        """
         rules, history = self.rules, samples.history
         calls, columns = np.nonzero(self._rng.random(items.shape) < self._config.hindsight_ratio)
         if not calls.size:
@@ -29,7 +37,7 @@ class Hindsight:
         goals = np.empty_like(old_goals)  # [N, n + 1, ...]
         goals[:] = buffer.observed(rules.achieved, place.env, rows)[:, None]
 
-        # The rows that a step of the sample's episode led to. Only their rewards and endings follow from goals.
+        # Only the rows that a step of the sample's own episode led to have rewards and terminations to recompute.
         steps = place.start[:, None] + np.arange(goals.shape[1])
         reached = (steps > place.episode_start[:, None]) & (steps <= place.newest[:, None])
         rewards = history.reward[chosen]
@@ -41,14 +49,17 @@ class Hindsight:
 
         reached[:, 0] = False
         terminated = np.pad(samples.terminated[chosen], [[0, 0], [1, 0]])
-        if (ended := terminated & reached).any():  # An end that was owed to the old goal becomes a time limit.
+        if (ended := terminated & reached).any():  # A termination caused by the old goal becomes a truncation.
             terminated[ended] = rules.terminated(achieved[ended], old_goals[ended]) == 0
         terminated[reached] |= rules.terminated(achieved[reached], goals[reached]) != 0
         history.done[chosen] |= terminated
         samples.terminated[chosen], samples.real[chosen] = terminated[:, 1:], ~history.done[chosen][:, :-1]
 
     def typical(self, collected: Unroll) -> Unroll:
-        """Half of the goals are achieved ones. A normaliser that saw only the task's might clip all of those."""
+        """Returns `collected` with a random half of the desired goals replaced by achieved goals.
+
+        A normaliser that saw only the task's desired goals might clip all the relabelled ones.
+        """
         observation = list(collected.history.observation)
         goals = observation[self.rules.desired] = observation[self.rules.desired].copy()
         swapped = self._rng.random(goals.shape[:2]) < 0.5
@@ -56,18 +67,18 @@ class Hindsight:
         return collected._replace(history=collected.history._replace(observation=observation))
 
     def audit(self, collected: Rollout) -> None:
-        """Warns, once, if the environment pays what its goals do not explain."""
+        """Warns once if the environment's rewards differ from those that `compute_reward` gives for its goals."""
         real = ~collected.done[:-1]
         if not self._trusted or not real.any():
             return
         achieved, desired = (collected.observation[leaf] for leaf in (self.rules.achieved, self.rules.desired))
-        paid, computed = collected.reward[1:][real], self.rules.reward(achieved[1:][real], desired[:-1][real])
-        wrong = ~np.isclose(paid, computed, rtol=1e-3, atol=1e-4 * np.abs(paid).max())
-        if wrong.sum() > 1:  # A single one may be a rounding at a threshold.
+        actual, computed = collected.reward[1:][real], self.rules.reward(achieved[1:][real], desired[:-1][real])
+        wrong = ~np.isclose(actual, computed, rtol=1e-3, atol=1e-4 * np.abs(actual).max())
+        if wrong.sum() > 1:  # A single mismatch may be a rounding error at a threshold.
             self._trusted = False
             _log.warning(
-                "a step paid %g where compute_reward gives %g, so relabelled rewards are unlike the real ones: keep "
-                "reward wrappers, --num_action_repeats and other terms out of a run with --hindsight_ratio",
-                paid[wrong][0],
+                "a step's reward was %g where compute_reward gives %g, so relabelled rewards differ from real ones: "
+                "with --hindsight_ratio, use no reward wrappers, --num_action_repeats or other reward terms",
+                actual[wrong][0],
                 computed[wrong][0],
             )

@@ -1,4 +1,4 @@
-"""Filling a replay buffer from datasets."""
+"""Fills a replay buffer from offline datasets."""
 
 import logging
 from collections.abc import Iterator
@@ -17,10 +17,13 @@ _log = logging.getLogger(__name__)
 
 
 def dataset_rounds(sizes: ReplaySizes, layout: Layout, rng: np.random.Generator) -> Iterator[Rollout]:
-    """Deals episodes out to the environments' streams, in a random order, until they end or a buffer would be full."""
+    """Yields the datasets' episodes as rounds of unrolls, until they run out or the buffer would be full.
+
+    The episodes are shuffled, and distributed among the environments' streams.
+    """
     config, policy = sizes.config, layout.policy
     length, rows = config.unroll_length, Rows(layout, config.time_limits == "terminal")
-    require(not policy.has_memory or isinstance(policy, TowerPolicy), "a --dataset cannot give this policy its states")
+    require(not policy.has_memory or isinstance(policy, TowerPolicy), "with a memory, --dataset needs a TowerPolicy")
     datasets = open_datasets(config.dataset, config)
     places = [(dataset, index) for dataset in datasets for index in range(len(dataset))]
     episodes = (places[i][0].episode(places[i][1], policy.spaces) for i in rng.permutation(len(places)))

@@ -8,6 +8,8 @@ _FAN_OUT = 16  # Wide nodes make the tree shallow, and a NumPy call costs more t
 
 
 class SumTree:
+    """Holds a priority for each index, in a tree whose nodes are the sums of their children."""
+
     def __init__(self, size: int) -> None:
         self._levels: list[np.ndarray] = []  # From the leaves up, each [nodes, _FAN_OUT].
         while not self._levels or size > 1:
@@ -20,7 +22,7 @@ class SumTree:
 
     @property
     def leaves(self) -> np.ndarray:
-        """A view. After a write to it, `rebuild`."""
+        """Returns a view of the priorities. Call `rebuild` after writing to it."""
         return self._levels[0].reshape(-1)
 
     def rebuild(self) -> None:
@@ -38,7 +40,7 @@ class SumTree:
             priorities = level[indices].sum(-1)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Independent draws. An index of priority 0 is never among them."""
+        """Samples `count` indices with replacement, in proportion to priority. A priority of 0 is never sampled."""
         nodes = np.zeros(count, np.int64)
         for level in reversed(self._levels):
             bounds = level.take(nodes, axis=0).cumsum(-1)
