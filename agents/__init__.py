@@ -1,4 +1,4 @@
-"""Training from Python: pick a config, call `train`, then `load_policy` or `evaluate`."""
+"""The Python API. Choose a config, call `train`, and then call `load_policy` or `evaluate`."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -36,7 +36,7 @@ __all__ = sorted(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    """Imports on first use, so that the command can answer Ctrl-C from its first moment."""
+    """Imports a public name on first use, so that the command starts quickly enough to handle an early Ctrl-C."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULES[name], __name__), name)

@@ -1,4 +1,4 @@
-"""From flags to code: the config class that `--agent` names, and the add-ons that other flags ask for."""
+"""Looks up the config class that `--agent` names, and the add-ons that other flags ask for."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -32,13 +32,20 @@ AGENTS = {config.agent: config for config in _CONFIGS}
 
 
 def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
+    """Returns the config class of an agent.
+
+    Args:
+        agent: The name of a built-in agent, or "module:ConfigClass" for a user's own.
+        onednn: The `--onednn` setting. A user's module will import TensorFlow, which reads this setting only once, so
+            TensorFlow is imported here first.
+    """
     module, _, name = agent.strip().rpartition(":")
     if not module:
         known = f"one of {', '.join(AGENTS)}, or module:ConfigClass"
         require(name.lower() in AGENTS, f"--agent must be {known}, not {agent!r}")
         return AGENTS[name.lower()]
     require(module != "__main__", f"the agent {agent} is defined in a script: run that script to train or resume it")
-    import_tensorflow(onednn)  # The module will, and its settings are read only once.
+    import_tensorflow(onednn)
     found = user_code.find(agent.strip(), "--agent")
     if not (isinstance(found, type) and issubclass(found, RunConfig)):
         raise UserError(f"--agent={agent} must name the agent's config: a class that derives from RunConfig")
@@ -46,7 +53,7 @@ def find(agent: str, onednn: str = "auto") -> type[RunConfig]:
 
 
 def add_ons(config: RunConfig, own: "Sequence[AddOn]" = ()) -> "list[AddOn]":
-    """Returns the add-ons that the settings ask for, then the user's `own`."""
+    """Returns the add-ons that the settings ask for, followed by the user's `own`."""
     others = [*config.make_add_ons(), *own]
     if not (others or config.curiosity == "rnd" or config.vae_latent_size):
         return []

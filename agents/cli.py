@@ -1,4 +1,4 @@
-"""The `seed-rl-lite` command. It imports nothing heavy until Ctrl-C is taken care of."""
+"""The `seed-rl-lite` command. It installs its Ctrl-C handler before it imports anything slow."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    """Exits with 2 for a user's mistake and 1 for a run that failed."""
+    """Runs the command line `argv`. The exit status is 2 for a user's mistake, and 1 for a run that failed."""
     # An import that is interrupted may raise any error at all.
     earlier = signal.signal(signal.SIGINT, lambda *_: os._exit(_INTERRUPTED))
     from .commands.main import run

@@ -23,12 +23,12 @@ class RunConfig(RuntimeConfig):
     title = "Add-ons"
 
     curiosity: Annotated[Literal["none", "rnd"], About("Add an intrinsic reward for novel observations.")] = "none"
-    curiosity_weight: Annotated[float, About("Its initial weight, in the units of the rewards.", least=0)] = 1.5
+    curiosity_weight: Annotated[float, About("The initial weight of curiosity, in reward units.", least=0)] = 1.5
     curiosity_discounting: Annotated[float, About("The discount of the intrinsic return.", least=0, most=0.9999)] = 0.99
     curiosity_fraction: Annotated[
         float | None, About("The weight decays to 0 over this fraction of the run. none keeps it constant.", above=0)
     ] = 0.8
-    vae_latent_size: Annotated[int, About("Encode images by a VAE of this size. 0 does not.", least=0, fixed=True)] = 0
+    vae_latent_size: Annotated[int, About("The latent size of an image VAE. 0 means no VAE.", least=0, fixed=True)] = 0
     vae_beta: Annotated[float, About("The weight of the KL term in the VAE's loss.", least=0)] = 1.0
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The public names on which agents and add-ons are built, the built-in agents too. Importing it imports TensorFlow."""
+"""The public names on which all agents and add-ons are built. Importing this module imports TensorFlow."""
 
 from seed_rl_lite.hardware.devices import import_tensorflow
 

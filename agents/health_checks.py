@@ -1,4 +1,8 @@
-"""Warnings that several agents give, each under the key by which it is said only once."""
+"""Health checks that several agents share.
+
+Each check takes a `Review` of the run and returns `{key: warning}`, or `{}` if all is well. A run logs the warning
+under each key only once.
+"""
 
 import math
 
@@ -7,17 +11,20 @@ import numpy as np
 
 from seed_rl_lite.training.health_checks import Review
 
-_STUCK_ENTROPY = -8.0  # For each dimension. The least deviation gives -5.5, so only a saturated tanh gets here.
+_STUCK_ENTROPY = -8.0  # Per dimension. The smallest standard deviation gives -5.5; only a saturated tanh gets here.
 _NO_ENTROPY = 0.01
 _SMALLEST_RETURN, _LARGEST_VALUE = 0.1, 1e4
-_LONG, _SHORT = 8.0, 1 / 3  # Episodes, in horizons.
-_IDLE = 0.02  # The share of its first costs that a policy has left when it does nothing.
-_DIVERGED = 10.0  # Times the largest value that the returns could explain.
+_LONG, _SHORT = 8.0, 1 / 3  # Episode lengths, as multiples of the horizon 1 / (1 - discounting).
+_IDLE = 0.02  # A policy counts as idle once its penalties fall below this fraction of those in its first episodes.
+_DIVERGED = 10.0  # Values have diverged at this multiple of the largest value that the returns could explain.
 _LEAST_RATIO, _STEPS_TO_JUDGE_A_VAE = 1.1, 500
 
 
 def collapse(review: Review) -> dict[str, str]:
-    """A discrete policy may rightly be certain, so that counts only in a run that failed."""
+    """Warns if the policy's entropy has collapsed.
+
+    A discrete policy may be right to be deterministic, so its low entropy counts only in a run that failed.
+    """
     boxes = [leaf.space for leaf in review.spaces.action_leaves if isinstance(leaf.space, gym.spaces.Box)]
     dimensions, entropy = sum(box.low.size for box in boxes), review.metrics.get("policy/entropy")
     least = _STUCK_ENTROPY * dimensions if dimensions else _NO_ENTROPY * review.failed - 1e-3
@@ -28,7 +35,7 @@ def collapse(review: Review) -> dict[str, str]:
 
 
 def unsuited_scale(review: Review, other_remedy: str = "") -> dict[str, str]:
-    """For an agent that learns values in the units of the rewards."""
+    """Warns if the returns are too large or too small for an agent that learns unnormalised values."""
     largest_return, largest_value = (np.abs(x).max(initial=0) for x in (review.returns, review.values))
     if largest_value > _LARGEST_VALUE:
         fault = f"discounted returns reach about {largest_value:.2g}, far more than"
@@ -41,9 +48,15 @@ def unsuited_scale(review: Review, other_remedy: str = "") -> dict[str, str]:
 
 
 def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, str]:
-    """All returns are alike, or the policy has only learned to spare itself costs until the time is up.
+    """Warns at the end of a run that seems never to have found a reward.
 
-    A policy that was `trained_before` may have earned the full reward from its first episode on.
+    Either all returns are equal, or the policy has only learned to avoid penalties until the time limit.
+
+    Args:
+        review: The state of the run.
+        curious: Whether curiosity is already on, which changes the advice.
+        trained_before: Whether the run began from trained weights. Such a policy may earn the full reward from its
+            first episode on, so equal positive returns are no cause for a warning.
     """
     returns, first = review.returns, review.first_returns
     if not (review.over and returns.size and first.size) or (trained_before and first.min() > 0):
@@ -51,7 +64,7 @@ def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, 
     if np.ptp([*returns, *first]) == 0:
         seen = f"every recent episode returned {returns[0]:g}, as the first ones did"
     elif returns.max() < 0 and np.ptp(review.lengths) == 0 and returns.mean() > _IDLE * first.mean():
-        seen = "episodes now cost next to nothing, but none has paid, and all last equally long"
+        seen = "episodes now cost next to nothing, but none has a positive return, and all last equally long"
     else:
         return {}
     remedy = "a higher --curiosity_weight" if curious else "--curiosity=rnd"
@@ -59,7 +72,10 @@ def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, 
 
 
 def unsuited_horizon(review: Review, discounting: float, bootstraps: bool) -> dict[str, str]:
-    """Whether late rewards matter cannot be seen from a run, so a short horizon is named even in one that rose."""
+    """Warns at the end of a run if the discount's horizon is far shorter or far longer than the episodes.
+
+    A run does not show whether late rewards matter, so a short horizon is reported even if the return rose.
+    """
     if not (review.over and review.lengths.size):
         return {}
     length, horizon = review.lengths.mean(), 1 / (1 - discounting) if discounting < 1 else math.inf
@@ -76,12 +92,15 @@ def unsuited_horizon(review: Review, discounting: float, bootstraps: bool) -> di
 
 
 def divergence(review: Review, discounting: float) -> dict[str, str]:
-    """Bonuses add to the values too, so this counts only in a run that failed."""
+    """Warns if the predicted values are far larger than the returns can explain.
+
+    Reward bonuses also raise the values, so this counts only in a run that failed.
+    """
     value = review.metrics.get("Q/value", review.metrics.get("V/value function"))
     if not (review.failed and review.returns.size and value and discounting < 1):
         return {}
-    for_ever = review.returns / review.lengths / (1 - discounting)  # A time limit bootstraps.
-    most = np.abs([*for_ever, *review.returns, *review.first_returns]).max()
+    endless = review.returns / review.lengths / (1 - discounting)  # Values bootstrap past a truncation.
+    most = np.abs([*endless, *review.returns, *review.first_returns]).max()
     if not 0 < _DIVERGED * most < abs(value):
         return {}
     seen = f"the values are diverging: they average {value:.3g}, and the returns explain {most:.3g} at most"
@@ -89,6 +108,7 @@ def divergence(review: Review, discounting: float) -> dict[str, str]:
 
 
 def ignored_latent(review: Review) -> dict[str, str]:
+    """Warns if the VAE's reconstructions are hardly better than samples from its prior (posterior collapse)."""
     ratio, steps = review.metrics.get("vae/prior_error_ratio"), review.metrics.get("vae/steps") or 0
     if ratio is None or ratio >= _LEAST_RATIO or steps < _STEPS_TO_JUDGE_A_VAE:
         return {}

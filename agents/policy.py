@@ -1,4 +1,4 @@
-"""The policy that users load: an export that can also be shown demonstrations, if it was trained for that."""
+"""The policy that `load_policy` returns. It is an export that also accepts demonstrations, if trained for that."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -21,9 +21,14 @@ class TrainedPolicy(LoadedPolicy):
         return "embed" in self.functions and not self._has_task
 
     def imitate(self, episodes: Iterable[Any]) -> np.ndarray:
-        """Takes on the task that the `episodes` show, from the next episode on, and returns its embedding.
+        """Conditions the policy on the task that the demonstrations show, and resets it for a new episode.
 
-        Each has `observations` and `actions` with time as their first axis: as attributes, as keys, or as a pair.
+        Args:
+            episodes: The demonstrations. Each has `observations` and `actions`, as attributes, as keys or as a pair.
+                Both are nested like their spaces, and have time as their first axis.
+
+        Returns:
+            The task's embedding, [embedding_size].
         """
         require("embed" in self._specs, "only a policy that was trained with --context_episodes takes demonstrations")
         steps = [self._demonstrated(episode) for episode in episodes]
@@ -42,7 +47,7 @@ class TrainedPolicy(LoadedPolicy):
         return super()._call(function, inputs, *seed)
 
     def _demonstrated(self, episode: Any) -> dict[str, np.ndarray]:
-        """A row for each action. A final observation has none, and is left out."""
+        """Returns an episode's arrays by name, with one row per action. A final observation is left out."""
         parts = episode if isinstance(episode, Mapping | Sequence) else vars(episode)
         keys: Sequence[Any] = ("observations", "actions") if isinstance(parts, Mapping) else (0, 1)
         try:

@@ -48,7 +48,7 @@ _ATARI_REPLAY = _ATARI | {
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "mujoco": {
-        # Few environments keep the lag short.
+        # Using few environments keeps the policy lag short.
         "vtrace": _MUJOCO_ACTOR_CRITIC
         | {
             "activation": "tanh",

@@ -1,4 +1,4 @@
-"""An add-on that predicts each reward from the agent's own features, on an on-policy agent and on a replay agent."""
+"""Adds an auxiliary loss, which predicts each reward from the agent's features, to PPO and to DQN."""
 
 import keras
 import tensorflow as tf

@@ -8,7 +8,7 @@ HARDEST = 33
 
 
 def raise_level(run):
-    level = round(run.metrics["info/level"] or 1, 6)  # The mean of the last episodes: whole once all are of one level.
+    level = round(run.metrics["info/level"] or 1, 6)  # A mean over recent episodes: an integer once they share a level.
     if level % 1 == 0 and run.metrics.get("success_rate", 0) > 0.8 and level < HARDEST:
         run.call_envs("set_level", min(int(level) + 4, HARDEST))
     if run.metrics.get("eval/success_rate") == 1:

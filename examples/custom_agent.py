@@ -27,7 +27,7 @@ from seed_rl_lite.agents.extend import (
 
 
 class QPolicy(TowerPolicy):
-    """The usual encoder, then normalised layers, which keep Q-learning stable without a target network."""
+    """A Q network with layer normalisation, which keeps Q-learning stable without a target network."""
 
     def __init__(self, config, setup):
         super().__init__(config, setup.spaces, setup.encoder)
@@ -56,14 +56,16 @@ class PQN(Agent):
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs, steps):
+        """Returns epsilon, the probability of a random action, which falls linearly from 1."""
         config = self.config
         progress = steps * config.num_action_repeats / config.total_environment_frames
         return max(config.final_epsilon, 1 - progress / config.exploration_fraction)
 
     def update(self, unroll, progress, seed):
+        """Computes Q(lambda) targets for a batch of [T, B] steps, then takes gradient steps on random minibatches."""
         config, pace = self.config, self.descent.schedule(progress)
         action_values, _ = self.policy.parameters(unroll.history)  # [T + 1, B, actions]
-        # GAE's value target, on the best action's value, is Peng's Q(lambda) return.
+        # Applied to the greedy action's value, GAE's value target is Peng's Q(lambda) return.
         best = tf.reduce_max(action_values, -1)
         targets, _ = advantages.gae(
             best, unroll.rewards, unroll.terminated, ~unroll.real, config.discounting, config.lambda_
@@ -78,6 +80,7 @@ class PQN(Agent):
         return repeat(config.num_minibatches, minibatch)
 
     def loss(self, unroll, targets):
+        """Returns half the mean squared error between the chosen actions' Q values and the `targets` [T, B]."""
         action_values, features = self.policy.parameters(unroll.now)
         values = tf.reduce_sum(action_values * self.policy.distribution.features(unroll.actions), -1)  # [T, B]
         loss = masked_mean(tf.square(values - targets), unroll.real) / 2

@@ -1,11 +1,11 @@
-"""An environment of your own, for docs/guide.md."""
+"""The custom environment that docs/guide.md trains on."""
 
 import gymnasium as gym
 import numpy as np
 
 
 class Drone(gym.Env):
-    """Fly to a height and stay there, in gusts of `wind`. It sees its height above that one, and its speed."""
+    """Hover at a target height in gusts of `wind`. The observation is the height above the target, and the speed."""
 
     observation_space, action_space = gym.spaces.Box(-np.inf, np.inf, (2,)), gym.spaces.Box(0, 1, (1,))
 

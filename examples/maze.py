@@ -1,11 +1,11 @@
-"""An environment of your own, for curriculum.py."""
+"""The custom environment that curriculum.py trains on."""
 
 import gymnasium as gym
 import numpy as np
 
 
 class Maze(gym.Env):
-    """Walk round a wall to the far corner. At `level` n, the walk starts n steps from it."""
+    """Walk around a wall to the far corner. At `level` n, an episode starts n steps from that corner."""
 
     observation_space, action_space = gym.spaces.Box(0, 11, (2,)), gym.spaces.Discrete(4)
     PATH = (*((0, y) for y in range(11)), *((x, 11) for x in range(11)), *((11, 11 - y) for y in range(12)))

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 model = tf.saved_model.load(sys.argv[1])
-act = model.signatures["serving_default"]  # Or "sample", to draw from the policy.
+act = model.signatures["serving_default"]  # Or "sample", to sample actions from the policy.
 
 envs = gym.make_vec("CartPole-v1", 20)
 observations, _ = envs.reset(seed=0)

@@ -8,7 +8,7 @@ from seed_rl_lite.errors import require
 
 from ..config import RunConfig
 
-_EPOCHS = 100  # Of the default budget, which is then kept within these bounds:
+_EPOCHS = 100  # The default budget is this many epochs, clipped to the bounds below.
 _BUDGETS, _BUDGETS_WITH_IMAGES = (1_000_000, 10_000_000), (200_000, 2_000_000)
 
 

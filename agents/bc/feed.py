@@ -1,4 +1,4 @@
-"""Batches of demonstrations. Each unroll is a segment of one episode, padded with padding."""
+"""A feed of demonstrations. Each unroll is a segment of one episode, padded to the unroll length."""
 
 import itertools
 import logging
@@ -20,50 +20,55 @@ from ..extend import Feed, Unroll
 from .config import BCConfig
 
 _log = logging.getLogger(__name__)
-_ENOUGH_HELD_OUT = 10_000  # Steps. No further episodes are held out, so that assessing costs the same for any dataset.
+_ENOUGH_HELD_OUT = 10_000  # About this many steps are held out at most, which bounds the cost of validation.
 
 
 class Segment(NamedTuple):
     episode: int
-    first: int  # Its first step.
+    first: int  # The index of the segment's first step in the episode.
 
 
 class Context(NamedTuple):
-    """For each unroll, L steps of each of N other episodes of its task. Each is [1, B, N, L, ...]."""
+    """For each unroll, L steps from each of N other episodes of its task. Each array is [1, B, N, L, ...]."""
 
     observation: list[np.ndarray]
-    draws: np.ndarray
+    draws: np.ndarray  # The actions, as pre-squash samples.
     present: np.ndarray  # False on padding.
 
 
 class DemoBatch(NamedTuple):
-    """The update's feedback on it is the state after each unroll, [1, B, S], if the policy has a memory."""
+    """A batch of demonstrations. For a recurrent policy, the update feeds back each unroll's last state, [1, B, S]."""
 
     unroll: Unroll
     context: Context | tuple[()]
 
 
 class Demonstrations(Feed[DemoBatch]):
-    """Without a memory, unrolls are drawn at random. With one, each column follows an episode and keeps its state."""
+    """Yields batches of segments from the datasets.
+
+    For a policy with no memory, segments are sampled at random. For a recurrent policy, each of the B slots in the
+    batch follows one episode from start to end, and carries its state from one batch to the next.
+    """
 
     config: BCConfig
     _file: EpisodeFile | None = None
 
     def open(self, make_env: Callable[[], gym.Env]) -> None:
+        """Copies the datasets into an episode file in the run folder, and holds out episodes for validation."""
         config, self.wants_feedback = self.config, self.layout.policy.has_memory
         self._rows = Rows(self.layout, config.time_limits == "terminal")
         self._file = file = EpisodeFile(self._rows.dtype, RunFolder(config.logdir).path)
         self._task_of, self._held_out = list[int](), list[int]()
         self._tasks = [
-            self._copied(dataset, task, file) for task, dataset in enumerate(open_datasets(config.dataset, config))
+            self._copy_in(dataset, task, file) for task, dataset in enumerate(open_datasets(config.dataset, config))
         ]
         self._lengths = np.array(file.lengths)
         self._pools = self._tasks if config.context_episodes else [np.concatenate(self._tasks)]
-        # So that each step is as likely to be learned from as any other of its pool.
+        # Cumulative sampling weights, with which all steps of a pool are trained on equally often.
         self._shares = [
             np.cumsum(self._segments_in(pool) ** (not self.layout.policy.has_memory)) for pool in self._pools
         ]
-        self._batches = self._batches_of(self._by_column(self._drawn()), self.rng)
+        self._batches = self._batches_of(self._by_slot(self._sampled()), self.rng)
         if not self._held_out and config.held_out_fraction:
             _log.warning("there are too few episodes to hold any out, so the best policy is the last")
 
@@ -75,20 +80,22 @@ class Demonstrations(Feed[DemoBatch]):
         yield next(self._batches)
 
     def held_out(self) -> Iterator[tuple[DemoBatch, int]]:
+        """Yields each validation batch, with its number of steps that are not padding."""
         runs: Iterable[Sequence[Segment]] = map(self._segments_of, self._held_out)
         if not self.layout.policy.has_memory:
             runs = ([segment] for run in runs for segment in run)
-        for batch in self._batches_of(self._by_column(iter(runs)), np.random.default_rng(self.config.seed)):
+        for batch in self._batches_of(self._by_slot(iter(runs)), np.random.default_rng(self.config.seed)):
             yield batch, int(batch.unroll.real.sum())
 
     def with_unroll(self, batch: DemoBatch, change: Callable[[Unroll], Unroll]) -> DemoBatch:
         return batch._replace(unroll=change(batch.unroll))
 
     def learned(self, feedback: np.ndarray) -> None:
+        """Stores the recurrent states [1, B, S] from which the next batch continues."""
         self._state[:] = feedback
 
-    def _copied(self, dataset: Dataset, task: int, file: EpisodeFile) -> np.ndarray:
-        """Reads and checks all of a dataset. Returns the episodes that are not held out."""
+    def _copy_in(self, dataset: Dataset, task: int, file: EpisodeFile) -> np.ndarray:
+        """Checks a dataset and copies it into `file`. Returns the indices of the episodes that are not held out."""
         config, read = self.config, (dataset.episode(i, self.layout.policy.spaces) for i in range(len(dataset)))
         episodes = [file.append(self._rows.of(episode)) for episode in read if len(episode.reward)]
         self._task_of += [task] * len(episodes)
@@ -107,8 +114,8 @@ class Demonstrations(Feed[DemoBatch]):
     def _segments_of(self, episode: int) -> list[Segment]:
         return [Segment(episode, first) for first in range(0, self._lengths[episode], self.config.unroll_length)]
 
-    def _drawn(self) -> Iterator[Sequence[Segment]]:
-        """Without end: whole episodes if the policy has a memory, and otherwise single segments."""
+    def _sampled(self) -> Iterator[Sequence[Segment]]:
+        """Yields random runs of segments for ever: whole episodes for a recurrent policy, otherwise single segments."""
         count, length = self.config.batch_size, self.config.unroll_length
         while True:
             pools, uniform = self.rng.integers(len(self._pools), size=count), self.rng.random(count)
@@ -120,10 +127,10 @@ class Demonstrations(Feed[DemoBatch]):
             for episode, first in zip(episodes.tolist(), firsts.tolist(), strict=True):
                 yield self._segments_of(episode) if self.layout.policy.has_memory else [Segment(episode, first)]
 
-    def _by_column(self, runs: Iterator[Sequence[Segment]]) -> Iterator[list[Segment | None]]:
-        """Each column takes the next run when its own has ended."""
-        columns = [itertools.chain.from_iterable(runs) for _ in range(self.config.batch_size)]
-        while any(segments := [next(column, None) for column in columns]):
+    def _by_slot(self, runs: Iterator[Sequence[Segment]]) -> Iterator[list[Segment | None]]:
+        """Yields one segment for each slot of the batch. A slot takes the next run when its own has ended."""
+        slots = [itertools.chain.from_iterable(runs) for _ in range(self.config.batch_size)]
+        while any(segments := [next(slot, None) for slot in slots]):
             yield segments
 
     def _batches_of(self, batches: Iterator[list[Segment | None]], rng: np.random.Generator) -> Iterator[DemoBatch]:
@@ -141,6 +148,7 @@ class Demonstrations(Feed[DemoBatch]):
             yield DemoBatch(rollout.unroll(~rollout.done[:-1]), context)
 
     def _context(self, segments: Sequence[Segment | None], rng: np.random.Generator) -> Context:
+        """Samples, for each segment, steps from up to `--context_episodes` other episodes of the same task."""
         most, size = self.config.context_episodes, min(self.config.context_steps, self._lengths.max())
         rows = self._rows.padding(len(segments), most, size)
         assert self._file is not None
@@ -148,8 +156,8 @@ class Demonstrations(Feed[DemoBatch]):
             if not segment:
                 continue
             task = self._tasks[self._task_of[segment.episode]]
-            drawn = task[rng.choice(len(task), min(most + 1, len(task)), replace=False)]
-            others = drawn[drawn != segment.episode][: rng.integers(most) + 1]
+            sampled = task[rng.choice(len(task), min(most + 1, len(task)), replace=False)]
+            others = sampled[sampled != segment.episode][: rng.integers(most) + 1]
             for episode, target in zip(others.tolist(), targets, strict=False):
                 if self._lengths[episode] <= size:
                     self._file.read(episode, 0, target)

@@ -1,4 +1,4 @@
-"""The clone, and the one that is first shown its task."""
+"""The behaviour-cloned policy, and its few-shot variant, which is conditioned on demonstrations of the task."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,11 +14,11 @@ from .config import BCConfig
 from .loss import mean_of_present
 
 _INITIAL_STD = 0.6
-_WIDTH = 128  # Of the layers between a step and the embedding.
+_WIDTH = 128  # The width of the layers between a demonstrated step and the task's embedding.
 
 
 class CloningNetwork(TowerPolicy):
-    """Its weights have the names and the meaning of an actor-critic's policy."""
+    """A policy whose weights have the same names and meaning as an actor-critic's, which can thus fine-tune it."""
 
     def __init__(self, config: BCConfig, setup: Setup) -> None:
         super().__init__(config, setup.spaces, setup.encoder)
@@ -26,7 +26,11 @@ class CloningNetwork(TowerPolicy):
 
 
 class FewShotNetwork(CloningNetwork):
-    """The task's embedding is an input. It is the first part of the note in the state, and never changes there."""
+    """A policy that takes an embedding of the task as an extra input.
+
+    The embedding is stored, unchanged from step to step, at the start of the `note`: the part of the recurrent state
+    that no core holds.
+    """
 
     def __init__(self, config: BCConfig, setup: Setup) -> None:
         super().__init__(config, setup)
@@ -41,7 +45,16 @@ class FewShotNetwork(CloningNetwork):
         super().build()
 
     def embed(self, observation: Sequence[tf.Tensor], draws: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
-        """[B, D], from the steps [B, N, L, ...] of N episodes of each task, and which of those are no padding."""
+        """Embeds each task by averaging over the steps, and then over the episodes, that demonstrate it.
+
+        Args:
+            observation: The observation's leaves for L steps of N episodes of B tasks, each [B, N, L, ...].
+            draws: The demonstrated actions, as pre-squash samples, [B, N, L, A].
+            present: The mask, which is false on padding, [B, N, L].
+
+        Returns:
+            The embeddings, [B, embedding_size].
+        """
         actions = self.distribution.features(tf.reshape(draws, [-1, self.distribution.draw_size]))
         steps = self.of_step(self.step_encoder.encode(self.preprocessor.transform(observation), [actions]))
         steps = tf.reshape(steps, tf.concat([tf.shape(present), [_WIDTH]], 0))
@@ -49,27 +62,30 @@ class FewShotNetwork(CloningNetwork):
         return self.of_task(mean_of_present(episodes, tf.reduce_any(present, -1)))
 
     def on_task(self, history: History, embedding: tf.Tensor) -> History:
-        return history._replace(state=self._holding(history.state[0], embedding)[None])
+        """Returns `history` with the task's `embedding` [B, embedding_size] written into its initial state."""
+        return history._replace(state=self._with_embedding(history.state[0], embedding)[None])
 
     def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:
+        """Adds the task's embedding to the network's extra inputs."""
         return [note[:, : self._size], *super().context(reward, note[:, self._size :])]
 
     def next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        """Returns the note after one more step, with the embedding unchanged."""
         if self.note_size == self._size:
             return note
         return tf.concat([note[:, : self._size], super().next_note(note[:, self._size :], draws)], -1)
 
     def signatures(self) -> Mapping[str, Signature]:
-        spaces, roles = (
-            self.spaces,
-            {"observation": self.spaces.observation_leaves, "action": self.spaces.action_leaves},
-        )
+        """Returns the export's `embed` signature, which maps demonstrations to an embedding and an initial state."""
+        spaces = self.spaces
+        roles = {"observation": spaces.observation_leaves, "action": spaces.action_leaves}
 
         def embed(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             observation, action = ([inputs[x.name(role)][None] for x in leaves] for role, leaves in roles.items())
             draws = self.distribution.from_action(nest(spaces.action, action))
             embedding = self.embed(observation, draws, inputs["mask"][None])
-            return {"embedding": embedding[0], "state": self._holding(tf.zeros([1, self.state_size]), embedding)[0]}
+            state = self._with_embedding(tf.zeros([1, self.state_size]), embedding)
+            return {"embedding": embedding[0], "state": state[0]}
 
         specs = [
             tf.TensorSpec([None, None, *x.space.shape], x.space.dtype, x.name(role))
@@ -78,5 +94,5 @@ class FewShotNetwork(CloningNetwork):
         ]
         return {"embed": Signature(embed, [*specs, tf.TensorSpec([None, None], tf.bool, "mask")])}
 
-    def _holding(self, state: tf.Tensor, embedding: tf.Tensor) -> tf.Tensor:
+    def _with_embedding(self, state: tf.Tensor, embedding: tf.Tensor) -> tf.Tensor:
         return tf.concat([state[:, : self._first], embedding, state[:, self._first + self._size :]], -1)

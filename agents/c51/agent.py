@@ -10,6 +10,8 @@ from .loss import categorical_loss, project
 
 
 class C51(Agent[Sample]):
+    """Categorical Q-learning (Bellemare et al., 2017), which learns the distribution of each action's return."""
+
     feed = Replay
     config: C51Config
     policy: QNetwork
@@ -21,9 +23,26 @@ class C51(Agent[Sample]):
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
+        """Returns epsilon, the probability of a random action, which falls linearly with the number of `steps`."""
         return linear_epsilon(self.config, steps, self.config.final_epsilon, self.config.exploration_fraction)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one C51 update on a batch of replayed transitions.
+
+        1. The target network gives the return distribution of the online network's greedy action, n steps later.
+           `project` discounts it, adds the n-step reward, and projects the result onto the support.
+        2. The network takes a gradient step on `loss`.
+        3. The exploration temperature adapts to the TD error.
+        4. Every `--update_target_every_n_step` updates, the weights are copied to the target network.
+
+        Args:
+            batch: B replayed unrolls of n steps, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: It is not used.
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         targets = project(tf.nn.softmax(self.policy.double_q(later, self.target)), reward, discount, self._support)
         step = batch.unroll.first_step()
@@ -33,6 +52,13 @@ class C51(Agent[Sample]):
         return report
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
+        """Returns the weighted mean KL from the targets to the predictions. Its feedback is each one's KL, [B].
+
+        Args:
+            step: The transitions, [1, B, ...].
+            targets: The target probabilities, [1, B, atoms].
+            weights: The importance weights of prioritised replay, [1, B].
+        """
         features = self.policy.features(step.now)
         logits = self.policy.of_actions(features, step.actions)
         losses = categorical_loss(logits, targets)

@@ -39,13 +39,12 @@ class C51Config(QConfig):
         require(self.min_value < self.max_value, "--min_value must be below --max_value")
 
     def concerns(self, review: Review) -> Mapping[str, str]:
-        """Its scale is that of its support."""
+        """Replaces the warning about the scale of the returns with one that compares them with the support."""
         others = {key: warning for key, warning in super().concerns(review).items() if key != "scale"}
         span, largest = self.max_value - self.min_value, np.abs(review.returns).max(initial=0)
         low, high = (review.values.min(), review.values.max()) if review.values.size else (self.min_value,) * 2
         if self.min_value - span / 2 <= low <= high <= self.max_value + span / 2 and not 1e-12 < largest < span / 1000:
             return others
         support = f"--min_value={self.min_value:g} and --max_value={self.max_value:g}"
-        return others | {
-            "scale": f"discounted returns lie between about {low:.2g} and {high:.2g}: fit {support} to them"
-        }
+        warning = f"discounted returns lie between about {low:.2g} and {high:.2g}: fit {support} to them"
+        return others | {"scale": warning}

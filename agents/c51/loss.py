@@ -1,14 +1,23 @@
-"""Bellemare et al., 2017. `support` is [atoms], evenly spaced."""
+"""The categorical projection and loss of Bellemare et al., 2017."""
 
 import numpy as np
 import tensorflow as tf
 
 
 def project(probs: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, support: np.ndarray) -> tf.Tensor:
-    """Equation 7: the distribution of reward + discount * Z, on the support.
+    """Projects the distribution of reward + discount * Z onto the support (equation 7).
 
-    `probs` is [T, B, atoms], like the result; `reward` and `discount` are [T, B]. As a tent around each atom,
-    it needs no special case for a target that lands exactly on one.
+    Each atom collects probability through a triangular kernel, so a target that lands exactly on an atom needs no
+    special case.
+
+    Args:
+        probs: The probabilities of the later return Z, [T, B, atoms].
+        reward: The rewards, [T, B].
+        discount: The discounts on Z, [T, B].
+        support: The evenly spaced values of the atoms, [atoms].
+
+    Returns:
+        The target probabilities, [T, B, atoms].
     """
     last = len(support) - 1
     places = (reward[..., None] + discount[..., None] * support - support[0]) * (last / (support[-1] - support[0]))
@@ -17,6 +26,14 @@ def project(probs: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, support: n
 
 
 def categorical_loss(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
-    """KL(targets || softmax(logits)), from [T, B, atoms] to [T, B]: the paper's cross-entropy less a constant."""
+    """Returns KL(targets || softmax(logits)), which is the paper's cross-entropy loss minus a constant.
+
+    Args:
+        logits: The predicted logits of the actions that were taken, [T, B, atoms].
+        targets: The target probabilities, [T, B, atoms]. They get no gradient.
+
+    Returns:
+        The loss of each transition, [T, B].
+    """
     targets = tf.stop_gradient(targets)
     return tf.reduce_sum(tf.math.xlogy(targets, targets) - targets * tf.nn.log_softmax(logits), -1)

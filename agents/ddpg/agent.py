@@ -13,6 +13,8 @@ from .loss import deterministic_policy_loss, smoothed
 
 
 class DDPG(Agent[Sample]):
+    """DDPG (Lillicrap et al., 2016), by default with the three additions of TD3 (Fujimoto et al., 2018)."""
+
     feed = Replay
     transferable = ("critics/encoders", "critics/heads")
     config: DDPGConfig
@@ -26,9 +28,26 @@ class DDPG(Agent[Sample]):
         self.target_actor = WeightCopy(trainable(policy))
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
+        """Returns the probability of a random action, which is 1 until learning starts and 0 afterwards."""
         return random_until_learning(self.config, steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one DDPG or TD3 update on a batch of replayed transitions.
+
+        1. The target actor chooses an action n steps later, and clipped noise is added to it. The target is the n-step
+           reward plus the discounted minimum of the target critics' values for that action.
+        2. The critics take a gradient step towards the targets.
+        3. Every `--policy_delay` updates, the actor takes a gradient step to raise the first critic's value, and all
+           target networks move by Polyak averaging.
+
+        Args:
+            batch: B replayed unrolls of n steps, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed of the action noise, int32 [2].
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         config, step, pace = self.config, batch.unroll.first_step(), self.descent.schedule(progress)
         reward, discount, later = n_step_transitions(batch.unroll, config.discounting)
         with self.target_actor.in_use():
@@ -43,7 +62,7 @@ class DDPG(Agent[Sample]):
             logs, _ = self.descent.step(self._actor_loss, step, pace=pace)
             self.target_actor.follow(1 - config.polyak)
             self.critics.target.follow(1 - config.polyak)
-            # Logs are averaged over all updates, of which only some come here.
+            # Logs are averaged over all updates, but only one in `policy_delay` trains the actor, so scale them up.
             return {name: config.policy_delay * value for name, value in logs.items()} | {SKIPPED: logs[SKIPPED]}
 
         due = (self.critics.descent.steps % config.policy_delay == 0) & (critic_logs[SKIPPED] == 0)

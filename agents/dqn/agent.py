@@ -11,6 +11,8 @@ from .network import ScaledQ
 
 
 class DQN(Agent[Sample]):
+    """Deep Q-learning (Mnih et al., 2015), with double Q-learning and n-step targets."""
+
     feed = Replay
     config: DQNConfig
     policy: ScaledQ
@@ -21,13 +23,30 @@ class DQN(Agent[Sample]):
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
+        """Returns epsilon, the probability of a random action, which falls linearly with the number of `steps`."""
         return linear_epsilon(self.config, steps, self.config.final_epsilon, self.config.exploration_fraction)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one DQN update on a batch of replayed transitions.
+
+        1. The target is the n-step reward plus the discounted value that the target network gives to the online
+           network's greedy action. With `--normalize_values`, the targets are divided by their running scale.
+        2. The network takes a gradient step on `loss`.
+        3. The exploration temperature adapts to the TD error.
+        4. Every `--update_target_every_n_step` updates, the target network is renewed.
+
+        Args:
+            batch: B replayed unrolls of n steps, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: It is not used.
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         policy, scale = self.policy, self.policy.scale
         if self.config.normalize_values:
             scale.prime(batch.unroll)
-        else:  # A resumed run may turn it on.
+        else:  # A resumed run may turn --normalize_values on, and must then keep the learned values.
             scale.keep_reward_units()
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         targets = reward + discount * policy.in_reward_units(policy.double_q(later, self.target)[..., 0])
@@ -40,11 +59,19 @@ class DQN(Agent[Sample]):
         return report
 
     def renew_target(self) -> None:
+        """Updates the scale of the values, if they are normalised, and copies the weights to the target network."""
         if self.config.normalize_values:
             self.policy.rescale()
         self.target.follow()
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
+        """Returns the Huber loss of the TD errors. Its feedback is their absolute values in reward units, [B].
+
+        Args:
+            step: The transitions, [1, B, ...].
+            targets: Their targets, in the units of the network's outputs, [1, B].
+            weights: The importance weights of prioritised replay, [1, B].
+        """
         policy, features = self.policy, self.policy.features(step.now)
         values = policy.of_actions(features, step.actions)[..., 0]
         loss, errors = q_learning_loss(values, targets, weights, self.config.huber_delta)

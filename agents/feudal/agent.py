@@ -19,7 +19,7 @@ from .network import FeudalPolicy
 
 
 class ManagerTargets(NamedTuple):
-    """For the manager. Each is [horizon + T, B, ...]."""
+    """The constants in the manager's losses. Each is [horizon + T, B, ...]."""
 
     real: tf.Tensor
     directions: tf.Tensor
@@ -28,7 +28,7 @@ class ManagerTargets(NamedTuple):
 
 
 class Feudal(ActorCriticAgent):
-    """Trains a manager that sets goals, and a worker that follows them.
+    """FeUdal networks (Vezhnevets et al., 2017), in which a manager sets goals and a worker follows them.
 
     The manager's loss needs `horizon` future steps and the worker's reward as many past ones, so batches overlap by
     `horizon` and have `horizon` + T steps. The manager learns from the first T, and the worker from the last T.
@@ -46,6 +46,23 @@ class Feudal(ActorCriticAgent):
         self.descent = Descent(config, self.members(), self.add_ons, policy.speeds)
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one FeUdal update on a batch of overlapping unrolls.
+
+        1. One forward pass gives the worker's advantages on the task's rewards, and the manager's advantages together
+           with the directions in which the latent state moved.
+        2. `goal_rewards` gives the worker an intrinsic reward for following the goals. Its advantages, weighted by
+           `--goal_weight`, are added to the worker's.
+        3. The whole network takes one gradient step on `loss`.
+        4. The PopArt statistics of the three value functions and the observation normalisers are updated.
+
+        Args:
+            batch: Fresh unrolls, of [horizon + T, B] steps.
+            progress: The fraction of the run that is over, a scalar.
+            seed: It is not used.
+
+        Returns:
+            A report with the update's logs.
+        """
         config, policy = self.config, self.policy
         unroll = self.baseline.prepared(batch._replace(real=self._last(batch.real[config.horizon :])))
         self.manager.prime(batch)
@@ -53,19 +70,16 @@ class Feudal(ActorCriticAgent):
         own, targets = policy.core_output(outputs.features), self.baseline.targets(unroll, outputs)
         manager = self._manager_targets(batch, outputs, targets.log_rhos)
 
-        followed = unroll._replace(
-            rewards=self._last(goal_rewards(own.latent, own.goal, batch.history.done, config.horizon))
-        )
+        intrinsic_rewards = goal_rewards(own.latent, own.goal, batch.history.done, config.horizon)
+        followed = unroll._replace(rewards=self._last(intrinsic_rewards))
         self.following.prime(followed)
         values = self.following.head(outputs.value_features)
         estimate, following = self.following.estimate(followed, values, targets.log_rhos)
-        targets = targets._replace(
-            advantages=targets.advantages + config.goal_weight * estimate.advantages / following.unit
-        )
+        intrinsic_advantages = config.goal_weight * estimate.advantages / following.unit
+        targets = targets._replace(advantages=targets.advantages + intrinsic_advantages)
 
-        logs, _ = self.descent.step(
-            self.loss, unroll, targets, following, manager, pace=self.descent.schedule(progress)
-        )
+        pace = self.descent.schedule(progress)
+        logs, _ = self.descent.step(self.loss, unroll, targets, following, manager, pace=pace)
         self.baseline.adapt(unroll, targets)
         self.following.adapt(following, unroll.real)
         self.manager.adapt(manager.values, manager.real)
@@ -75,12 +89,18 @@ class Feudal(ActorCriticAgent):
         return Report(logs | diagnostics(policy.distribution, unroll, targets))
 
     def loss(self, unroll: Unroll, targets: Targets, following: ValueTargets, manager: ManagerTargets) -> Loss:
+        """Returns the worker's actor-critic loss, plus the manager's `transition_loss` and two more value losses.
+
+        Args:
+            unroll: The batch, of [horizon + T, B] steps. Its mask selects the worker's steps.
+            targets: The worker's advantages, and its value targets for the task's rewards.
+            following: The worker's value targets for the intrinsic reward.
+            manager: The manager's mask, directions, advantages and value targets.
+        """
         policy, outputs = self.policy, self.policy.evaluate(unroll.now)
         # Every term is a mean over the worker's steps, so that a batch can be split between devices.
-        share, goals = (
-            count(manager.real) / tf.maximum(count(unroll.real), 1.0),
-            policy.core_output(outputs.features).goal,
-        )
+        share = count(manager.real) / tf.maximum(count(unroll.real), 1.0)
+        goals = policy.core_output(outputs.features).goal
         terms = {
             "losses/manager": share * transition_loss(goals, manager.directions, manager.advantages, manager.real),
             "losses/V/manager": share * self.manager.loss(policy.manager_values(outputs), manager.real, manager.values),
@@ -98,13 +118,14 @@ class Feudal(ActorCriticAgent):
         horizon, latents = self.config.horizon, self.policy.core_output(outputs.features).latent
         estimate, values = self.manager.estimate(batch, self.policy.manager_values(outputs), log_rhos)
         real, directions = self._first(batch.real[:-horizon]), directions_taken(latents, batch.history.done, horizon)
-        # A value function that lags gives all advantages one sign, which would turn every goal against the worker.
+        # Centre the advantages. A lagging value function gives them all one sign, which can turn every goal around.
         advantages = (estimate.advantages - masked_mean(estimate.advantages, real)) / values.unit
         return ManagerTargets(real, self._first(directions), estimate.weights * advantages, values)
 
     def _first(self, steps: tf.Tensor) -> tf.Tensor:
-        """T steps as the first of a batch's, with zeros after them."""
+        """Pads T steps with `horizon` zeros at the end, which makes them the first T steps of a batch."""
         return tf.concat([steps, tf.zeros([self.config.horizon, *steps.shape[1:]], steps.dtype)], 0)
 
     def _last(self, steps: tf.Tensor) -> tf.Tensor:
+        """Pads T steps with `horizon` zeros at the start, which makes them the last T steps of a batch."""
         return tf.concat([tf.zeros([self.config.horizon, *steps.shape[1:]], steps.dtype), steps], 0)

@@ -1,4 +1,4 @@
-"""Fresh unrolls, each with the steps before it, so that no horizon is cut where two unrolls meet."""
+"""A feed that prepends the preceding steps to each fresh unroll, so that no horizon is cut between two unrolls."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from .config import STATE, FeudalConfig
 
 
 class Overlapping(Fresh):
-    """Its batches have `horizon` + T steps. Before an environment's first unroll, the extra ones are padding."""
+    """Yields batches of `horizon` + T steps. In an environment's first unroll, the extra steps are padding."""
 
     def __init__(self, config: FeudalConfig, layout: Layout, rng: np.random.Generator) -> None:
         super().__init__(config, layout, rng)
@@ -20,6 +20,7 @@ class Overlapping(Fresh):
         self._tails = [*tails.by_row(), np.zeros_like(tails.done)]
 
     def batches(self, collected: Rollout | None, real: np.ndarray | None) -> Iterator[Unroll]:
+        """Yields the collected unrolls as one batch, each after the last `horizon` steps of its environment."""
         assert collected is not None and real is not None
         horizon, length = self.config.horizon, len(real)
         window = self.layout.empty(horizon + length, real.shape[1])

@@ -1,4 +1,4 @@
-"""The manager and the worker, as one recurrent core."""
+"""FeUdal's network, in which the manager and the worker form one recurrent core."""
 
 from typing import NamedTuple
 
@@ -14,23 +14,24 @@ from ..parts.policy_gradient.network import ActorCritic, Outputs
 from .config import FeudalConfig
 from .loss import unit_length
 
-_EMBEDDING = 8  # Of the recent goals: the paper's k.
+_EMBEDDING = 8  # The size of the embedding of the recent goals, which is the paper's k.
 
 
 class CoreOutput(NamedTuple):
     """The parts of the core's output."""
 
     worker: tf.Tensor  # [..., core_size]
-    recent_goals: tf.Tensor  # [..., D]: their sum over the horizon's length. It carries no gradient.
+    recent_goals: tf.Tensor  # [..., D]: the mean of the last `horizon` goals. It carries no gradient.
     manager: tf.Tensor  # [..., manager_size]
     latent: tf.Tensor  # [..., D]
     goal: tf.Tensor  # [..., D], of length 1
 
 
 class Hierarchy(Core):
-    """The state is the worker's, then `horizon` states of the manager's LSTM, then as many goals, oldest first.
+    """A recurrent core that holds the worker's cell and the manager's dilated LSTM.
 
-    Each step advances the oldest of those LSTM states and makes it the newest. That is the dilation.
+    Its state is the worker's state, then `horizon` states of the manager's LSTM, then `horizon` goals, oldest first.
+    Each step advances only the oldest LSTM state, which becomes the newest. This is what dilates the LSTM.
     """
 
     def __init__(self, config: FeudalConfig) -> None:
@@ -39,13 +40,12 @@ class Hierarchy(Core):
         self._state_sizes = [self.state_size, self._horizon * 2 * units, self._horizon * size]
         self._output_sizes = [config.core_size, size, units, size, size]
         self.state_size, self.output_size = sum(self._state_sizes), sum(self._output_sizes)
-        self.to_latent, self.manager, self.to_goal = (
-            dense(size, "tanh", gain=1.0),
-            make_cell("lstm", units),
-            dense(size),
-        )
+        self.to_latent = dense(size, "tanh", gain=1.0)
+        self.manager = make_cell("lstm", units)
+        self.to_goal = dense(size)
 
     def step(self, features: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Advances both by one step from `features` [B, F]. Returns the concatenated `CoreOutput` and the new state."""
         worker_state, memories, goals = tf.split(state, self._state_sizes, -1)
         _, size, units, _, _ = self._output_sizes
         latent = self.to_latent(features)
@@ -60,11 +60,12 @@ class Hierarchy(Core):
         return tf.concat(output, -1), tf.concat([worker_state, memories, goals], -1)
 
     def parts(self, output: tf.Tensor) -> CoreOutput:
+        """Splits the core's `output` [..., output_size] into its named parts."""
         return CoreOutput(*tf.split(output, self._output_sizes, -1))
 
 
 class FeudalPolicy(ActorCritic):
-    """The action's parameters are bilinear in the worker's output and an embedding of the recent goals."""
+    """An actor-critic whose policy head is bilinear in the worker's output and an embedding of the recent goals."""
 
     def __init__(self, config: FeudalConfig, setup: Setup) -> None:
         super().__init__(config, setup, core=Hierarchy)
@@ -79,19 +80,22 @@ class FeudalPolicy(ActorCritic):
         super().build()
 
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
+        """Acts for one step, and stores the recurrent state as a column, from which `Overlapping` starts a batch."""
         return super().step(observation, state)._replace(columns={"state": state})
 
     def core_output(self, features: tf.Tensor) -> CoreOutput:
+        """Splits the tower's `features` [..., F] into the worker's and the manager's outputs."""
         (core,) = self.cores
         assert isinstance(core, Hierarchy)
         return core.parts(features)
 
     def value_inputs(self, features: tf.Tensor) -> tf.Tensor:
-        """The values are the worker's, of the task's rewards."""
+        """Returns the worker's output and the recent goals, which the worker's value heads read."""
         own = self.core_output(features)
         return tf.concat([own.worker, own.recent_goals], -1)
 
     def manager_values(self, outputs: Outputs) -> tf.Tensor:
+        """Returns the manager's values, [T, B]."""
         own = self.core_output(outputs.features)
         return self.manager_value_head(tf.concat([own.manager, own.latent], -1))
 

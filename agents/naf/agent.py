@@ -27,9 +27,10 @@ from .loss import action_values, cholesky_factor
 
 
 class QuadraticQ(DeterministicPolicy):
-    """One tower gives the best action and how fast Q falls away from it.
+    """A Q network that is quadratic in the action, so that its greedy action is known in closed form.
 
-    V has another, since features as large as values are would saturate the action's tanh.
+    One tower outputs the greedy action and the curvature of Q around it. The state value V has its own tower, because
+    features as large as the values would saturate the action's tanh.
     """
 
     def __init__(self, config: NAFConfig, setup: Setup) -> None:
@@ -43,15 +44,16 @@ class QuadraticQ(DeterministicPolicy):
         super().build()
 
     def values(self, history: History) -> tf.Tensor:
-        """V [T, B]."""
+        """Returns the state values V, [T, B]."""
         return self.value(self.features(history, tower=1))[..., 0]
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Adds the state `value`, [B], to what the policy reports about an observation."""
         value = self.value(self.step_features(observation, state, tower=1))[:, 0]
         return super().inspect(observation, state) | {"value": value}
 
     def of_actions(self, history: History) -> tuple[tf.Tensor, tf.Tensor]:
-        """Q [T, B] of the actions that were taken, and the first tower's features."""
+        """Returns the Q values [T, B] of the actions that were taken, and the first tower's features [T, B, F]."""
         parameters, features = self.parameters(history)
         offsets = self.distribution.features(history.action) - self.distribution.greedy(parameters)
         factor = cholesky_factor(self.diagonal(features), None if self.below is None else self.below(features))
@@ -59,6 +61,8 @@ class QuadraticQ(DeterministicPolicy):
 
 
 class NAF(Agent[Sample]):
+    """Q-learning for continuous actions, with normalised advantage functions (Gu et al., 2016)."""
+
     feed = Replay
     config: NAFConfig
     policy: QuadraticQ
@@ -69,9 +73,24 @@ class NAF(Agent[Sample]):
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
+        """Returns the probability of a random action, which is 1 until learning starts and 0 afterwards."""
         return random_until_learning(self.config, steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one NAF update on a batch of replayed transitions.
+
+        1. The target is the n-step reward plus the target network's discounted V, which is the maximum of its Q.
+        2. The network takes a gradient step on `loss`.
+        3. The target network moves towards the online network by Polyak averaging.
+
+        Args:
+            batch: B replayed unrolls of n steps, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: It is not used.
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         with self.target.in_use():
             targets = reward + discount * self.policy.values(later)
@@ -81,6 +100,13 @@ class NAF(Agent[Sample]):
         return report
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
+        """Returns half the weighted mean squared TD error. Its feedback is the absolute TD errors, [B].
+
+        Args:
+            step: The transitions, [1, B, ...].
+            targets: Their targets, [1, B].
+            weights: The importance weights of prioritised replay, [1, B].
+        """
         values, features = self.policy.of_actions(step.now)
         loss, errors = critic_loss(values, targets, weights), tf.abs(values - targets)[0]
         return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, features, feedback=errors)

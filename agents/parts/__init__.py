@@ -1,1 +1,1 @@
-"""What several algorithms share. An agent holds these parts, and inherits from none."""
+"""The components that several algorithms share."""

@@ -1,4 +1,4 @@
-"""The cost of a regulariser: fixed, or a Lagrange multiplier that is learned towards a target."""
+"""The weight of a regulariser, which is either fixed or a Lagrange multiplier that is learned towards a target."""
 
 import math
 
@@ -20,7 +20,14 @@ class _Within(keras.constraints.Constraint):
 
 
 class Multiplier(Part):
-    """When `learned`, the cost is exp(speed * parameter), which the optimizer keeps within e^+-20."""
+    """Holds the weight, or `cost`, of a regulariser.
+
+    Args:
+        cost: The fixed weight, or the initial one if it is learned.
+        learned: Whether the weight is learned. It is then exp(speed * parameter), and the optimizer keeps it between
+            e^-20 and e^20.
+        speed: How fast a learned weight changes.
+    """
 
     def __init__(self, cost: float, learned: bool, speed: float) -> None:
         self._fixed, self._speed = None if learned else cost, speed
@@ -29,9 +36,18 @@ class Multiplier(Part):
 
     @property
     def cost(self) -> tf.Tensor | float:
+        """The current weight, as a scalar."""
         return tf.exp(self._speed * self.parameter.value) if self._fixed is None else self._fixed
 
 
 def adjustment_loss(cost: tf.Tensor, slack: tf.Tensor) -> tf.Tensor:
-    """Minimising it lowers `cost` while the constraint has slack, and raises it while the slack is negative."""
+    """Returns the loss that trains a Lagrange multiplier.
+
+    Args:
+        cost: The multiplier, a scalar.
+        slack: The margin by which the constraint holds, a scalar. It is negative if the constraint is violated.
+
+    Returns:
+        A scalar. Minimising it lowers `cost` while the slack is positive, and raises it while the slack is negative.
+    """
     return cost * tf.stop_gradient(slack)

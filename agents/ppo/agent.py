@@ -21,10 +21,12 @@ from ..parts.policy_gradient.warm_start import WarmStart
 from .config import PPOConfig
 from .loss import Scored, adapted_kl_penalty, awr_loss, clipped_surrogate_loss, vmpo_loss
 
-_PENALTY_LIMITS = (1e-4, 1e4)  # Doubling or halving for ever would leave it unable to come back.
+_PENALTY_LIMITS = (1e-4, 1e4)  # Without limits, the KL penalty could double or halve too far to recover.
 
 
 class PPO(ActorCriticAgent):
+    """Proximal policy optimisation (Schulman et al., 2017). `--policy_loss` also offers AWR and V-MPO."""
+
     config: PPOConfig
 
     def __init__(self, config: PPOConfig, setup: Setup) -> None:
@@ -37,6 +39,7 @@ class PPO(ActorCriticAgent):
         self.descent = Descent(config, self.members(), self.add_ons, self.warm_start.speeds)
 
     def start_without(self, lacking: Collection[str]) -> bool:
+        """Begins a warm start if `--init_checkpoint` lacks only the value function, and returns whether it did."""
         return self.warm_start.begin(lacking)
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
@@ -46,7 +49,15 @@ class PPO(ActorCriticAgent):
            advantage is A[t] = delta[t] + gamma lambda A[t + 1], and the value target is V[t] + A[t]. It then
            standardises the advantages.
         2. `epochs` shuffles the batch, and takes a gradient step on `loss` for each minibatch.
-        3. PopArt's statistics and the observation normalisers move, and any KL penalty adapts.
+        3. PopArt's statistics and the observation normalisers are updated, and any KL penalty adapts.
+
+        Args:
+            batch: Fresh unrolls, of [T, B] steps.
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed of the shuffles, int32 [2].
+
+        Returns:
+            A report with the update's logs.
         """
         config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
         targets = self.baseline.targets(unroll)
@@ -66,14 +77,14 @@ class PPO(ActorCriticAgent):
         self.policy.observe_within(unroll, config.target_kl, config.early_stop_kl, desired_kl)
         if config.policy_loss == "kl_penalty":
             logs["policy/step_kl"] = kl = self.policy.kl_from(behaviour(unroll), unroll)
-            penalty = tf.clip_by_value(
-                adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl), *_PENALTY_LIMITS
-            )
+            penalty = adapted_kl_penalty(self.kl_penalty.value, kl, config.desired_kl)
+            penalty = tf.clip_by_value(penalty, *_PENALTY_LIMITS)
             self.kl_penalty.assign(tf.where(logs[SKIPPED] < 1, penalty, self.kl_penalty.value))
         self.warm_start.advance(unroll)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def _std_floor(self, progress: tf.Tensor) -> contextlib.AbstractContextManager[None]:
+        """Returns a context that keeps the standard deviation above the decaying floor of `--std_fraction`."""
         config, head = self.config, self.policy.head
         if not config.std_fraction:
             return contextlib.nullcontext()
@@ -81,7 +92,13 @@ class PPO(ActorCriticAgent):
         return head.keeping_std(config.initial_std * (1 - progress / config.std_fraction))
 
     def loss(self, unroll: Unroll, targets: Targets, whole: Scored) -> Loss:
-        """`unroll` may be one device's share of the `whole` minibatch."""
+        """Returns the sum of the policy loss, the value loss, the entropy bonus and the KL penalty.
+
+        Args:
+            unroll: A minibatch of [T, B] steps, or one device's share of it.
+            targets: The advantages and value targets of those steps, [T, B].
+            whole: The advantages of the whole minibatch, which only V-MPO needs.
+        """
         config, advantages, real = self.config, targets.advantages, unroll.real
         parameters, _, features, _ = outputs = self.policy.evaluate(unroll.now)
         log_probs = self.policy.log_probs(parameters, unroll)

@@ -1,4 +1,4 @@
-"""Policy losses for several passes over one batch. Tensors are [T, B], and each loss is a scalar."""
+"""Policy losses that are safe to minimise for several epochs on one batch. Every mean leaves out padding."""
 
 import math
 from typing import NamedTuple
@@ -11,22 +11,50 @@ from ..extend import masked_mean
 
 
 def clipped_surrogate_loss(ratios: tf.Tensor, advantages: tf.Tensor, real: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """Schulman et al., 2017, equation 7."""
+    """Returns PPO's clipped surrogate loss (Schulman et al., 2017, equation 7).
+
+    Args:
+        ratios: The probability ratios pi / mu of the current policy to the behaviour policy, [T, B].
+        advantages: The advantages, [T, B].
+        real: The mask, which is false on padding, [T, B].
+        epsilon: The ratios are clipped to between 1 - epsilon and 1 + epsilon.
+
+    Returns:
+        A scalar.
+    """
     clipped = tf.clip_by_value(ratios, 1 - epsilon, 1 + epsilon)
     return -masked_mean(tf.minimum(ratios * advantages, clipped * advantages), real)
 
 
 def adapted_kl_penalty(penalty: tf.Tensor, kl: tf.Tensor, desired_kl: float) -> tf.Tensor:
-    """Schulman et al., 2017, section 4."""
+    """Returns the next weight of the adaptive KL penalty (Schulman et al., 2017, section 4).
+
+    Args:
+        penalty: The current weight, a scalar.
+        kl: The mean KL of the last update, a scalar.
+        desired_kl: The target KL.
+
+    Returns:
+        The weight, doubled if the KL is over 1.5 times the target, and halved if it is under the target / 1.5.
+    """
     return tf.where(kl > desired_kl * 1.5, penalty * 2, tf.where(kl < desired_kl / 1.5, penalty / 2, penalty))
 
 
 def awr_loss(
     log_probs: tf.Tensor, advantages: tf.Tensor, rhos: tf.Tensor, real: tf.Tensor, temperature: float, max_weight: float
 ) -> tf.Tensor:
-    """Advantage-weighted regression (Peng et al., 2019), equation 10, with its weight clipping.
+    """Returns the loss of advantage-weighted regression (Peng et al., 2019, equation 10).
 
-    `rhos` discount stale steps, and are 1 on-policy.
+    Args:
+        log_probs: The log-probabilities of the actions that were taken, [T, B].
+        advantages: Their advantages, [T, B].
+        rhos: Importance weights that down-weight off-policy steps, [T, B]. They are 1 on-policy.
+        real: The mask, which is false on padding, [T, B].
+        temperature: The paper's beta. A step's weight is exp(advantage / temperature).
+        max_weight: The value at which that weight is clipped.
+
+    Returns:
+        A scalar.
     """
     weights = tf.exp(tf.minimum(advantages / temperature, math.log(max_weight)))
     return -masked_mean(rhos * weights * log_probs, real)
@@ -34,14 +62,24 @@ def awr_loss(
 
 class Scored(NamedTuple):
     advantages: tf.Tensor
-    rhos: tf.Tensor  # They discount stale steps, and are 1 on-policy.
+    rhos: tf.Tensor  # Importance weights that down-weight off-policy steps. They are 1 on-policy.
     real: tf.Tensor
 
 
 def vmpo_loss(log_probs: tf.Tensor, own: Scored, whole: Scored, temperature: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """V-MPO (Song et al., 2020): its policy and temperature losses, on the better half of the advantages.
+    """Returns the sum of V-MPO's policy and temperature losses (Song et al., 2020).
 
-    The half and the softmax are taken over `whole`, of which `own` may be one device's share.
+    Only the steps with the top half of the advantages count, and they are weighted by a softmax of the advantages.
+
+    Args:
+        log_probs: The log-probabilities of the actions in `own`, [T, B].
+        own: The advantages, importance weights and mask of this device's share of the minibatch, each [T, B].
+        whole: The same for the whole minibatch, over which the top half and the softmax are taken.
+        temperature: The learned temperature, eta, a scalar.
+        epsilon: The KL bound that determines the temperature.
+
+    Returns:
+        A scalar.
     """
     total = count(whole.real)
     ranked = tf.sort(tf.reshape(tf.where(whole.real, whole.advantages, -1e30), [-1]), direction="DESCENDING")

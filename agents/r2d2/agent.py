@@ -8,6 +8,8 @@ from .loss import rescaled_targets, sequence_loss, unscale
 
 
 class RescaledQ(QNetwork):
+    """A Q network whose outputs are h(Q), where h is `rescale`."""
+
     config: R2D2Config
 
     def in_reward_units(self, outputs: tf.Tensor) -> tf.Tensor:
@@ -15,6 +17,8 @@ class RescaledQ(QNetwork):
 
 
 class R2D2(Agent[Sample]):
+    """R2D2 (Kapturowski et al., 2019), which is recurrent double Q-learning on replayed sequences."""
+
     feed = Replay
     config: R2D2Config
     policy: RescaledQ
@@ -30,6 +34,22 @@ class R2D2(Agent[Sample]):
         return config.base_epsilon ** (1 + config.epsilon_alpha * envs / max(1, config.num_envs - 1))
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one R2D2 update on a batch of replayed sequences.
+
+        1. The target network and the online network each warm up the stored recurrent state on the first `--burn_in`
+           steps, with no gradient. The target network then computes its Q values on the remaining steps.
+        2. The online network takes a gradient step on `loss`.
+        3. The exploration temperature adapts to the TD error.
+        4. Every `--update_target_every_n_step` updates, the weights are copied to the target network.
+
+        Args:
+            batch: B replayed sequences of `burn_in` + T steps, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: It is not used.
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         policy, start, (history, *steps) = self.policy, self.config.burn_in, batch.unroll
         with self.target.in_use():
             target_atoms = policy.q_head(policy.features(policy.burnt_in(history, start)))
@@ -40,6 +60,13 @@ class R2D2(Agent[Sample]):
         return report
 
     def loss(self, unroll: Unroll, target_atoms: tf.Tensor, weights: tf.Tensor) -> Loss:
+        """Returns the squared error to rescaled n-step double-Q targets. Its feedback is the priorities, [B].
+
+        Args:
+            unroll: The T steps after the burn-in.
+            target_atoms: The target network's outputs, [T + 1, B, actions, 1].
+            weights: The importance weights of prioritised replay, [1, B].
+        """
         config, policy, epsilon = self.config, self.policy, self.config.value_function_rescaling_epsilon
         action_values, features = policy.parameters(unroll.history)
         later_values = policy.picked(target_atoms, policy.distribution.greedy(action_values))[..., 0]

@@ -14,6 +14,8 @@ from .loss import actor_loss, soft_targets, temperature_loss
 
 
 class SAC(Agent[Sample]):
+    """Soft actor-critic (Haarnoja et al., 2018), with two critics and a learned temperature."""
+
     feed = Replay
     transferable = ("critics/encoders", "critics/heads", "temperature")
     config: SACConfig
@@ -30,9 +32,26 @@ class SAC(Agent[Sample]):
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
+        """Returns the probability of a random action, which is 1 until learning starts and 0 afterwards."""
         return random_until_learning(self.config, steps)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one SAC update on a batch of replayed transitions.
+
+        1. The policy samples an action n steps later. The target is the n-step reward plus the discounted soft value of
+           that action: the smaller of the two target critics' values, minus temperature * log-probability.
+        2. The critics take a gradient step towards the targets.
+        3. The actor and the temperature take a gradient step on `actor_loss` and `temperature_loss`.
+        4. The target critics move towards the critics by Polyak averaging.
+
+        Args:
+            batch: B replayed unrolls of n steps, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed of the action noise, int32 [2].
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         step, pace = batch.unroll.first_step(), self.descent.schedule(progress)
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         noise, later_noise = tf.unstack(self.policy.distribution.noise([2, *reward.shape], seed))
@@ -45,6 +64,7 @@ class SAC(Agent[Sample]):
         return Report(merged(critic_logs, actor_logs), errors)
 
     def _actor_loss(self, step: Unroll, noise: tf.Tensor) -> Loss:
+        """Returns the sum of the actor's and the temperature's losses, for actions sampled with `noise`."""
         draws, log_probs, features = self._sample(step.now, noise)
         temperature = self.temperature.cost
         loss = actor_loss(tf.reduce_min(self.critics.values(step.now, draws), 0, keepdims=True), log_probs, temperature)
@@ -52,7 +72,7 @@ class SAC(Agent[Sample]):
         return Loss(loss + temperature_loss(log_probs, temperature, self._target_entropy), logs, features)
 
     def _sample(self, history: History, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-        """Draws, their log-probabilities, and the features."""
+        """Returns reparameterised pre-squash samples, their log-probabilities, and the policy's features."""
         parameters, features = self.policy.parameters(history)
         draws = self.policy.distribution.draw(parameters, noise)
         return draws, self.policy.distribution.draw_log_prob(parameters, draws), features

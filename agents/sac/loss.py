@@ -1,4 +1,4 @@
-"""Haarnoja et al., 2018 ("Soft Actor-Critic Algorithms and Applications"). Tensors are [1, B] or scalars."""
+"""The losses of Haarnoja et al., 2018, "Soft Actor-Critic Algorithms and Applications"."""
 
 import tensorflow as tf
 
@@ -12,15 +12,44 @@ def soft_targets(
     later_log_probs: tf.Tensor,
     temperature: tf.Tensor,
 ) -> tf.Tensor:
-    """The critics' targets: equations 3 and 5."""
+    """Returns the critics' soft Bellman targets (equations 3 and 5).
+
+    Args:
+        reward: The discounted sum of the n rewards, [1, B].
+        discount: The discount on the bootstrap value, which is 0 after a termination, [1, B].
+        later_values: The target critics' value of an action sampled n steps later, [1, B].
+        later_log_probs: The log-probability of that action, [1, B].
+        temperature: The entropy weight, alpha, a scalar.
+
+    Returns:
+        The targets, [1, B]. They carry no gradient.
+    """
     return tf.stop_gradient(reward + discount * (later_values - temperature * later_log_probs))
 
 
 def actor_loss(values: tf.Tensor, log_probs: tf.Tensor, temperature: tf.Tensor) -> tf.Tensor:
-    """Equation 9, for reparameterised actions."""
+    """Returns the actor's loss, mean(alpha * log pi - Q) (equation 9).
+
+    Args:
+        values: The critics' values of reparameterised actions, [1, B].
+        log_probs: The log-probabilities of those actions, [1, B].
+        temperature: The entropy weight, alpha, a scalar. It gets no gradient.
+
+    Returns:
+        A scalar.
+    """
     return tf.reduce_mean(tf.stop_gradient(temperature) * log_probs - values)
 
 
 def temperature_loss(log_probs: tf.Tensor, temperature: tf.Tensor, target_entropy: float) -> tf.Tensor:
-    """Equation 18."""
+    """Returns the loss that tunes the temperature so as to hold the entropy at its target (equation 18).
+
+    Args:
+        log_probs: The log-probabilities of sampled actions, [1, B]. They get no gradient.
+        temperature: The entropy weight, alpha, a scalar.
+        target_entropy: The entropy to hold.
+
+    Returns:
+        A scalar.
+    """
     return adjustment_loss(temperature, -tf.reduce_mean(log_probs) - target_entropy)

@@ -16,11 +16,15 @@ from .config import TDMConfig
 from .loss import horizon_targets, minus_distance
 from .network import HorizonPolicy
 
-_ACTION_COST = 0.01  # Keeps the actor's tanh from saturating in dimensions that distances don't yet bear on.
+_ACTION_COST = 0.01  # Keeps the actor's tanh from saturating in dimensions that do not yet affect the distance.
 
 
 class TDM(Agent[Sample]):
-    """Q is measured in the usual distance to a goal. A last entry holds the add-ons' bonuses over the horizon."""
+    """Temporal difference models (Pong et al., 2018), which predict the distance to a goal after tau more steps.
+
+    Q is a vector of G + 1 entries. The first G are minus the distance in each dimension of the goal, divided by the
+    typical distance to a goal. The last is the sum of the add-ons' reward bonuses over the horizon.
+    """
 
     feed = Replay
     transferable = ("critics/encoders", "critics/heads", "gaps")
@@ -36,13 +40,30 @@ class TDM(Agent[Sample]):
         self.descent = self.critics.actor_descent(config, self.add_ons)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
+        """Returns the probability of a random action, which is 1 until learning starts and 0 afterwards."""
         return random_until_learning(self.config, steps)
 
     def observe(self, unroll: Unroll) -> None:
+        """Updates the observation normalisers, and the statistics of the distance to the goal."""
         super().observe(unroll)
         self.gaps.observe(-tf.reduce_mean(minus_distance(*self._goals(unroll.now)), -1), unroll.real)
 
     def update(self, batch: Sample, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one TDM update on a batch of replayed transitions.
+
+        1. Each transition gets a horizon tau, sampled uniformly from 0 to `--max_horizon`.
+        2. The critic takes a gradient step on the Huber loss to `targets`.
+        3. The actor takes a gradient step to reduce the distance that the critic predicts.
+        4. The target critic moves towards the critic by Polyak averaging.
+
+        Args:
+            batch: B replayed transitions, with their importance weights [1, B].
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed with which horizons are sampled, int32 [2].
+
+        Returns:
+            A report with the logs. Its feedback is the new replay priorities, [B].
+        """
         config, policy, pace = self.config, self.policy, self.descent.schedule(progress)
         uniform = tf.random.stateless_uniform([*batch.weights.shape, 1], seed)
         tau = tf.minimum(tf.floor(uniform * (config.max_horizon + 1)), config.max_horizon)
@@ -55,13 +76,25 @@ class TDM(Agent[Sample]):
         return Report(merged(critic_logs, actor_logs), errors)
 
     def values(self, row: History, draws: tf.Tensor) -> tf.Tensor:
-        """Q [1, B, G + 1]. The critic predicts how the achieved goal will have moved."""
+        """Returns Q, [1, B, G + 1], computed from the critic's prediction of how far the achieved goal will move.
+
+        Args:
+            row: One row of observations, with the horizon in its state, [1, B, ...].
+            draws: The actions, as pre-squash samples, [1, B, A].
+        """
         moves, bonuses = tf.split(self.critics.outputs(row, draws), [self._goal_size, 1], -1)
         achieved, desired = self._goals(row)
         return tf.concat([minus_distance(moves, (desired - achieved) / self._unit), bonuses], -1)
 
     def targets(self, step: Unroll, tau: tf.Tensor) -> tf.Tensor:
-        """[1, B, G + 1]. The goal is the step's own, even if the environment has since set another."""
+        """Returns the critic's targets, [1, B, G + 1].
+
+        They measure the distance to the step's own goal, even if the environment sets a new goal in the next row.
+
+        Args:
+            step: The transitions, [1, B, ...].
+            tau: Their horizons, [1, B, 1].
+        """
         observation = [leaf[1:] for leaf in step.history.observation]
         observation[self._goal_leaves[1]] = step.now.observation[self._goal_leaves[1]]
         later = self.policy.with_horizon(step.history.rows(1, 2)._replace(observation=observation), tf.nn.relu(tau - 1))
@@ -88,10 +121,10 @@ class TDM(Agent[Sample]):
 
     @property
     def _unit(self) -> tf.Tensor:
-        """The root mean square of the gaps."""
+        """The typical distance to a goal, which is the root mean square of the distances seen so far."""
         return tf.maximum(tf.sqrt(self.gaps.variance + tf.square(self.gaps.mean)), 1e-8)
 
     def _goals(self, history: History) -> list[tf.Tensor]:
-        """Achieved and desired, [T, B, G] each."""
+        """Returns the achieved goals and the desired goals, each [T, B, G]."""
         leaves = (history.observation[index] for index in self._goal_leaves)
         return [tf.reshape(tf.cast(leaf, tf.float32), [*history.done.shape, self._goal_size]) for leaf in leaves]

@@ -48,6 +48,6 @@ class TDMConfig(CriticConfig):
         super().check_environment(spaces, make_env)
 
     def concerns(self, review: Review) -> Mapping[str, str]:
-        """It learns from distances, so rewards and their discount are nothing to it."""
+        """Leaves out the warnings about rewards and discounting, because TDM learns from distances."""
         beside_the_point = ("scale", "reward", "horizon", "divergence")
         return {key: warning for key, warning in super().concerns(review).items() if key not in beside_the_point}

@@ -1,4 +1,4 @@
-"""A policy that knows how many steps are left."""
+"""A policy that is conditioned on the horizon tau, the number of steps that it has left to reach the goal."""
 
 import tensorflow as tf
 
@@ -9,7 +9,7 @@ from .loss import encoded_horizon
 
 
 class HorizonPolicy(DeterministicPolicy):
-    """Its state counts the steps of the episode up to `max_horizon`, so tau falls from there to 0, and stays."""
+    """An actor whose state counts the episode's steps, so that tau falls from `max_horizon` to 0 and stays there."""
 
     config: TDMConfig
 
@@ -18,12 +18,14 @@ class HorizonPolicy(DeterministicPolicy):
         self.state_size = self.note_size = 1
 
     def context(self, reward: tf.Tensor, note: tf.Tensor) -> list[tf.Tensor]:
+        """Adds the encoded horizon to the network's extra inputs. `note` [B, 1] is the step count."""
         largest, encoding = self.config.max_horizon, self.config.horizon_encoding
         return [*super().context(reward, note), encoded_horizon(largest - note, largest, encoding)]
 
     def next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        """Returns the step count [B, 1] after one more step. It stops at `max_horizon`."""
         return tf.minimum(note + 1, self.config.max_horizon)
 
     def with_horizon(self, row: History, tau: tf.Tensor) -> History:
-        """`tau` is [1, B, 1]."""
+        """Returns `row` with its state set so that the horizon is `tau`, [1, B, 1]."""
         return row._replace(state=self.config.max_horizon - tau)

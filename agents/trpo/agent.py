@@ -18,26 +18,41 @@ from .natural_gradient import Search, trust_region_step
 
 
 class TRPO(ActorCriticAgent):
-    """The policy takes one natural-gradient step. Gradient descent fits the values, the costs and the add-ons."""
+    """Trust-region policy optimisation (Schulman et al., 2015).
+
+    The policy takes one natural-gradient step on each batch. The optimizer trains only the value functions, the learned
+    regulariser weights and the add-ons.
+    """
 
     config: TRPOConfig
 
     def __init__(self, config: TRPOConfig, setup: Setup) -> None:
         policy, gae = ActorCritic(config, setup, may_share=False), chosen_estimator(config, on_policy="gae")
         super().__init__(config, setup, policy, gae, least_advantage_std=0.0)
-        parts = {
-            "policy": policy.value_weights,
-            "bonuses": self.baseline.bonuses,
-            "entropy": self.entropy,
-            "kl": self.kl,
-        }
+        value_weights = policy.value_weights
+        parts = {"policy": value_weights, "bonuses": self.baseline.bonuses, "entropy": self.entropy, "kl": self.kl}
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one TRPO update on a batch of unrolls.
+
+        1. `baseline.targets` computes the advantages and the value targets, by default with GAE.
+        2. The observation normalisers are updated, and the policy takes a `trust_region_step`. Together they stay
+           within the KL bound. The bound decays with the learning-rate schedule, because steps of a constant size would
+           move the policy away from an optimum.
+        3. `epochs` fits the value function on shuffled minibatches, and PopArt's statistics are updated.
+
+        Args:
+            batch: Fresh unrolls, of [T, B] steps.
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed of the shuffles, int32 [2].
+
+        Returns:
+            A report with the update's logs.
+        """
         unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
         before = self.policy.evaluate(unroll.history)
         targets = self.baseline.targets(unroll, before)
-        # Steps of one size for ever would walk away from the optimum, so the bound falls with the schedule.
         max_kl = self.config.max_kl * pace
         self.policy.observe_within(unroll, max_kl)
         logs = self._improve_policy(unroll, targets, before.parameters[:-1], max_kl)
@@ -48,15 +63,22 @@ class TRPO(ActorCriticAgent):
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, unroll: Unroll, targets: Targets) -> Loss:
+        """Returns the sum of the surrogate loss, the value loss, the entropy bonus and the KL penalty.
+
+        Args:
+            unroll: The batch or a minibatch, of [T, B] steps.
+            targets: The advantages and value targets of those steps, [T, B].
+        """
         parameters, _, _, value_features = outputs = self.policy.evaluate(unroll.now)
         ratios = importance_weights(self.policy.log_probs(parameters, unroll), targets.behaviour_log_probs, unroll.real)
         return total_loss(
             surrogate_loss(ratios, targets.advantages, unroll.real),
             *self.value_entropy_and_kl(outputs, unroll, targets),
-            features=value_features,  # An add-on may not move the policy past its bound.
+            features=value_features,  # Add-ons train the value tower, so they cannot break the KL bound.
         )
 
     def _improve_policy(self, unroll: Unroll, targets: Targets, before: tf.Tensor, max_kl: tf.Tensor) -> Logs:
+        """Takes the natural-gradient step, keeping the KL from the policy parameters `before` within `max_kl`."""
         config, policy = self.config, self.policy
         weights = list(trainable(policy, excluding=policy.value_weights).values())
 

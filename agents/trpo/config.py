@@ -35,4 +35,4 @@ class TRPOConfig(OnPolicyConfig):
             self.towers != "shared",
             "with --towers=shared, fitting values would move trpo's policy past its KL bound: use separate",
         )
-        require(len(devices_of(self)) < 2, "trpo's step is no gradient descent and is not split: give one --device")
+        require(len(devices_of(self)) < 2, "trpo cannot split its natural-gradient step: give one --device")

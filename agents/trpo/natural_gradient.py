@@ -1,4 +1,4 @@
-"""TRPO's step (Schulman et al., 2015, appendix C), on weights as one flat vector [N]."""
+"""TRPO's natural-gradient step (Schulman et al., 2015, appendix C). The weights are one flat vector, [N]."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,24 +6,33 @@ from typing import NamedTuple
 import tensorflow as tf
 
 Function = Callable[[tf.Tensor], tf.Tensor]
-_CONVERGED = 1e-12  # The squared residual, relative to its start.
+_CONVERGED = 1e-12  # Conjugate gradient stops once the squared residual has fallen to this fraction.
 
 
 class Search(NamedTuple):
-    iterations: int  # Of conjugate gradient.
-    damping: float  # On the Fisher matrix's diagonal.
-    attempts: int  # Of the line search.
-    shrink: float  # From one attempt to the next.
+    iterations: int  # The number of conjugate-gradient iterations.
+    damping: float  # This is added to the diagonal of the Fisher matrix.
+    attempts: int  # The number of step sizes that the line search tries.
+    shrink: float  # The factor from one step size to the next.
 
 
 class Step(NamedTuple):
     weights: tf.Tensor
     kl: tf.Tensor
-    fraction: tf.Tensor  # Of the full step; 0 if the search failed.
+    fraction: tf.Tensor  # The fraction of the full step that was taken. It is 0 if the line search failed.
 
 
 def conjugate_gradient(product: Function, b: tf.Tensor, iterations: int) -> tf.Tensor:
-    """Solves A x = b, given `product`(v) = A v for a positive definite A."""
+    """Solves A x = b approximately, for a positive definite matrix A.
+
+    Args:
+        product: Returns A v for a vector v, [N].
+        b: The right-hand side, [N].
+        iterations: The largest number of iterations.
+
+    Returns:
+        The solution x, [N].
+    """
 
     def iterate(x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor, norm: tf.Tensor) -> tuple[tf.Tensor, ...]:
         image = product(direction)
@@ -39,6 +48,7 @@ def conjugate_gradient(product: Function, b: tf.Tensor, iterations: int) -> tf.T
 
 
 def gradient_of(function: Function, at: tf.Tensor) -> tf.Tensor:
+    """Returns the gradient [N] of a scalar `function` at the point `at` [N]."""
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         value = function(at)
@@ -48,10 +58,19 @@ def gradient_of(function: Function, at: tf.Tensor) -> tf.Tensor:
 def trust_region_step(
     loss: Function, local_kl: Function, kl: Function, weights: tf.Tensor, max_kl: tf.Tensor | float, search: Search
 ) -> Step:
-    """The longest natural-gradient step that lowers `loss` and keeps `kl` in bounds; else no step at all.
+    """Finds the longest natural-gradient step that lowers the loss and keeps the KL within its bound.
 
-    `local_kl` is measured from `weights`, so its Hessian there is the Fisher matrix. `kl` may be measured from
-    an earlier policy.
+    Args:
+        loss: Maps weights [N] to the scalar loss.
+        local_kl: Maps weights to their KL from the policy at `weights`. Its Hessian there is the Fisher matrix.
+        kl: Maps weights to the KL that is bounded, which may be measured from an earlier policy.
+        weights: The current weights, [N].
+        max_kl: The bound on `kl`, a scalar.
+        search: The settings of conjugate gradient and of the line search.
+
+    Returns:
+        The new weights, their KL, and the fraction of the full step. If the line search finds no acceptable step, the
+        weights are unchanged.
     """
 
     def fisher_product(vector: tf.Tensor) -> tf.Tensor:
@@ -67,9 +86,8 @@ def trust_region_step(
         candidate = weights + fraction * full_step
         distance = kl(candidate)
         good = (distance <= max_kl) & (loss(candidate) < loss_before)  # False for NaN.
-        step = tf.nest.map_structure(
-            lambda new, old: tf.where(good, new, old), Step(candidate, distance, fraction), step
-        )
+        tried = Step(candidate, distance, fraction)
+        step = tf.nest.map_structure(lambda new, old: tf.where(good, new, old), tried, step)
         return fraction * search.shrink, step
 
     start = (tf.ones(()), Step(weights, kl(weights), tf.zeros(())))

@@ -19,6 +19,8 @@ from .loss import vtrace_targets, within_reach
 
 
 class VTrace(ActorCriticAgent):
+    """IMPALA (Espeholt et al., 2018), an actor-critic that corrects for policy lag with V-trace."""
+
     config: VTraceConfig
 
     def __init__(self, config: VTraceConfig, setup: Setup) -> None:
@@ -29,9 +31,25 @@ class VTrace(ActorCriticAgent):
         self.descent = Descent(config, parts, self.add_ons, self.warm_start.speeds)
 
     def start_without(self, lacking: Collection[str]) -> bool:
+        """Begins a warm start if `--init_checkpoint` lacks only the value function, and returns whether it did."""
         return self.warm_start.begin(lacking)
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
+        """Makes one V-trace update on a batch of unrolls.
+
+        1. `baseline.targets` computes the value targets and the advantages with `vtrace_targets`.
+        2. With one epoch, `one_step` takes a gradient step on `loss` over the whole batch. With several, `epochs` takes
+           a step for each shuffled minibatch, and recomputes the targets before each epoch.
+        3. PopArt's statistics and the observation normalisers are updated.
+
+        Args:
+            batch: Fresh unrolls, of [T, B] steps.
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed of the shuffles, int32 [2].
+
+        Returns:
+            A report with the update's logs.
+        """
         config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
         fraction = config.entropy_fraction
         loss = functools.partial(self.loss, fade=tf.maximum(1 - progress / fraction, 0.0) if fraction else 1.0)
@@ -52,7 +70,17 @@ class VTrace(ActorCriticAgent):
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, fade: tf.Tensor | float = 1.0) -> Loss:
-        """With one pass, it is SEED RL's, term for term. Its KL is the estimate mean(log mu - log pi)."""
+        """Returns the sum of the policy gradient loss, the value loss, the entropy bonus and the KL penalty.
+
+        With one epoch, these are SEED RL's terms. The KL is the sample estimate mean(log mu - log pi). With several
+        epochs, the policy gradient is also clipped, by `within_reach`.
+
+        Args:
+            outputs: The network's outputs on the steps, [T, B, ...].
+            unroll: The steps.
+            targets: Their advantages, importance weights and value targets, [T, B].
+            fade: A scalar that multiplies the entropy bonus and the barrier.
+        """
         log_probs, advantages = self.policy.log_probs(outputs.parameters, unroll), targets.weights * targets.advantages
         if self._epochs > 1:
             advantages = within_reach(advantages, log_probs - targets.behaviour_log_probs, self.config.clip_epsilon)

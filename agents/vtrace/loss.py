@@ -1,4 +1,4 @@
-"""V-trace on steps that include padding."""
+"""V-trace for batches that include padding."""
 
 import tensorflow as tf
 
@@ -16,11 +16,25 @@ def vtrace_targets(
     clip_rho_threshold: float | None = 1.0,
     clip_pg_rho_threshold: float | None = 1.0,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The value targets, the advantages, and the clipped rho of each, apart so that normalising cannot undo it.
+    """Computes V-trace's value targets and advantages (Espeholt et al., 2018, section 4).
 
-    `values` is [T + 1, B]; the other tensors and the results are [T, B]. Filler gets an importance weight of 0.
-    Its target is then its own value and it passes nothing back, so the step before a time limit bootstraps from
-    the final observation.
+    Padding gets an importance weight of 0. Its target is then its own value and no later reward flows back through it,
+    so the last step of a truncated episode bootstraps from the final observation.
+
+    Args:
+        log_rhos: The log importance weights, log(pi / mu), [T, B].
+        rewards: The rewards, [T, B].
+        values: The values of all rows, including the one to bootstrap from, [T + 1, B].
+        terminated: Whether each step reached a terminal state, [T, B].
+        real: The mask, which is false on padding, [T, B].
+        discounting: The discount factor.
+        lambda_: The trace decay.
+        clip_rho_threshold: The largest importance weight in the value targets, or None for no limit.
+        clip_pg_rho_threshold: The largest importance weight in the policy gradient, or None for no limit.
+
+    Returns:
+        The value targets, the advantages and the clipped importance weights, each [T, B]. The advantages are not yet
+        multiplied by the weights, so that normalising them cannot undo the weighting.
     """
     log_rhos, discounts = tf.where(real, log_rhos, float("-inf")), tf.where(terminated, 0.0, discounting)
     targets, _ = vtrace.from_importance_weights(
@@ -38,5 +52,14 @@ def vtrace_targets(
 
 
 def within_reach(advantages: tf.Tensor, log_rhos: tf.Tensor, epsilon: float) -> tf.Tensor:
-    """The `advantages`, but 0 for those that have pushed pi / mu further than `epsilon` from 1. All are [T, B]."""
+    """Zeroes the advantage of each step whose probability ratio has already moved far enough, as PPO's clip does.
+
+    Args:
+        advantages: The advantages, [T, B].
+        log_rhos: log(pi / mu) under the current policy, [T, B].
+        epsilon: How far pi / mu may move from 1 in the direction that the advantage favours.
+
+    Returns:
+        The advantages, with 0 for the steps beyond that limit, [T, B].
+    """
     return tf.where(tf.sign(advantages) * (tf.exp(log_rhos) - 1) > epsilon, 0.0, advantages)

@@ -37,7 +37,7 @@ def test_lines_as_people_write_them(tmp_path, text, expected):
 def test_a_path_that_may_have_swallowed_something_is_pointed_out_unless_it_is_quoted(tmp_path, caplog, path):
     (tmp_path / "flags").write_text(f"--logdir={path}\n--logdir='{path}'")
     assert flag_files.read(tmp_path / "flags", warn=True) == [f"--logdir={path}"] * 2
-    assert caplog.text.count("all of it one path") == 1
+    assert caplog.text.count("read as a single path") == 1
 
 
 def test_whatever_a_run_records_is_read_back(tmp_path):

@@ -27,7 +27,7 @@ def test_short_episodes_are_not_favoured(tmp_path):
     assert scores == {"episodes": 4, "mean_return": 50.5, "std_return": 49.5, "mean_length": 50.5}
     with pytest.raises(UserError, match="outlasted --max_episode_steps=2"):
         evaluate(tmp_path, Counter, max_episode_steps=2)
-    with pytest.raises(UserError, match="cannot be filmed"):
+    with pytest.raises(UserError, match="cannot be rendered"):
         evaluate(tmp_path, Counter, video_path=tmp_path / "film.mp4")
 
 

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from ...config import RunConfig
 
 _OUTPUTS = 64
-_CLIP = 5.0  # Deviations.
+_CLIP = 5.0  # Standardised observations are clipped at this many standard deviations.
 _TRACKS = 64  # How many of a batch's unrolls carry their return on to the next batch.
-_MEMORY = 2_000  # Steps. The error falls a thousandfold, so its first values must be forgotten.
-_LEAST_STD = 0.25  # Of the mean return, for when all observations are equally new.
+_MEMORY = 2_000  # The return statistics span this many steps. Errors fall a thousandfold, so old ones must fade.
+_LEAST_STD = 0.25  # A floor, relative to the mean return, for when all observations are equally novel.
 
 
 class Embedding(Part):
@@ -35,12 +35,16 @@ class Embedding(Part):
 
 
 class RND(AddOn):
-    """Pays for a trained network's error in predicting a fixed, random one on the next observation."""
+    """Random network distillation (Burda et al., 2018), which rewards the agent for reaching novel observations.
+
+    The bonus is the error of a trained network in predicting a fixed, random network's output on the next observation.
+    """
 
     name = "rnd"
     discounting: float
 
     def build(self, config: "RunConfig", policy: Policy) -> None:  # type: ignore[override]
+        """Creates the fixed target network, the predictor, and their own observation normaliser."""
         self.discounting = config.curiosity_discounting
         network = RuntimeConfig(
             mlp_sizes=(64, 64), activation="relu", cnn="small", normalize_images=True, xla=config.xla
@@ -52,13 +56,13 @@ class RND(AddOn):
             weight.trainable = False
             if weight.name == "bias":  # Without biases it is linear along each ray, and too easy to extrapolate.
                 weight.assign(keras.initializers.RandomNormal(stddev=0.5)(weight.shape))
-        self.returns = RunningMoments(
-            rate=min(1.0, sizes_of(config).unrolls_per_batch * config.unroll_length / _MEMORY)
-        )
+        steps_per_batch = sizes_of(config).unrolls_per_batch * config.unroll_length
+        self.returns = RunningMoments(rate=min(1.0, steps_per_batch / _MEMORY))
         self.steps, self._config = keras.Variable(0, dtype="int64", trainable=False), config
         self.latest_returns = statistic(0.0, (_TRACKS,))
 
     def observe(self, unroll: Unroll) -> None:
+        """Updates the observation normaliser, and the statistics of the intrinsic return that scale the bonus."""
         self.preprocessor.observe([leaf[1:] for leaf in unroll.history.observation], unroll.real)
         self.steps.assign_add(tf.cast(count(unroll.real), tf.int64))
         tracked = tf.nest.map_structure(lambda x: x[:, :_TRACKS], unroll)
@@ -68,14 +72,19 @@ class RND(AddOn):
         self.returns.observe(returns, tracked.real)
 
     def reward(self, unroll: Unroll) -> tf.Tensor:
-        deviation = self.returns.std(_LEAST_STD * self.returns.mean)
-        return tf.math.divide_no_nan(self._errors(unroll), deviation)
+        """Returns the bonus [T, B]: the prediction error, divided by the intrinsic return's standard deviation."""
+        std = self.returns.std(_LEAST_STD * self.returns.mean)
+        return tf.math.divide_no_nan(self._errors(unroll), std)
 
     def loss(self, unroll: Unroll, features: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Logs]:
+        """Returns the predictor's mean squared error, a scalar, and no logs. It does not use the agent's features."""
         return masked_mean(self._errors(unroll), unroll.real), {}
 
     def weight(self) -> tf.Tensor | float:
-        """It falls as a cube, and so spends a while at each order of magnitude that the rewards might have."""
+        """Returns the current weight of the bonus.
+
+        The weight decays cubically, so that it spends some time at each order of magnitude that the rewards might have.
+        """
         config = self._config
         if config.curiosity_fraction is None:
             return config.curiosity_weight
@@ -83,7 +92,7 @@ class RND(AddOn):
         return config.curiosity_weight * tf.nn.relu(1 - tf.cast(self.steps.value, tf.float32) / steps) ** 3
 
     def _errors(self, unroll: Unroll) -> tf.Tensor:
-        """[T, B], on the observation that each step led to."""
+        """Returns the prediction error [T, B] on the observation that each step led to."""
         standardised = self.preprocessor.transform([leaf[1:] for leaf in unroll.history.observation])
         inputs = [tf.clip_by_value(x, -_CLIP, _CLIP) for x in standardised]
         return tf.reshape(prediction_errors(self.predictor(inputs), self.target(inputs)), unroll.real.shape)

@@ -1,1 +1,1 @@
-"""A beta-VAE (Higgins et al., 2017) whose latent means the agent sees in place of its images."""
+"""A beta-VAE (Higgins et al., 2017). The agent observes the means of its latents in place of the images."""

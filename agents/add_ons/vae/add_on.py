@@ -25,14 +25,14 @@ from .loss import kl_from_prior, pixel_errors, vae_loss
 if TYPE_CHECKING:
     from ...config import RunConfig
 
-_BATCH, _SHOWN = 32, 8  # Images in a gradient step, and in TensorBoard.
+_BATCH, _SHOWN = 32, 8  # The number of images in a gradient step, and the number shown in TensorBoard.
 _LEARNING_RATE = 1e-3
-_LEAST_VARIANCE = 2e-3  # Of a pixel in [0, 1]. With less, clean pictures make the KL count for next to nothing.
+_LEAST_VARIANCE = 2e-3  # For pixels in [0, 1]. With less, the KL term would be negligible on noise-free images.
 _SHOWN_CHANNELS = 4
 
 
 class Decoder(Part):
-    """The mirror of an encoder with these `filters`."""
+    """Decodes latents [N, Z] into images [N, H, W, C]. It mirrors an encoder with these `filters`."""
 
     def __init__(self, layout: ImageLayout, filters: list[int]) -> None:
         self.shape = (layout.height, layout.width, layout.before * layout.after)
@@ -51,12 +51,13 @@ class Decoder(Part):
 
 
 class VAE(AddOn):
-    """Trains the encoders in the policy's preprocessor. It has its own optimizer, and the agent's leaves them alone."""
+    """Trains the image encoders in the policy's preprocessor with its own optimizer. The agent's never changes them."""
 
     name = "vae"
     transferable = ("decoders",)
 
     def build(self, config: "RunConfig", policy: Policy) -> None:  # type: ignore[override]
+        """Creates a decoder for each image and the VAE's optimizer, and hides their weights from the agent's."""
         require(isinstance(policy, TowerPolicy), "--vae_latent_size needs a policy that derives from TowerPolicy")
         assert isinstance(policy, TowerPolicy)
         self._config, self._preprocessor, self._leaves = config, policy.preprocessor, policy.spaces.observation_leaves
@@ -75,10 +76,21 @@ class VAE(AddOn):
             weight.trainable = False
 
     def learn(self, unroll: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Logs:
-        """Over the run, it sees each collected image about once, and at least one minibatch in each update."""
+        """Trains the VAE on minibatches of a batch's images.
+
+        It takes at least one gradient step, and enough of them to see each collected image about once over the run.
+
+        Args:
+            unroll: The agent's batch, of [T, B] steps.
+            progress: The fraction of the run that is over, a scalar.
+            seed: The seed of the shuffle and of the latent noise, int32 [2].
+
+        Returns:
+            The VAE's logs.
+        """
         total = unroll.real.shape.num_elements()
         steps = max(1, round(total / max(1.0, sizes_of(self._config).uses_per_step) / _BATCH))
-        # A final observation is a picture like any other, though the step from it is padding.
+        # A final observation is a valid image, although the step from it is padding.
         seen = tf.reshape(unroll.real | tf.pad(unroll.real[:-1], [[1, 0], [0, 0]]), [-1])
         order = tf.argsort(tf.random.stateless_uniform([total], seed) - tf.cast(seen, tf.float32))
         places = tf.range(steps * _BATCH) % tf.maximum(tf.cast(count(seen), tf.int32), 1)
@@ -102,15 +114,17 @@ class VAE(AddOn):
         return {name: value for name, value in logs.items() if "vae" in name}
 
     def pictures(self) -> Mapping[str, tf.Tensor]:
+        """Returns images for TensorBoard: recent observations above their reconstructions, and prior samples."""
         pictures, prior = {}, tf.random.stateless_normal([_SHOWN, self._config.vae_latent_size], [0, 0])
         for index, decoder in self.decoders.items():
             images, name = self.shown[index].value, self._leaves[index].name("observation")
             decoded = decoder(self._preprocessor.latents[index](images)[0])
-            pictures[f"vae/{name}/above its reconstruction"] = self._sheet(index, images, decoded)
-            pictures[f"vae/{name}/prior samples"] = self._sheet(index, decoder(prior))
+            pictures[f"vae/{name}/above its reconstruction"] = self._tiled(index, images, decoded)
+            pictures[f"vae/{name}/prior samples"] = self._tiled(index, decoder(prior))
         return pictures
 
     def _loss(self, images: Mapping[int, tf.Tensor], seed: tf.Tensor) -> Loss:
+        """Returns the sum of `vae_loss` over the image leaves, with the logs."""
         terms = []
         for index, decoder in self.decoders.items():
             means, log_variances = self._preprocessor.latents[index](images[index])
@@ -132,8 +146,8 @@ class VAE(AddOn):
         }
         return Loss(logs["losses/vae"], logs)
 
-    def _sheet(self, index: int, *rows: tf.Tensor) -> tf.Tensor:
-        """One picture of them all. Channels that are not red, green and blue lie one below the other."""
+    def _tiled(self, index: int, *rows: tf.Tensor) -> tf.Tensor:
+        """Tiles rows of images into one image. Unless the channels are RGB, they are shown one below another."""
         mean, scale = self._preprocessor.pixel_units(index)
         strips = [tf.concat(tf.unstack(tf.math.divide_no_nan(row, scale) + mean), 1) for row in rows]
         if strips[0].shape[-1] != 3:

@@ -10,7 +10,7 @@ from seed_rl_lite.networks.encoders import convolution, dense, flattened
 
 
 class LatentEncoder(Part):
-    """Images [N, H, W, C] to a normal over latents. It halves each side until neither is over 6 pixels long."""
+    """Maps images to a normal distribution over latents. Its convolutions halve each side to at most 6 pixels."""
 
     def __init__(self, layout: ImageLayout, size: int) -> None:
         halvings = math.ceil(math.log2(max(layout.height, layout.width) / 6))
@@ -19,7 +19,7 @@ class LatentEncoder(Part):
         self.hidden, self.projection = dense(128, "relu"), dense(2 * size, gain=0.5)
 
     def __call__(self, x: tf.Tensor) -> list[tf.Tensor]:
-        """The means and the logarithms of the variances, [N, size] each."""
+        """Returns the means and the log-variances, each [N, size], for the images `x` [N, H, W, C]."""
         x = tf.cast(x, tf.float32)
         for conv in self.convs:
             x = conv(x)

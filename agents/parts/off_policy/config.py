@@ -88,6 +88,7 @@ class CriticConfig(ReplayBufferConfig, RunConfig):
 
 
 def check_feed_forward(config: RunConfig) -> None:
+    """Raises a `UserError` if the settings ask for a memory, which single transitions cannot train."""
     require(
         not asks_for_memory(config),
         f"{config.agent} replays single transitions, so it cannot use --core, --use_last_action or --use_time_step: "

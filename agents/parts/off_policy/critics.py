@@ -1,4 +1,4 @@
-"""Critics of continuous actions, with their targets and their own descent, as SAC, DDPG and TDM have them."""
+"""The critics of continuous actions that SAC, DDPG and TDM use, with their target networks and their optimizer."""
 
 import keras
 import tensorflow as tf
@@ -14,14 +14,24 @@ _CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer a
 
 
 def critic_loss(values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """Half the weighted mean squared error, summed over critics. `values` is [critics, B], the rest [1, B]."""
+    """Returns half the weighted mean squared TD error, summed over the critics.
+
+    Args:
+        values: Each critic's Q values, [critics, B].
+        targets: The targets, [1, B].
+        weights: The importance weights of prioritised replay, [1, B].
+
+    Returns:
+        A scalar.
+    """
     return tf.reduce_sum(tf.reduce_mean(weights * squared(values - targets), -1))
 
 
 class Critics(Part):
-    """An encoder that they share with the actor is theirs alone to train: it could raise Q just by changing it.
+    """Holds `count` Q networks with `size` outputs each, their target networks, and their optimizer.
 
-    The add-ons go with whoever trains the actor's encoder.
+    If they share an encoder with the actor, only the critics train it, because the actor could raise Q just by changing
+    the encoder. The add-ons' losses go to whichever optimizer trains the actor's encoder.
     """
 
     def __init__(
@@ -40,15 +50,21 @@ class Critics(Part):
         self.descent = Descent(config, networks, add_ons if self._shares else None)
 
     def actor_descent(self, config: CriticConfig, add_ons: AddOns, **others: Part) -> Descent:
+        """Returns the optimizer of the actor and of any `others`. It leaves out an encoder that the critics share."""
         parts = {"policy": trainable(self._policy, excluding=self.encoders), **others}
         return Descent(config, parts, None if self._shares else add_ons)
 
     def values(self, history: History, draws: tf.Tensor) -> tf.Tensor:
-        """One row of history and draws [1, B, ...] give [critics, B]."""
+        """Returns each critic's Q values, [critics, B].
+
+        Args:
+            history: One row of observations, [1, B, ...].
+            draws: The actions, as pre-squash samples, [1, B, A].
+        """
         return self.outputs(history, draws)[..., 0]
 
     def outputs(self, history: History, draws: tf.Tensor) -> tf.Tensor:
-        """[critics, B, size], for critics that give more than a number."""
+        """Returns all the outputs of each critic, [critics, B, size]. The arguments are those of `values`."""
         inputs = self._policy.preprocessor.transform(history.observation, history.columns)
         context = [
             self._policy.distribution.features(draws[0]),
@@ -63,16 +79,26 @@ class Critics(Part):
         return tf.stack(values)
 
     def target_value(self, history: History, draws: tf.Tensor) -> tf.Tensor:
-        """[1, B]: the least of the target critics' values."""
+        """Returns the minimum over the target critics' Q values, [1, B]. The arguments are those of `values`."""
         with self.target.in_use():
             return tf.reduce_min(self.values(history, draws), 0, keepdims=True)
 
     def fit(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor, pace: tf.Tensor) -> Report:
-        """One gradient step on one row of transitions. Its feedback is each one's error."""
+        """Takes one gradient step on `critic_loss`.
+
+        Args:
+            step: The transitions, [1, B, ...].
+            targets: Their targets, [1, B].
+            weights: The importance weights of prioritised replay, [1, B].
+            pace: The factor on the learning rate, a scalar.
+
+        Returns:
+            A report whose feedback is each transition's absolute TD error, averaged over the critics, [B].
+        """
         return self.descent.step(self._loss, step, targets, weights, pace=pace)
 
     def features(self, step: Unroll) -> tf.Tensor | None:
-        """For the `Loss` of a step of its descent."""
+        """Returns the features [1, B, F] for the add-ons' losses, or None unless the critics train the encoder."""
         return self._policy.features(step.now) if self._shares else None
 
     def _loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:

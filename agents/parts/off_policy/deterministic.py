@@ -12,7 +12,7 @@ from .config import CriticConfig
 
 
 class MeanHead(Part):
-    """A clipped normal whose mean is the actor's action and whose deviation is the exploration noise."""
+    """Outputs a clipped normal. Its mean is the actor's action, and its standard deviation the exploration noise."""
 
     def __init__(self, distribution: ParametricDistribution, std: float) -> None:
         self._is_mean, self._scales = distribution.roles() == "mean", neutral_parameters(distribution, std)
@@ -23,6 +23,8 @@ class MeanHead(Part):
 
 
 class DeterministicPolicy(TowerPolicy):
+    """A deterministic actor that explores by adding Gaussian noise with the standard deviation `noise`."""
+
     def __init__(self, config: CriticConfig, setup: Setup, noise: float, towers: int = 1) -> None:
         distribution = get_parametric_distribution_for_action_space(setup.spaces.action, bounding="clip")
         super().__init__(config, setup.spaces, setup.encoder, distribution, towers)

@@ -1,4 +1,4 @@
-"""Schedules for the chance of a random action."""
+"""Schedules for the probability of a random action."""
 
 from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
 

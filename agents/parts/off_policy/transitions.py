@@ -1,4 +1,4 @@
-"""n-step transitions, from the short unrolls that replay gives."""
+"""Builds n-step transitions from the short unrolls that the replay buffer returns."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from ...extend import History, Unroll
 
 
 class Transitions(NamedTuple):
-    """The target is `reward` + `discount` * the value of `later`. All fields are one row: [1, B, ...]."""
+    """A batch of n-step transitions, [1, B, ...]. The TD target is `reward` + `discount` * the value of `later`."""
 
     reward: tf.Tensor
     discount: tf.Tensor
@@ -18,7 +18,16 @@ class Transitions(NamedTuple):
 
 
 def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
-    """From each unroll's first row over its n steps, or to its episode's final observation if that is sooner."""
+    """Turns each unroll into one n-step transition that starts at its first row.
+
+    Args:
+        unroll: B unrolls of n steps each.
+        discounting: The discount factor.
+
+    Returns:
+        The discounted sum of the rewards, the discount on the bootstrap value, and the row to bootstrap from. If the
+        episode ends within n steps, that row is its final observation. The discount is 0 after a termination.
+    """
     n, width = unroll.real.shape
     counted = tf.math.cumprod(tf.cast(unroll.real, tf.float32), axis=0)  # [n, B]: 1 until the first padding.
     powers = tf.constant([[discounting**k] for k in range(n)], tf.float32)

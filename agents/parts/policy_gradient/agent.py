@@ -30,9 +30,9 @@ class ActorCriticAgent(Agent[Unroll]):
             self.kl = KlPenalty(config, policy.distribution)
 
     def observe(self, unroll: Unroll) -> None:
-        """Does nothing. Each `update` moves the normalisers itself, after it has evaluated the network that acted."""
+        """Does nothing. Each `update` updates the normalisers itself, after evaluating the network that acted."""
 
     def value_entropy_and_kl(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> list[Loss]:
-        """Returns the three terms that an on-policy agent adds to its policy loss, each with its weight."""
+        """Returns the weighted value loss, entropy bonus and KL penalty, which are added to the policy loss."""
         value = self.baseline.loss(outputs, unroll, targets)
         return [value, self.entropy.loss(outputs.parameters, unroll), self.kl.loss(outputs.parameters, unroll)]

@@ -1,4 +1,4 @@
-"""The value functions' part in an update: targets, advantages, their loss, and the statistics that scale them."""
+"""The critic's part in an update: value targets, advantages, the value loss, and the statistics that scale them."""
 
 from typing import NamedTuple
 
@@ -18,22 +18,25 @@ _MIN_STD = 1e-6
 
 
 class Targets(NamedTuple):
-    """What a loss holds constant. Each is [T, B]."""
+    """The quantities that a loss treats as constants. Each tensor is [T, B]."""
 
     behaviour_log_probs: tf.Tensor
-    log_rhos: tf.Tensor  # log(pi / mu), when these were made.
+    log_rhos: tf.Tensor  # log(pi / mu) at the time when the targets were computed.
     advantages: tf.Tensor
-    weights: tf.Tensor  # V-trace's, for a policy loss that has no importance weights of its own.
+    weights: tf.Tensor  # V-trace's clipped importance weights, for a policy loss that has none of its own.
     task: ValueTargets
     bonuses: dict[str, ValueTargets]
 
 
 class Baseline(Part):
-    """Values the task's rewards, and apart from them each bonus that has its own discount. Their advantages add up.
+    """Holds one value function for the task's rewards, and one for each reward bonus that has its own discount.
 
-    `least_advantage_std` is in units of the mean absolute reward. Once a task is solved, advantages are rounding
-    noise, and stretching that to a deviation of 1 would walk the policy away again. An agent that bounds its steps
-    by other means needs no such floor.
+    The advantage of a step is the weighted sum of their advantages. The bonuses' value heads are not part of the
+    policy, so the agent must pass `bonuses` to its `Descent`.
+
+    `least_advantage_std` is a floor under the standard deviation by which advantages are divided, in units of the mean
+    absolute reward. Once a task is solved, the advantages are rounding noise, and scaling that noise up to a standard
+    deviation of 1 would degrade the policy. An agent that bounds its steps by other means needs no floor.
     """
 
     def __init__(
@@ -49,7 +52,7 @@ class Baseline(Part):
         self.returns = RunningMoments()
         apart = add_ons.keep_apart()
         self._weight_of = {name: add_on.weight for name, add_on in apart.items()}
-        self.bonuses = {  # They are no part of the policy, so the agent's `Descent` must be given them.
+        self.bonuses = {
             name: ValueFunction(config, ValueHead(), estimator, add_on.discounting or 0.0, episodic=False)
             for name, add_on in apart.items()
         }
@@ -57,19 +60,33 @@ class Baseline(Part):
             bonus.head(policy.evaluate(policy.blank_history()).value_features)
 
     def prepared(self, unroll: Unroll) -> Unroll:
-        """Shows a batch to the statistics that its update needs. With `--scale_rewards`, it divides the rewards."""
+        """Updates the reward statistics from a batch, and returns the batch to train on.
+
+        With `--scale_rewards`, its rewards are divided by the running standard deviation of the returns.
+        """
         if self._config.scale_rewards:
             self.returns.observe(plain_returns(unroll, self._config.discounting), unroll.real)
-            size = masked_mean(tf.abs(unroll.rewards), unroll.real)  # Stands in while all returns are alike.
+            size = masked_mean(tf.abs(unroll.rewards), unroll.real)  # The fallback scale while all returns are equal.
             scale = tf.where(self.returns.std(0.0) > _MIN_STD * size, self.returns.std(0.0), size)
             unroll = unroll._replace(rewards=tf.math.divide_no_nan(unroll.rewards, scale))
         self._task.prime(unroll)
         for name, bonus in self.bonuses.items():
-            bonus.prime(_paying(unroll, name))
+            bonus.prime(_with_bonus(unroll, name))
         return unroll
 
     def targets(self, unroll: Unroll, outputs: Outputs | None = None) -> Targets:
-        """From the network as it is now, whose `outputs` on all T + 1 rows the caller may have already."""
+        """Computes the value targets and the advantages from the current network.
+
+        The agent's estimator, such as GAE or V-trace, does the estimating. With `--normalize_advantages` the advantages
+        are then standardised over the batch. Otherwise they are divided by the scale of the values.
+
+        Args:
+            unroll: The batch, of T steps.
+            outputs: The network's outputs on all T + 1 rows, if the caller has them already.
+
+        Returns:
+            The `Targets`, each [T, B].
+        """
         policy = self._policy
         outputs = policy.evaluate(unroll.history) if outputs is None else outputs
         behaviour_log_probs = policy.log_probs(behaviour(unroll), unroll)
@@ -77,7 +94,9 @@ class Baseline(Part):
         (_, advantage, weights), task = self._task.estimate(unroll, outputs.values, log_rhos)
         unit, bonuses = task.unit, {}
         for name, bonus in self.bonuses.items():
-            more, bonuses[name] = bonus.estimate(_paying(unroll, name), bonus.head(outputs.value_features), log_rhos)
+            more, bonuses[name] = bonus.estimate(
+                _with_bonus(unroll, name), bonus.head(outputs.value_features), log_rhos
+            )
             weight = self._weight_of[name]()
             advantage, unit = advantage + weight * more.advantages, tf.maximum(unit, weight * bonuses[name].unit)
         weights = tf.where(unroll.real, weights, 0.0)
@@ -88,6 +107,14 @@ class Baseline(Part):
         return Targets(behaviour_log_probs, log_rhos, advantage / unit, weights, task, bonuses)
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, clip: float | None = None) -> Loss:
+        """Returns the sum of the value losses of the task and of each bonus, weighted by `--baseline_cost`.
+
+        Args:
+            outputs: The network's outputs on the T steps, [T, B, ...].
+            unroll: The batch, which provides the mask.
+            targets: The result of `targets` for these steps.
+            clip: The range of PPO's value clipping, or None for no clipping.
+        """
         logs = {"losses/V": self._task.loss(outputs.values, unroll.real, targets.task, clip)}
         for name, bonus in self.bonuses.items():
             values = bonus.head(outputs.value_features)
@@ -95,10 +122,12 @@ class Baseline(Part):
         return Loss(tf.add_n(list(logs.values())), logs)
 
     def adapt(self, unroll: Unroll, targets: Targets) -> None:
+        """Updates the PopArt statistics of each value function from its targets."""
         self._task.adapt(targets.task, unroll.real)
         for name, bonus in self.bonuses.items():
             bonus.adapt(targets.bonuses[name], unroll.real)
 
 
-def _paying(unroll: Unroll, name: str) -> Unroll:
+def _with_bonus(unroll: Unroll, name: str) -> Unroll:
+    """Returns the unroll with the bonus of the add-on `name` in place of its rewards."""
     return unroll._replace(rewards=unroll.history.columns[bonus_column(name)][1:])

@@ -19,6 +19,7 @@ BEHAVIOUR = "behaviour"  # The column with the parameters of the distribution th
 
 
 def has_continuous_actions(spaces: Spaces) -> bool:
+    """Returns whether any part of the action space is a Box."""
     return any(isinstance(leaf.space, gym.spaces.Box) for leaf in spaces.action_leaves)
 
 

@@ -1,4 +1,4 @@
-"""Figures that describe a batch but train nothing."""
+"""Metrics that describe a batch. They have no effect on training."""
 
 import numpy as np
 import tensorflow as tf
@@ -14,23 +14,20 @@ from .network import behaviour
 
 
 def diagnostics(distribution: ParametricDistribution, unroll: Unroll, targets: Targets) -> Logs:
+    """Returns scalar logs of the value function's fit and, for continuous actions, of the policy's spread."""
     real, errors = unroll.real, targets.task.values - targets.task.old_values
-    target_variance = masked_moments(targets.task.values, real)[1]
+    variance = masked_moments(targets.task.values, real)[1]
     logs = {
         "V/value function": masked_mean(targets.task.old_values, real),
         "V/L2 error": tf.sqrt(masked_mean(tf.square(errors), real)),
-        "V/explained variance": tf.math.divide_no_nan(
-            target_variance - masked_moments(errors, real)[1], target_variance
-        ),
+        "V/explained variance": tf.math.divide_no_nan(variance - masked_moments(errors, real)[1], variance),
     }
     scales = np.flatnonzero(distribution.roles() == "scale")
     if scales.size:
-        logs["policy/std"] = masked_mean(
-            tf.reduce_mean(deviation(tf.gather(behaviour(unroll), scales, axis=2)), -1), real
-        )
-        # Parameters of -1 give a negative draw only where it is continuous.
+        stds = deviation(tf.gather(behaviour(unroll), scales, axis=2))
+        logs["policy/std"] = masked_mean(tf.reduce_mean(stds, -1), real)
+        # With all parameters at -1, only the continuous dimensions of the greedy action are negative.
         continuous = distribution.greedy(tf.constant(-1.0, shape=[distribution.param_size])) < 0
-        logs["policy/max_action_abs(before_tanh)"] = tf.reduce_max(
-            tf.where(real[..., None] & continuous, tf.abs(unroll.actions), 0.0)
-        )
+        magnitudes = tf.where(real[..., None] & continuous, tf.abs(unroll.actions), 0.0)
+        logs["policy/max_action_abs(before_tanh)"] = tf.reduce_max(magnitudes)
     return logs

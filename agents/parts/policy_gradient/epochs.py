@@ -1,4 +1,4 @@
-"""Two ways through a batch: one gradient step on all of it, or epochs of shuffled minibatches."""
+"""Two ways to train on a batch: one gradient step on all of it, or several epochs of shuffled minibatches."""
 
 import math
 from collections.abc import Callable
@@ -25,8 +25,23 @@ def one_step(
     descent: Descent,
     pace: tf.Tensor,
 ) -> tuple[Logs, Targets]:
-    """The targets and the loss come from the same forward pass."""
-    if descent.splits_batches:  # Targets need statistics of the whole batch, so there they come first.
+    """Takes one gradient step on the whole batch.
+
+    The targets and the loss share one forward pass, unless the batch is split between devices. The targets need
+    statistics of the whole batch, so in that case they are computed first.
+
+    Args:
+        loss: Computes the agent's loss from the network's outputs on the T steps, the batch and the targets.
+        unroll: The batch.
+        policy: The network.
+        baseline: Computes the targets.
+        descent: The optimizer.
+        pace: The factor on the learning rate, a scalar.
+
+    Returns:
+        The step's logs, and the targets that it used.
+    """
+    if descent.splits_batches:
         targets = baseline.targets(unroll)
         report = descent.step(lambda part, own: loss(policy.evaluate(part.now), part, own), unroll, targets, pace=pace)
         return report.logs, targets
@@ -49,21 +64,34 @@ def epochs(
     seed: tf.Tensor,
     stop_kl: float | None = None,
 ) -> Logs:
-    """Calls `step` on each minibatch of each epoch, in one graph, and `targets` before each epoch.
+    """Trains on a batch for several epochs of shuffled minibatches, all in one graph.
 
-    A minibatch is whole unrolls for an agent with memory, and otherwise single transitions: at least one a device.
+    A minibatch consists of whole unrolls if the policy is recurrent, and otherwise of single transitions. It holds at
+    least one for each device. The last minibatch is filled up with padding.
+
+    Args:
+        step: Takes a gradient step on a minibatch and its targets.
+        unroll: The batch, of [T, B] steps.
+        targets: Returns the targets of the whole batch. It is called before each epoch.
+        policy: The network, which determines whether unrolls are kept whole.
+        num_epochs: The number of epochs.
+        minibatch_size: The number of transitions in a minibatch.
+        seed: The seed of the shuffles, int32 [2].
+        stop_kl: If given, training on this batch stops once a minibatch's KL exceeds it.
+
+    Returns:
+        The logs, averaged over the steps that were taken.
     """
     length, width = unroll.real.shape
     total = width if policy.has_memory else length * width
-    size = min(
-        total, max(minibatch_size // length if policy.has_memory else minibatch_size, len(devices_of(policy.config)), 1)
-    )
+    wanted = minibatch_size // length if policy.has_memory else minibatch_size
+    size = min(total, max(wanted, len(devices_of(policy.config)), 1))
     count, until = math.ceil(total / size), STOPPED if stop_kl else None
 
     def gathered(x: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
         if policy.has_memory:
             return gather(x, items, axis=1)
-        rows = tf.stack([items, items + width]) if x.shape[0] > length else items[None]  # With the row that follows.
+        rows = tf.stack([items, items + width]) if x.shape[0] > length else items[None]  # Include the next row.
         return gather(tf.reshape(x, [x.shape[0] * width, *x.shape[2:]]), rows)
 
     def epoch(number: tf.Tensor) -> Report:
@@ -72,7 +100,7 @@ def epochs(
         order = tf.argsort(tf.random.stateless_uniform([count * size], seed + [0, 1] * number[None]))
 
         def minibatch(index: tf.Tensor) -> Report:
-            items = tf.reshape(order, [count, size])[index]  # Those beyond the batch are padding, and not real.
+            items = tf.reshape(order, [count, size])[index]  # Indices beyond the batch are masked as padding.
             part, part_targets = tf.nest.map_structure(lambda x: gathered(x, tf.minimum(items, total - 1)), data)
             logs = step(part._replace(real=part.real & (items < total)), part_targets).logs
             return Report(logs | ({STOPPED: tf.cast(logs[KL] > stop_kl, tf.float32)} if stop_kl else {}))

@@ -1,4 +1,4 @@
-"""From rewards and values to value targets and advantages."""
+"""Estimators that compute value targets and advantages from rewards and values."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,17 +12,22 @@ from .config import OnPolicyConfig
 
 
 class Estimate(NamedTuple):
-    values: tf.Tensor  # [T, B]
+    values: tf.Tensor  # [T, B], the value targets
     advantages: tf.Tensor  # [T, B]
     weights: tf.Tensor  # [T, B], V-trace's clipped pi / mu of each step's own action; 1 for the other estimators
 
 
-# Takes the steps, their values [T + 1, B], log(pi / mu) [T, B], and the discount.
+# An estimator takes the batch, its values [T + 1, B], log(pi / mu) [T, B], and the discount.
 Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor, float], Estimate]
 
 
 def chosen_estimator(config: OnPolicyConfig, on_policy: str) -> Estimator:
-    """Returns what `--advantage_estimator` names. For `auto`, that is `on_policy`, or V-trace with lag."""
+    """Returns the estimator that `--advantage_estimator` names.
+
+    Args:
+        config: The agent's settings.
+        on_policy: The estimator that `auto` means when `--max_policy_lag` is 0. With any lag, `auto` means V-trace.
+    """
     automatic = on_policy if config.max_policy_lag == 0 else "vtrace"
     name = automatic if config.advantage_estimator == "auto" else config.advantage_estimator
 

@@ -1,4 +1,4 @@
-"""Losses that the actor-critic agents share. Tensors are [T, B], and means skip the steps that are not `real`."""
+"""Losses that the actor-critic agents share. Every mean leaves out padding."""
 
 import tensorflow as tf
 
@@ -7,17 +7,44 @@ from ..regression import huber, squared
 
 
 def policy_gradient_loss(log_probs: tf.Tensor, advantages: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """-mean(log pi * A)."""
+    """Returns the policy gradient loss, -mean(log pi(a | s) * A) (Williams, 1992).
+
+    Args:
+        log_probs: The log-probabilities of the actions that were taken, [T, B].
+        advantages: Their advantages, [T, B].
+        real: The mask, which is false on padding, [T, B].
+
+    Returns:
+        A scalar.
+    """
     return -masked_mean(log_probs * advantages, real)
 
 
 def importance_weights(log_probs: tf.Tensor, behaviour_log_probs: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """pi / mu. It is 1 on padding, where it could otherwise overflow and spoil the gradient."""
+    """Returns the probability ratios pi / mu of the actions that were taken.
+
+    Args:
+        log_probs: The log-probabilities under the current policy, pi, [T, B].
+        behaviour_log_probs: The log-probabilities under the behaviour policy, mu, [T, B].
+        real: The mask, which is false on padding, [T, B].
+
+    Returns:
+        The ratios, [T, B]. They are 1 on padding, where they could otherwise overflow and corrupt the gradient.
+    """
     return tf.exp(tf.where(real, log_probs - behaviour_log_probs, 0.0))
 
 
 def surrogate_loss(ratios: tf.Tensor, advantages: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
-    """-mean(pi / mu * A) (Kakade and Langford, 2002)."""
+    """Returns the unclipped surrogate loss, -mean(pi / mu * A) (Kakade and Langford, 2002).
+
+    Args:
+        ratios: The probability ratios pi / mu, [T, B].
+        advantages: The advantages, [T, B].
+        real: The mask, which is false on padding, [T, B].
+
+    Returns:
+        A scalar.
+    """
     return -masked_mean(ratios * advantages, real)
 
 
@@ -30,9 +57,20 @@ def value_loss(
     huber_delta: float | None = None,
     clip: float | None = None,
 ) -> tf.Tensor:
-    """Half the mean squared error, or the Huber loss, with errors measured in `unit`.
+    """Returns half the mean squared error of the values, or their mean Huber loss.
 
-    With `clip`, a value gains nothing by moving further than that from its old one.
+    Args:
+        values: The predicted values, [T, B].
+        targets: The value targets, [T, B].
+        old_values: The predictions at the time when the targets were computed, [T, B].
+        real: The mask, which is false on padding, [T, B].
+        unit: The scale by which errors are divided, a scalar or [T, B].
+        huber_delta: The error at which the loss turns linear, or None for the squared error.
+        clip: The range of PPO's value clipping, as a multiple of `unit`. Moving a value further than this from its old
+            one does not lower the loss. None turns clipping off.
+
+    Returns:
+        A scalar.
     """
 
     def losses(predictions: tf.Tensor) -> tf.Tensor:
@@ -46,7 +84,16 @@ def value_loss(
 
 
 def total_loss(policy_loss: tf.Tensor, *terms: Loss, features: tf.Tensor) -> Loss:
-    """The sum, with each term logged under SEED RL's tag."""
+    """Adds up the terms of an actor-critic's loss, and logs each under SEED RL's tag.
+
+    Args:
+        policy_loss: The policy loss, a scalar.
+        *terms: The other terms, already weighted.
+        features: The features on which add-ons compute their losses, [T, B, F].
+
+    Returns:
+        The sum, with the logs of all terms.
+    """
     total = tf.add_n([policy_loss, *(term.value for term in terms)])
     logs = {name: value for term in terms for name, value in term.logs.items()}
     return Loss(total, logs | {"losses/policy": policy_loss, "losses/total": total}, features)

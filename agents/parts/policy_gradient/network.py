@@ -1,4 +1,4 @@
-"""A policy with a value function."""
+"""The actor-critic network, which is a policy with a value function."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from seed_rl_lite.parametric_distribution import get_parametric_distribution_for
 from ...extend import History, Observation, Setup, TowerPolicy, Unroll, masked_mean, trainable
 from .config import BEHAVIOUR, ActorCriticConfig
 
-_NORMALISERS_SHARE = 0.25
+_NORMALISERS_SHARE = 0.25  # The fraction of a KL bound that updating the normalisers may use up.
 
 
 class Outputs(NamedTuple):
@@ -27,6 +27,8 @@ class Outputs(NamedTuple):
 
 
 class ActorCritic(TowerPolicy):
+    """A policy head and a value head, on one shared tower or on one tower each."""
+
     config: ActorCriticConfig
 
     def __init__(
@@ -45,28 +47,38 @@ class ActorCritic(TowerPolicy):
         super().build()
 
     def evaluate(self, history: History) -> Outputs:
+        """Returns the policy's parameters, the values and the features for every row of `history`."""
         parameters, features = self.parameters(history)
         value_features = self.value_inputs(self.features(history, tower=1) if len(self.encoders) > 1 else features)
         return Outputs(parameters, self.value_head(value_features), features, value_features)
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
+        """Adds the `value`, [B], to what the policy reports about an observation."""
         features = self.value_inputs(self.step_features(observation, state, len(self.encoders) - 1))
         return super().inspect(observation, state) | {"value": self.value_head(features)}
 
     def value_inputs(self, features: tf.Tensor) -> tf.Tensor:
-        """The part of its tower's features that the value head reads."""
+        """Returns the part of the value tower's features that the value head reads. By default that is all of them."""
         return features
 
     def log_probs(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
-        """[T, B], of the actions that were taken."""
+        """Returns the log-probabilities [T, B] of the unroll's actions under `parameters` [T, B, param_size]."""
         return self.distribution.draw_log_prob(parameters, unroll.actions)
 
     def kl_from(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
-        """Mean KL(parameters || the policy as it is now)."""
+        """Returns the mean KL from the policy with `parameters` [T, B, param_size] to the current one, a scalar."""
         return masked_mean(self.distribution.kl(parameters, self.parameters(unroll.now)[0]), unroll.real)
 
     def observe_within(self, unroll: Unroll, *kl_bounds: tf.Tensor | float | None) -> None:
-        """Moves the normalisers. That changes the policy too, so it may take up only a part of the least KL bound."""
+        """Updates the observation normalisers, but only as far as the KL bounds allow.
+
+        New statistics change the policy too. Their change is therefore halved until its KL is at most a quarter of the
+        smallest bound. The first batch is exempt, because the initial statistics that it replaces mean nothing.
+
+        Args:
+            unroll: The batch whose observations update the statistics.
+            *kl_bounds: The agent's bounds on the KL of one update. Those that are None are ignored.
+        """
         statistics = list(named(self.preprocessor.moments).values())
         max_kl = min((bound for bound in kl_bounds if bound is not None), default=None)
         if max_kl is None or not statistics:
@@ -80,7 +92,7 @@ class ActorCritic(TowerPolicy):
             return [b - (1 - fraction) * (b - a) for a, b in zip(old, new, strict=True)]
 
         def too_far(fraction: tf.Tensor) -> tf.Tensor:
-            with using(statistics, part_way(fraction)):  # The first data replace starting values that mean nothing.
+            with using(statistics, part_way(fraction)):
                 return (self.kl_from(before, unroll) > _NORMALISERS_SHARE * max_kl) & (fraction > 0) & ~first
 
         (fraction,) = tf.while_loop(too_far, lambda x: [tf.where(x > 1e-3, x / 2, 0.0)], [tf.ones(())])
@@ -89,15 +101,15 @@ class ActorCritic(TowerPolicy):
 
     @property
     def value_weights(self) -> dict[str, keras.Variable]:
-        """The trainable weights that have no bearing on actions."""
+        """The trainable weights that do not affect the actions."""
         return trainable(self, excluding=(self.encoders[0], self.cores[0], self.head))
 
     @property
     def speeds(self) -> dict[str, float]:
-        """For a `Descent` that knows this as `policy`."""
+        """The learning-rate multipliers of the value weights, for a `Descent` that names this network "policy"."""
         return dict.fromkeys(named({"policy": self.value_weights}), self.config.value_speed)
 
 
 def behaviour(unroll: Unroll) -> tf.Tensor:
-    """[T, B, param_size], of the distributions that the actions were drawn from."""
+    """Returns the parameters [T, B, param_size] of the distributions from which the actions were sampled."""
     return unroll.history.columns[BEHAVIOUR][:-1]

@@ -1,4 +1,4 @@
-"""Learning the value of one stream of rewards."""
+"""A value function for one stream of rewards, with its targets and its loss."""
 
 from typing import NamedTuple
 
@@ -12,34 +12,41 @@ from .config import ActorCriticConfig
 from .estimators import Estimate, Estimator
 from .loss import value_loss
 
-_SURPRISE = 3.0  # A batch may widen PopArt's deviation by this factor before its own step is scaled down.
+_SURPRISE = 3.0  # A batch that raises PopArt's standard deviation by more than this factor has its step scaled down.
 
 
 class ValueTargets(NamedTuple):
-    """Each is [T, B]."""
+    """The constants in a value loss. Each is [T, B]."""
 
     values: tf.Tensor  # What the value function should predict.
-    old_values: tf.Tensor  # What it predicted when these were made.
-    unit: tf.Tensor  # In which its errors are measured; the same throughout.
+    old_values: tf.Tensor  # What it predicted when the targets were computed.
+    unit: tf.Tensor  # The scale by which its errors are divided. All entries are equal.
 
 
 def plain_returns(unroll: Unroll, discounting: float) -> tf.Tensor:
-    """[T, B]: discounted, as far as the unroll goes."""
+    """Returns the discounted returns [T, B] up to the end of the unroll, without bootstrapping."""
     steps = (unroll.rewards, unroll.terminated, ~unroll.real, discounting)
     return advantages.discounted_returns(tf.zeros_like(unroll.history.reward), *steps)[0]
 
 
 def across_episodes(unroll: Unroll, values: tf.Tensor, discounting: float) -> Unroll:
-    """Pays a step that ends its episode for good the value at which the next one starts, so that ending gains nothing.
+    """Makes a return non-episodic, so that the agent neither gains nor loses by ending an episode.
 
-    `values` is [T + 1, B]. Where the unroll stops short of that start, the final observation stands in.
+    Args:
+        unroll: The batch, of T steps.
+        values: The values of all its rows, [T + 1, B].
+        discounting: The discount factor.
+
+    Returns:
+        The unroll, with the discounted value of the next episode's first observation added to the reward of each
+        terminal step. If the unroll ends before that observation, the final observation's value is used.
     """
     starts = tf.concat([values[2:], values[-1:]], 0)
     return unroll._replace(rewards=unroll.rewards + tf.where(unroll.terminated, discounting * starts, 0.0))
 
 
 class ValueFunction(Part):
-    """A head with its discount, its targets and its loss. With `episodic` false, its return outlasts episodes."""
+    """Holds a value head with its discount and estimator. If `episodic` is false, returns span episodes."""
 
     def __init__(
         self, config: ActorCriticConfig, head: ValueHead, estimator: Estimator, discounting: float, episodic: bool
@@ -48,7 +55,7 @@ class ValueFunction(Part):
         self._discounting, self._episodic = discounting, episodic
 
     def prime(self, unroll: Unroll) -> None:
-        """Lets the first rewards set the head's units."""
+        """Initialises the scale of the head's values from the first rewards that it sees."""
         head = self.head
         if self._config.normalize_values:
             tf.cond(
@@ -56,11 +63,20 @@ class ValueFunction(Part):
                 lambda: None,
                 lambda: head.prime(unroll.rewards, plain_returns(unroll, self._discounting), unroll.real),
             )
-        else:  # Should a resumed run turn PopArt on, the values that were learned meanwhile stand.
+        else:  # Mark the scale as set, so that a resumed run that turns PopArt on keeps the learned values.
             head.reward_size.assign(tf.where(head.reward_size.value > 0, head.reward_size.value, 1.0))
 
     def estimate(self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor) -> tuple[Estimate, ValueTargets]:
-        """From the head's `values` [T + 1, B], and log(pi / mu) [T, B]."""
+        """Computes the advantages and the value targets of a batch.
+
+        Args:
+            unroll: The batch, of T steps.
+            values: The head's values on all its rows, [T + 1, B].
+            log_rhos: The log importance weights, log(pi / mu), [T, B].
+
+        Returns:
+            The estimator's result, and the targets for `loss`. All tensors are [T, B].
+        """
         values, unit = tf.stop_gradient(values), self.head.std
         unroll = unroll if self._episodic else across_episodes(unroll, values, self._discounting)
         estimate = self._estimator(unroll, values, log_rhos, self._discounting)
@@ -69,11 +85,12 @@ class ValueFunction(Part):
         return estimate, ValueTargets(estimate.values, values[:-1], unit * tf.ones_like(estimate.values))
 
     def loss(self, values: tf.Tensor, real: tf.Tensor, targets: ValueTargets, clip: float | None = None) -> tf.Tensor:
+        """Returns the scalar `value_loss` times `--baseline_cost`. `values` and the mask `real` are [T, B]."""
         delta = self._config.huber_delta if self._config.value_loss == "huber" else None
         loss = value_loss(values, targets.values, targets.old_values, real, targets.unit, delta, clip)
         return self._config.baseline_cost * loss
 
     def adapt(self, targets: ValueTargets, real: tf.Tensor) -> None:
-        """Moves PopArt's statistics, which changes no value."""
+        """Updates PopArt's statistics from the targets. The predicted values stay the same."""
         if self._config.normalize_values:
             self.head.adapt(targets.values, real)
