@@ -13,6 +13,10 @@ class TrainingError(RuntimeError):
     """Signals that a run cannot continue, after repeated environment failures, NaN or infinity, or a failed write."""
 
 
+class WriteError(TrainingError):
+    """Signals that a file could not be written, as on a full disk. What was saved before is intact."""
+
+
 class BadData(TrainingError):
     """Signals that an environment returned data that cannot be trained on. A restart would only hide the problem."""
 

@@ -1,19 +1,29 @@
 """Imports the module, class or function that a flag names."""
 
 import importlib
+import importlib.util
 import os
 import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from seed_rl_lite.errors import UserError, one_line
 
 
+def top_level_spec(name: str) -> ModuleSpec | None:
+    """Finds a module without importing it, among the installed packages or else in the working directory."""
+    importlib.invalidate_caches()  # The working directory may have changed, or the file may be new.
+    return _installed(name) or PathFinder.find_spec(name, [str(Path.cwd())])
+
+
 def import_module(name: str, flag: str) -> ModuleType:
     """Imports a module from the installed packages or else the working directory. Errors mention `flag`."""
-    if os.curdir not in sys.path:
+    importlib.invalidate_caches()
+    # The working directory may be someone else's run folder, so it joins the path only for a module that needs it.
+    if os.curdir not in sys.path and not _installed(top := name.partition(".")[0]) and top_level_spec(top):
         sys.path.append(os.curdir)
-    importlib.invalidate_caches()  # The working directory may have changed, or the file may be new.
     try:
         return importlib.import_module(name)
     except Exception as error:
@@ -37,3 +47,10 @@ def find(path: str, flag: str) -> Any:
     if (found := lookup(import_module(module, flag), name)) is None:
         raise UserError(f"{flag}={path} names nothing: {module} has no {name}")
     return found
+
+
+def _installed(name: str) -> ModuleSpec | None:
+    try:
+        return importlib.util.find_spec(name)
+    except ValueError:  # The name is empty, or its module was made in memory.
+        return None

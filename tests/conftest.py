@@ -55,6 +55,11 @@ def datasets(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def nothing_is_trusted_yet(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+
+
+@pytest.fixture(autouse=True)
 def exports_only_where_they_matter(request, monkeypatch):
     """Exporting is a third of a tiny run's time."""
     if request.node.get_closest_marker("no_export"):

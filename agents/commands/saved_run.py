@@ -9,12 +9,13 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+from seed_rl_lite import fingerprints
 from seed_rl_lite.config.fields import About, describe, settings
 from seed_rl_lite.config.flags import flag_text, parse_settings
 from seed_rl_lite.config.resolving import derived_values
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.datasets import Dataset, source_of
-from seed_rl_lite.envs.source import EnvFactory, EnvSource, described, make_source
+from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source
 from seed_rl_lite.envs.spaces import can_play
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.evaluation.playing import PlayConfig
@@ -174,7 +175,11 @@ def _arguments_for(env: str | EnvFactory | None, config: RuntimeConfig, run_fact
     """
     if env is None or isinstance(env, str):
         return config.env_kwargs if env is None or env.rpartition(":")[2] == config.env_name.rpartition(":")[2] else {}
-    if run_factory == described(env) or not config.env_kwargs or not callable(env):
+    if (
+        fingerprints.same(run_factory or "", fingerprints.fingerprint(env))
+        or not config.env_kwargs
+        or not callable(env)
+    ):
         return config.env_kwargs
     if run_factory is None and not config.env_name:  # The run used a factory, but did not record which.
         kwargs = {key: value for key, value in config.env_kwargs.items() if key not in getattr(env, "keywords", ())}

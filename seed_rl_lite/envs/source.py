@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import inspect
 import pickle
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -21,6 +20,7 @@ from seed_rl_lite.envs.info import GAME_COLUMNS, metric_columns
 from seed_rl_lite.envs.spaces import Spaces, selected
 from seed_rl_lite.envs.suites import atari, envpool, pettingzoo
 from seed_rl_lite.errors import UserError, missing_extra, one_line, require
+from seed_rl_lite.fingerprints import fingerprint
 
 EnvFactory = Callable[..., Any]
 _MAKING = ("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats", "vectorization")
@@ -44,7 +44,7 @@ class EnvSource:
         is_atari: Whether `make_vector` is ale-py's Atari vector environment.
         columns: The columns to fill from `info`, by name.
         own_repeats: The number of frames in one step of the environment itself, where that is known.
-        factory: A description of the user's factory, by which a run can tell it from a different one.
+        factory: A fingerprint of the user's factory, by which a run can tell it from a different one.
         settings: The flags that would make the same environment again.
         limits_are_terminal: Whether truncation is treated as termination.
         players: All the possible players of a PettingZoo game. It is empty for other environments.
@@ -117,27 +117,10 @@ def make_source(config: RuntimeConfig, factory: EnvFactory | None = None) -> Env
     return dataclasses.replace(
         source,
         columns={**metric_columns(config.info_keys), **(GAME_COLUMNS if source.players else {})},
-        factory=described(factory),
+        factory=fingerprint(factory),
         settings={name: getattr(config, name) for name in (*_MAKING, "atari_mode")},
         limits_are_terminal=config.time_limits == "terminal",
     )
-
-
-def described(factory: Any) -> str:
-    """Returns a description of `factory` that is the same in every process, given the same code and arguments."""
-    if factory is None:
-        return ""
-    if isinstance(factory, functools.partial):
-        text = f"{described(factory.func)} with {factory.args} {factory.keywords}"
-    elif inspect.isfunction(factory):
-        code, held = factory.__code__, inspect.getclosurevars(factory)
-        plain = {name: x for name, x in {**held.globals, **held.nonlocals}.items() if isinstance(x, int | float | str)}
-        defaults = [factory.__defaults__, factory.__kwdefaults__, plain]
-        constants = [x for x in code.co_consts if isinstance(x, int | float | str) and x != factory.__doc__]
-        text = f"{factory.__name__} of {', '.join(map(str, [*code.co_names, *constants, *filter(None, defaults)]))}"
-    else:
-        text = getattr(factory, "__name__", type(factory).__name__)
-    return " ".join(re.sub(r" at 0x[^>]*", "", text).split())
 
 
 def _registered_source(spec: EnvSpec, config: RuntimeConfig) -> EnvSource:

@@ -10,6 +10,7 @@ from seed_rl_lite.config.runtime import RuntimeConfig, values_of
 from seed_rl_lite.envs.columns import Column
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import require
+from seed_rl_lite.fingerprints import fingerprint
 
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
@@ -45,6 +46,15 @@ class RunSpec:
         """Returns the settings to store in the run folder."""
         return values_of(self.unplanned or self.config)
 
+    def objects(self) -> dict[str, str]:
+        """Returns the fingerprints of the Python objects that the run is given, which its settings do not show."""
+        add_ons = ",".join(map(fingerprint, self._own_add_ons()))
+        objects = {"factory": self.source.factory, "encoder": fingerprint(self.encoder), "add_ons": add_ons}
+        return {name: text for name, text in objects.items() if text}
+
+    def _own_add_ons(self) -> "list[AddOn]":
+        return [add_on for add_on in self.add_ons if not type(add_on).__module__.startswith("seed_rl_lite.")]
+
     def agent_class(self) -> type:
         """Imports the class that the config's `entry_point` names."""
         cls = type(self.config)
@@ -60,8 +70,7 @@ class RunSpec:
     @property
     def has_user_code(self) -> bool:
         """Returns whether the graphs contain the user's code: an encoder, an add-on or an agent."""
-        foreign = any(not type(add_on).__module__.startswith("seed_rl_lite.") for add_on in self.add_ons)
-        return self.encoder is not None or foreign or ":" in self.config.agent
+        return self.encoder is not None or bool(self._own_add_ons()) or ":" in self.config.agent
 
     def columns(self) -> dict[str, Column]:
         """Returns the columns of the config and the add-ons. Two may share a name if they declare the same column."""

@@ -1,4 +1,4 @@
-"""Resolves the paths that users give, and replaces files atomically, so that none is ever half written."""
+"""Resolves the paths that users give, and writes files so that none is ever half written."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from seed_rl_lite.errors import require
+from seed_rl_lite.errors import WriteError, require
 
 PathLike = str | os.PathLike[str]
 
@@ -26,21 +26,49 @@ def tensorflow_path(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
-def replacing(target: Path) -> Iterator[Path]:
-    """Yields a temporary path for a file or a folder, which replaces `target` only if the block succeeds."""
-    draft, old = (target.with_name(f".{target.name}.{suffix}") for suffix in ("draft", "old"))
-    _remove(draft)
+def writing(path: Path, *other_errors: type[Exception]) -> Iterator[None]:
+    """Turns an `OSError` in the block, or one of `other_errors`, into a `WriteError` of one line that names `path`."""
     try:
+        yield
+    except (OSError, *other_errors) as error:
+        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+        raise WriteError(
+            f"writing {path} failed ({reason}), and what was saved before is intact: once it can be written, run the "
+            "same command again"
+        ) from None
+
+
+@contextlib.contextmanager
+def replacing(target: Path, *other_errors: type[Exception]) -> Iterator[Path]:
+    """Yields a temporary path for a file or a folder, which replaces `target` only if the block succeeds.
+
+    It creates the parent folders, and reports a failure as `writing` does.
+    """
+    with writing(target, *other_errors), scratch(target) as draft:
         yield draft
         for file in draft.rglob("*") if draft.is_dir() else [draft]:
             sync(file)
         if target.is_dir():
-            _remove(old)
-            target.rename(old)
+            target.rename(_hidden(target, "old"))
         draft.replace(target)
-        _remove(old)
+
+
+@contextlib.contextmanager
+def scratch(target: Path) -> Iterator[Path]:
+    """Yields an unused path beside `target`, and removes it afterwards. After a kill, the next call removes it."""
+    with writing(target):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        _recover(target)
+    try:
+        yield _hidden(target, "draft")
     finally:
-        _remove(draft)
+        _recover(target)
+
+
+def tidy(directory: Path) -> None:
+    """Clears up after a process that was killed while it wrote in `directory`. Nothing else may be writing there."""
+    for path in [*directory.glob(".?*.draft"), *directory.glob(".?*.old")]:
+        _recover(path.with_name(path.stem[1:]))
 
 
 def sync(path: Path) -> None:
@@ -52,8 +80,22 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def _remove(path: Path) -> None:
-    if path.is_dir():
+def remove(path: Path) -> None:
+    """Deletes a file or a folder, if it exists."""
+    if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+def _recover(target: Path) -> None:
+    """Removes the draft of `target`. A folder that was moved aside is put back, unless its successor is in place."""
+    old = _hidden(target, "old")
+    if old.exists() and not target.exists():
+        old.rename(target)
+    remove(old)
+    remove(_hidden(target, "draft"))
+
+
+def _hidden(target: Path, suffix: str) -> Path:
+    return target.with_name(f".{target.name}.{suffix}")

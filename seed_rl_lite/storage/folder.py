@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -13,7 +14,7 @@ from seed_rl_lite.config import flag_files
 from seed_rl_lite.config.flags import flag_text
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.storage import migrations
-from seed_rl_lite.storage.files import replacing, tensorflow_path
+from seed_rl_lite.storage.files import replacing, tensorflow_path, tidy, writing
 
 FORMAT_VERSION = 3  # It covers run folders, checkpoints and exports. `migrations` opens the earlier formats.
 
@@ -33,6 +34,7 @@ class RunFolder:
         self.flags = self.path / "flags.cfg"
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
+        self.status = self.path / "status.json"
 
     def model(self, best: bool = False) -> Path:
         """Returns the folder of the last policy's export, or with `best`, of the best policy's."""
@@ -56,6 +58,9 @@ class RunFolder:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise UserError(f"{self.path} is in use by another run: stop it, or choose another --logdir") from None
+            with writing(self.path):
+                tidy(self.path)
+                tidy(self.checkpoints)
             yield
 
     def newest_checkpoint_steps(self) -> int:
@@ -74,13 +79,45 @@ class RunFolder:
         stored = dict(line[2:].partition("=")[::2] for line in lines if line.startswith("--"))
         return migrations.flags(stored, self.path) if stored else {}
 
+    def write_status(self, objects: Mapping[str, str], finished: bool) -> None:
+        """Stores what `read_objects` and `is_finished` return."""
+        with replacing(self.status) as draft:
+            draft.write_text(json.dumps({"objects": objects, "finished": finished}) + "\n")
+
+    def read_objects(self) -> dict[str, str]:
+        """Returns the fingerprints of the run's `factory`, `encoder` and `add_ons`, as far as it was given any."""
+        return self._read_status()["objects"]
+
+    def is_finished(self) -> bool:
+        """Returns whether the run came to its own end: by its budget, its target, its patience or a callback."""
+        return self._read_status()["finished"]
+
+    def metric_rows(self) -> Iterator[dict[str, Any]]:
+        """Yields the rows of the metrics one by one, with None for any value that is not a finite number.
+
+        It skips a line that a kill or a full disk left incomplete, and any that another program wrote.
+        """
+        with contextlib.suppress(FileNotFoundError), self.metrics.open("rb") as lines:
+            for line in lines:
+                try:
+                    row = {name: x if _is_number(x) else None for name, x in json.loads(line).items()}
+                except (ValueError, AttributeError):
+                    continue
+                if all(row.get(name) is not None for name in ("steps", "frames", "seconds")):
+                    yield row
+
     def read_metrics(self) -> list[dict[str, Any]]:
-        """Returns every complete row of the metrics. A kill or a full disk may have left the last one incomplete."""
-        rows = []
-        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else []:
-            with contextlib.suppress(ValueError):
-                rows.append(json.loads(line))
-        return rows
+        """Returns all the `metric_rows`."""
+        return list(self.metric_rows())
+
+    def _read_status(self) -> dict[str, Any]:
+        with contextlib.suppress(OSError, ValueError):
+            return json.loads(self.status.read_text())
+        return migrations.status(self.checkpoints / f"ckpt-{self.newest_checkpoint_steps()}")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
 
 
 def checkpoint_steps(directory: Path) -> list[int]:

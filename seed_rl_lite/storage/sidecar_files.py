@@ -47,6 +47,11 @@ def write_contents(folder: RunFolder, steps: int, contents: Mapping[str, np.ndar
             np.savez(file, allow_pickle=False, **contents)
 
 
+def drop_contents(folder: RunFolder) -> None:
+    """Deletes the saved replay buffer, for a run that will not be resumed."""
+    drop_other_contents(folder, -1)
+
+
 def drop_other_contents(folder: RunFolder, steps: int) -> None:
     """Deletes the replay buffers saved with other checkpoints, and any temporary ones that a killed run left."""
     for path in folder.checkpoints.glob(f"*ckpt-*.{_CONTENTS}*"):

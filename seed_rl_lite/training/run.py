@@ -45,11 +45,12 @@ class Training:
         self._config, self._policy_class = run_spec.config, policy_class
         for note in run_spec.notes:
             say(note)
+        self._objects = run_spec.objects()  # Before the add-ons are built, which changes them.
         with tf.device(placement.devices[0]):
             self._state = RunState(run_spec)
             resumed = self._state.open(folder)
         if not resumed:
-            folder.write_flags(self._run_spec.settings())
+            self._write_settings()
         self._stats = self._state.stats
         self._first_step = self._saved_steps = self._stats.steps
         self._logged: dict[str, float | None] = {}  # The metrics that callbacks have logged.
@@ -178,6 +179,10 @@ class Training:
         if out_of_patience:
             say(f"--patience={config.patience} is used up: {criterion_of(config).metric} has stopped improving.")
         finished = learner.finished or self._told_to_stop or out_of_patience
+        if stats.steps > self._first_step or finished:
+            self._folder.write_status(
+                self._objects if stats.steps > self._first_step else self._folder.read_objects(), finished
+            )
         ending = "Finished." if finished else "Stopped; the same command resumes."
         say(f"{ending} The policy at step {stats.steps:,} is in {self._folder.model()}")
 
@@ -190,13 +195,17 @@ class Training:
         sidecar_files.write_contents(folder, steps, self._feed.contents())
         first_since_resume = self._saved_steps == self._first_step > 0
         if first_since_resume:  # Before the checkpoint, so that a kill never leaves it with outdated flags.
-            folder.write_flags(self._run_spec.settings())
+            self._write_settings()
         checkpoints.save(folder.checkpoints, self._state.checkpoint())
         sidecar_files.drop_other_contents(folder, steps)
         if first_since_resume and self._state.forgot_best and (best := folder.model(best=True)).exists():
             best.replace(best.with_name(f"{best.name}-until-{self._first_step}"))
         self._saved_steps = steps
         self._metrics.show(self._state.agent.add_ons.pictures())
+
+    def _write_settings(self) -> None:
+        self._folder.write_status(self._objects, finished=False)
+        self._folder.write_flags(self._run_spec.settings())
 
     def _salvage(self, hurried: bool) -> None:
         """Tries to save after a failure. It suppresses its own errors, so that the original failure is reported."""

@@ -12,8 +12,8 @@ from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.agents.extend import AddOn
 from seed_rl_lite.envs.episodes import Episodes
-from seed_rl_lite.envs.source import described
 from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.fingerprints import fingerprint
 from seed_rl_lite.learner.run_stats import RunStats
 from seed_rl_lite.training.health_checks import HealthChecks
 from tests.harness import ROOT, metrics, resolved, tiny_config, train
@@ -47,7 +47,7 @@ def test_factories_that_differ_only_in_what_they_hold_are_told_apart():
         def make(length=length):
             return Counter(length)
 
-        return [described(make), described(lambda: Counter(length))]
+        return [fingerprint(make), fingerprint(lambda: Counter(length))]
 
     assert factories(1) == factories(1) and not set(factories(1)) & set(factories(2))
 

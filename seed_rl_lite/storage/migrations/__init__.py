@@ -4,10 +4,15 @@ There is one module for each old format, which takes its contents to the next fo
 Nothing on disk changes until a resumed run saves.
 """
 
+import contextlib
+import json
+import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from seed_rl_lite import fingerprints
 from seed_rl_lite.storage.migrations import format_1, format_2
 
 Scope = format_1.Scope
@@ -22,7 +27,36 @@ def flags(stored: dict[str, str], folder: Path) -> dict[str, str]:
 
 def manifest(stored: dict[str, Any]) -> dict[str, Any]:
     """Returns an export's manifest in today's format."""
-    return format_1.UNKNOWN | stored
+    return _without_values(format_1.UNKNOWN | stored) if stored["format_version"] <= 2 else stored
+
+
+def status(checkpoint: Path) -> dict[str, Any]:
+    """Returns the `status.json` of a folder that has none, from the record in its newest `checkpoint`.
+
+    The record is JSON text among the checkpoint's bytes, so it is found without TensorFlow.
+    """
+    found = None
+    with contextlib.suppress(OSError):
+        found = re.search(
+            rb'\{"(spaces|settings|steps)": [ -~]*', Path(f"{checkpoint}.data-00000-of-00001").read_bytes()
+        )
+    try:
+        stored = record(json.JSONDecoder().raw_decode(found[0].decode() if found else "")[0], version=2)
+    except (ValueError, KeyError):
+        return {"objects": {}, "finished": False}
+    settings, returns = stored["settings"], [total for total, _ in stored["episodes"]]
+    objects = {
+        "factory": stored["factory"] or "unknown" * (not settings["env_name"] and not settings.get("dataset")),
+        "encoder": "unknown" * stored["custom_encoder"],
+        "add_ons": ",".join(name for name in stored["add_ons"] if name not in ("rnd", "vae")),
+    }
+    target = math.inf if settings.get("target_return") is None else settings["target_return"]
+    finished = (
+        stored["steps"] * settings["num_action_repeats"] >= settings["total_environment_frames"]
+        or (len(returns) == 100 and sum(returns) / 100 >= target)
+        or stored["standing"].get("misses", 0) >= (settings.get("patience") or math.inf)
+    )
+    return {"objects": {name: text for name, text in objects.items() if text}, "finished": finished}
 
 
 def tensors(stored: dict[str, Any], version: int) -> dict[str, Any]:
@@ -33,7 +67,7 @@ def tensors(stored: dict[str, Any], version: int) -> dict[str, Any]:
 def record(stored: dict[str, Any], version: int) -> dict[str, Any]:
     """Returns a checkpoint's record of settings and counters in today's format."""
     stored = format_1.record(stored) if version == 1 else stored
-    return format_2.record(stored) if version <= 2 else stored
+    return _without_values(format_2.record(stored)) if version <= 2 else stored
 
 
 def variables(
@@ -50,3 +84,8 @@ def variables(
     """
     stored = format_1.variables(stored, settings, live, scope) if stored and version == 1 else stored
     return format_2.variables(stored, live) if stored and version <= 2 else stored
+
+
+def _without_values(stored: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 describe a factory by its outline in plain text, with the values that it reads."""
+    return stored | {"factory": stored["factory"] and fingerprints.outlined(stored["factory"])}
