@@ -31,7 +31,7 @@ lint: $(VENV)/.installed-dev
 # The tests again, in an environment of its own with the lowest version of everything that setup.cfg names.
 lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
-	sed -n 's/^.* \([a-z][a-z-]*\)>=\([0-9.]*\)$$/\1==\2/p' setup.cfg > $(VENV)-lowest/constraints.txt
+	sed -n 's/^.* \([a-z][a-z-]*\)>=\([0-9.]*\).*$$/\1==\2/p' setup.cfg > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/python -m pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[dev]"
 	$(VENV)-lowest/bin/tensorboard --version
 	$(VENV)-lowest/bin/pytest $(PYTEST_FLAGS)

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
     from .bc.config import BCConfig as BCConfig
     from .c51.config import C51Config as C51Config
     from .commands.evaluate import evaluate as evaluate
+    from .commands.saved_run import load_policy as load_policy
     from .commands.train import Result as Result
     from .commands.train import train as train
     from .ddpg.config import DDPGConfig as DDPGConfig
     from .dqn.config import DQNConfig as DQNConfig
     from .feudal.config import FeudalConfig as FeudalConfig
     from .naf.config import NAFConfig as NAFConfig
-    from .policy import load_policy as load_policy
     from .ppo.config import PPOConfig as PPOConfig
     from .presets import preset as preset
     from .r2d2.config import R2D2Config as R2D2Config
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _AGENTS = "A2C BC C51 DDPG DQN Feudal NAF PPO R2D2 SAC TDM TRPO VPG VTrace"
 _MODULES = {f"{agent}Config": f".{agent.lower()}.config" for agent in _AGENTS.split()}
-_MODULES |= {"preset": ".presets", "load_policy": ".policy", "evaluate": ".commands.evaluate"}
+_MODULES |= {"preset": ".presets", "load_policy": ".commands.saved_run", "evaluate": ".commands.evaluate"}
 _MODULES |= dict.fromkeys(("TrainingError", "UserError"), "seed_rl_lite.errors")
 _MODULES |= dict.fromkeys(("Result", "train"), ".commands.train")
 __all__ = sorted(_MODULES)

@@ -1,6 +1,5 @@
 """The policy that `load_policy` returns. It is an export that also accepts demonstrations, if trained for that."""
 
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -64,18 +63,6 @@ class TrainedPolicy(LoadedPolicy):
             "each episode must have observations and actions, nested as their spaces are, with a row for each step",
         )
         return {name: np.asarray(rows)[:length] for name, rows in named} | {"mask": np.ones(length, bool)}
-
-
-def load_policy(path: str | os.PathLike[str]) -> TrainedPolicy:
-    """Loads a trained policy.
-
-    Args:
-        path: An exported SavedModel, or a run folder, whose `saved_model` is then loaded.
-
-    Returns:
-        A policy that plays one episode at a time, with `act`, `reset`, `inspect` and `imitate`.
-    """
-    return TrainedPolicy.load(path)
 
 
 def _padded(rows: np.ndarray, length: int) -> np.ndarray:

@@ -16,6 +16,13 @@ class TrainingError(RuntimeError):
 class WriteError(TrainingError):
     """Signals that a file could not be written, as on a full disk. What was saved before is intact."""
 
+    def __init__(self, cause: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.cause}, and what was saved before is intact: once it can be written, run the same command again"
+
 
 class BadData(TrainingError):
     """Signals that an environment returned data that cannot be trained on. A restart would only hide the problem."""

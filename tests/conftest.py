@@ -13,7 +13,7 @@ import_tensorflow()
 import tensorflow as tf  # noqa: E402
 
 from seed_rl_lite.learner.trainer import Trainer  # noqa: E402
-from seed_rl_lite.training.run import Training  # noqa: E402
+from seed_rl_lite.training.saving import Saver  # noqa: E402
 
 # A second logical device stands in for a GPU. One thread each, since tests run side by side.
 tf.config.threading.set_intra_op_parallelism_threads(1)
@@ -63,7 +63,7 @@ def nothing_is_trusted_yet(tmp_path_factory, monkeypatch):
 def exports_only_where_they_matter(request, monkeypatch):
     """Exporting is a third of a tiny run's time."""
     if request.node.get_closest_marker("no_export"):
-        monkeypatch.setattr(Training, "_export", lambda self: None)
+        monkeypatch.setattr(Saver, "export", lambda self: self._state.checkpoint().collapse())
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from seed_rl_lite.envs.source import EnvFactory
 from seed_rl_lite.evaluation import playing, recording, video
 from seed_rl_lite.export.loaded_policy import SEEDED
 from seed_rl_lite.storage.files import PathLike, user_path
-from seed_rl_lite.storage.folder import RunFolder
 
-from . import saved_run
+from . import playing_env
+from .saved_run import SavedRun
 
 
 def evaluate(
@@ -16,6 +16,7 @@ def evaluate(
     env: str | EnvFactory | None = None,
     *,
     best: bool = False,
+    last: bool = False,
     video_path: PathLike | None = None,
     **options: Any,
 ) -> dict[str, Any]:
@@ -25,10 +26,11 @@ def evaluate(
         logdir: The run folder.
         env: A Gymnasium id, or a function that makes one environment. It is needed only if the run was trained with
             such a function, or to evaluate on another environment with the same spaces.
-        best: Whether to use the best policy of the run instead of the last one.
+        best: Whether to use the run's best policy. By default it is used only if the last is clearly worse.
+        last: Whether to use the last policy in any case.
         video_path: A .mp4, .webm or .gif file in which to record the episodes.
         **options: The other flags of the `evaluate` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
-            `info_keys`, `per_episode`, `env_name`, `env_kwargs` and `dataset`.
+            `info_keys`, `per_episode`, `env_name`, `env_kwargs`, `env_wrappers` and `dataset`.
 
     Returns:
         A dict with `episodes`, `mean_return`, `std_return`, `mean_length`, and the means of the metrics that come from
@@ -37,34 +39,35 @@ def evaluate(
     Raises:
         UserError: The folder holds no run, or the options or the environment do not suit its policy.
     """
-    config, folder = saved_run.Evaluation(**options), RunFolder(logdir)
-    source = saved_run.environment(folder, env, config, config.info_keys, config.dataset)
+    config, run = playing_env.Evaluation(**options), SavedRun(logdir)
+    source = playing_env.environment(run, env, config, config.info_keys, config.dataset)
     if video_path is not None:
         video.check_video(user_path(video_path))
-    with saved_run.current_export(folder, best, source, needs=[SEEDED] * config.sample) as (_, policy):
-        varied = env is not None or bool(config.env_name or config.env_kwargs)
-        saved_run.show_task(policy, folder, config.dataset, varied)
-        if video_path is None:
-            return playing.play(policy, source, config).scores(config.per_episode)
-        return video.record(policy, source, config, user_path(video_path)).scores(config.per_episode)
+    policy = run.policy(best, last, source, needs=[SEEDED] * config.sample).policy
+    varied = env is not None or bool(config.env_name or config.env_kwargs)
+    playing_env.show_task(policy, run.flags, config.dataset, varied)
+    if video_path is None:
+        return playing.play(policy, source, config).scores(config.per_episode)
+    return video.record(policy, source, config, user_path(video_path)).scores(config.per_episode)
 
 
-def record(logdir: PathLike, dataset: str, *, best: bool = False, **options: Any) -> dict[str, Any]:
+def record(logdir: PathLike, dataset: str, *, best: bool = False, last: bool = False, **options: Any) -> dict[str, Any]:
     """Plays episodes with a run's policy, and stores them as a new Minari dataset.
 
     Args:
         logdir: The run folder.
         dataset: The id of the new dataset, such as `cartpole/expert-v0`.
-        best: Whether to use the best policy of the run instead of the last one.
+        best: Whether to use the run's best policy. By default it is used only if the last is clearly worse.
+        last: Whether to use the last policy in any case.
         **options: The other flags of the `record` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
-            `env_name` and `env_kwargs`.
+            `env_name`, `env_kwargs` and `env_wrappers`.
 
     Returns:
         The scores of the recorded episodes, in the form that `evaluate` returns.
     """
-    config, folder = saved_run.Playing(**options), RunFolder(logdir)
+    config, run = playing_env.Playing(**options), SavedRun(logdir)
     recording.new_dataset_path(dataset)
-    source = saved_run.environment(folder, None, config)
-    with saved_run.current_export(folder, best, source, needs=[SEEDED] * config.sample) as (_, policy):
-        saved_run.show_task(policy, folder, "", varied=bool(config.env_name or config.env_kwargs))
-        return recording.record(policy, source, config, dataset).scores()
+    source = playing_env.environment(run, None, config)
+    policy = run.policy(best, last, source, needs=[SEEDED] * config.sample).policy
+    playing_env.show_task(policy, run.flags, "", varied=bool(config.env_name or config.env_kwargs))
+    return recording.record(policy, source, config, dataset).scores()

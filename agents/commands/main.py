@@ -17,7 +17,7 @@ from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.storage.files import user_path
 from seed_rl_lite.training import signals
 
-from . import evaluate, export, saved_run, train
+from . import evaluate, export, playing_env, train
 from .train_flags import TrainFlags, expand_flag_files
 from .tuning.study import TuneConfig, tune
 
@@ -28,16 +28,19 @@ _HELP = {"-h", "-help", "--help", "--helpfull", "--helpshort"}
 @settings
 class _OfRun(Settings):
     logdir: Annotated[str, About("The run folder.")] = ""
-    best: Annotated[bool, About("Use the best policy of the run instead of the last one.")] = False
+    best: Annotated[bool, About("Use the run's best policy. By default it is used if the last is clearly worse.")] = (
+        False
+    )
+    last: Annotated[bool, About("Use the last policy, even if it is clearly worse than the best.")] = False
 
 
 @settings
-class _Evaluate(saved_run.Evaluation, _OfRun):
+class _Evaluate(playing_env.Evaluation, _OfRun):
     video: Annotated[str, About("Record the episodes in this .mp4, .webm or .gif file.")] = ""
 
 
 @settings
-class _Record(saved_run.Playing, _OfRun):
+class _Record(playing_env.Playing, _OfRun):
     dataset: Annotated[str, About("The id of the new Minari dataset, such as cartpole/expert-v0.")] = ""
 
 
@@ -47,6 +50,8 @@ class _Export(_OfRun):
     format: Annotated[
         Literal["saved_model", "litert", "onnx"], About("litert writes policy.tflite, and onnx policy.onnx.")
     ] = "saved_model"
+    dataset: Annotated[str, About("The task that a few-shot policy performs as LiteRT or ONNX.")] = ""
+    share_env_kwargs: Annotated[bool, About("Write the values of the environment's arguments to the manifest.")] = False
 
 
 @settings
@@ -74,24 +79,25 @@ def _train(arguments: list[str]) -> None:
 
 def _evaluate(arguments: list[str]) -> None:
     given = _read("evaluate", _Evaluate, arguments)
-    options = {name: getattr(given, name) for name in describe(saved_run.Evaluation)}
+    options = {name: getattr(given, name) for name in describe(playing_env.Evaluation)}
     with contextlib.redirect_stdout(sys.stderr):  # Keep whatever environments print out of the JSON result.
-        scores = evaluate.evaluate(given.logdir, best=given.best, video_path=given.video or None, **options)
+        scores = evaluate.evaluate(
+            given.logdir, best=given.best, last=given.last, video_path=given.video or None, **options
+        )
     print(json.dumps(scores))
 
 
 def _record(arguments: list[str]) -> None:
     given = _read("record", _Record, arguments)
-    options = {name: getattr(given, name) for name in describe(saved_run.Playing)}
-    _exit_on_signals()
+    options = {name: getattr(given, name) for name in describe(playing_env.Playing)}
     with contextlib.redirect_stdout(sys.stderr):
-        scores = evaluate.record(given.logdir, given.dataset, best=given.best, **options)
+        scores = evaluate.record(given.logdir, given.dataset, best=given.best, last=given.last, **options)
     print(json.dumps(scores))
 
 
 def _export(arguments: list[str]) -> None:
     given = _read("export", _Export, arguments)
-    say(f"The policy is in {export.export(given.logdir, given.export_dir, best=given.best, format=given.format)}")
+    say(f"The policy is in {export.export(**vars(given))}")
 
 
 def _plot(arguments: list[str]) -> None:
@@ -126,6 +132,7 @@ def _exit_on_signals() -> None:
 
 def _read(command: str, cls: type[_S], arguments: list[str]) -> _S:
     _help_if_asked(command, arguments, flags.help_text(cls))
+    _exit_on_signals()
     return flags.build(cls, arguments)
 
 

@@ -1,12 +1,17 @@
 """Gathers the sources of a run's settings: what the user passes, the run folder, and `--init_checkpoint`."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from seed_rl_lite import stored_names
+from seed_rl_lite.config import wrappers
 from seed_rl_lite.config.fields import defaults, describe
 from seed_rl_lite.config.flags import parse_settings
 from seed_rl_lite.config.resolving import Sources
-from seed_rl_lite.config.runtime import is_same_agent
+from seed_rl_lite.config.runtime import RuntimeConfig, is_same_agent
+from seed_rl_lite.envs.datasets import source_of
+from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source
 from seed_rl_lite.errors import require
 from seed_rl_lite.storage.files import user_path
 from seed_rl_lite.storage.folder import RunFolder
@@ -15,6 +20,11 @@ from ..catalog import AGENTS
 from ..config import RunConfig
 
 _NETWORK_SIZES = ("mlp_sizes", "activation", "core_size")
+
+
+def environment_of(config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:
+    """Returns the spaces of a run with these settings, and its environment if it has one."""
+    return source_of(vars(config)["dataset"], config, factory) if config.from_datasets else make_source(config, factory)
 
 
 def sources_for(cls: type[RunConfig], passed: Mapping[str, Any], preset: Mapping[str, Any] = {}) -> Sources[RunConfig]:
@@ -34,6 +44,9 @@ def sources_for(cls: type[RunConfig], passed: Mapping[str, Any], preset: Mapping
         f"the run has the settings {unknown}, which {cls.agent} lacks: resume it from the script that began it, or "
         "upgrade seed-rl-lite if a newer release did",
     )
+    check_stored_code(
+        RunFolder(values["logdir"]), stored, stored.keys() - passed.keys(), "if you trust it, pass {flag}"
+    )
     stored.pop("logdir", None)  # The folder may have been moved.
     return Sources(cls, passed, preset, parse_settings(cls, stored))
 
@@ -46,6 +59,28 @@ def stored_flags(logdir: str, names_task: bool) -> dict[str, str]:
     """
     folder = RunFolder(logdir) if logdir else None
     return folder.read_flags() if folder and (folder.newest_checkpoint_steps() or not names_task) else {}
+
+
+def check_stored_code(folder: RunFolder, flags: Mapping[str, str], used: Collection[str], remedy: str) -> None:
+    """Sends the names in the stored flags that will be `used` through the gate. `{flag}` in `remedy` is filled in."""
+    for flag, name in _code_in({flag: text for flag, text in flags.items() if flag in used}):
+        filled = remedy.format(flag=shlex.quote(f"--{flag}={flags[flag]}"))
+        if flag == "ray_address":  # A cluster sends pickles back.
+            require(stored_names.is_trusted(name), f"{folder.path} names a Ray cluster that is new here: {filled}")
+        else:
+            stored_names.check(name, folder.path, filled)
+
+
+def trust_code(flags: Mapping[str, Any]) -> None:
+    """Notes the names in flags that the user has given, or that have passed the gate."""
+    for _, name in _code_in(flags):
+        stored_names.trust(name)
+
+
+def _code_in(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
+    named = [(flag, flags[flag]) for flag in ("agent", "env_name") if ":" in flags.get(flag, "")]
+    named += [("env_wrappers", wrapper.name) for wrapper in wrappers.parsed(flags.get("env_wrappers", ""))]
+    return named + [("ray_address", f"ray {flags.get('ray_address')}")] * bool(flags.get("ray_address"))
 
 
 def _network_of(init_checkpoint: str) -> dict[str, str]:

@@ -19,8 +19,8 @@ from seed_rl_lite.training.launch import launch
 from .. import catalog
 from ..config import RunConfig
 from ..policy import TrainedPolicy
-from .saved_run import check_spaces, environment_of
-from .sources import sources_for
+from .playing_env import check_spaces
+from .sources import environment_of, sources_for, trust_code
 
 if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
@@ -34,7 +34,7 @@ class Result:
     Attributes:
         steps: The number of steps trained on, over all resumes.
         episode_return: The mean return of the last 100 training episodes, or None if no episode has ended.
-        saved_model: The folder of the exported policy.
+        saved_model: The folder of the exported policy. It is the last one, unless that is clearly worse than the best.
     """
 
     steps: int
@@ -101,6 +101,7 @@ def train_from(
     }
     add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
     lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
+    trust_code(values_of(config))
     row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy)
     return Result(row["steps"], row["episode_return"], RunFolder(config.logdir).model())
 

@@ -18,7 +18,7 @@ from .. import catalog
 from ..catalog import AGENTS
 from ..config import RunConfig
 from ..presets import PRESETS, preset_values
-from .sources import sources_for, stored_flags
+from .sources import check_stored_code, sources_for, stored_flags
 
 _ABOUT_AUTO = "A value of auto is derived when the run starts. The run's first lines show what it became."
 
@@ -51,6 +51,8 @@ class TrainFlags:
         stored = stored_flags(typed.logdir, names_task=bool(typed.env_name or typed.dataset))
         earlier = [f"--{name}={stored[name]}" for name in ("agent", "onednn") if name in stored]
         self._choice = choice = flags.build(_Early, [*earlier, *arguments], known_only=True)
+        if "agent" in stored and "agent" not in flags.read(describe(_Early).values(), arguments, known_only=True):
+            check_stored_code(RunFolder(typed.logdir), stored, ["agent"], "if you trust it, pass {flag}")
         self.config_class = catalog.find(choice.agent, choice.onednn)
         self._preset = preset_values(choice.preset, self.config_class) if choice.preset else {}
 
@@ -96,6 +98,7 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
 def _of_run_folder(path: Path, has_logdir: bool) -> list[str]:
     """Returns the flags that a run's `flags.cfg` stands for: its migrated settings, and its current folder."""
     stored = RunFolder(path).read_flags()
+    check_stored_code(RunFolder(path), stored, stored, "if you trust it, use a copy of flags.cfg that lies elsewhere")
     named = stored.pop("logdir", "")
     if not has_logdir and user_path(named).resolve() != path.resolve():
         say(f"Using the run in {path}, where the flag file is, not {named}. Add --logdir for another folder.")

@@ -112,8 +112,8 @@ class ProcessPool(SupervisedPool[_Process]):
             answers, their_answers = _pipe(ours, theirs)
             lifeline, _ = _pipe(theirs, ours)
             report = ours.enter_context(tempfile.TemporaryFile(dir=SHARED_MEMORY))
-            mailbox = ours.enter_context(tempfile.TemporaryFile())
-            order = theirs.enter_context(tempfile.TemporaryFile())
+            mailbox = ours.enter_context(tempfile.TemporaryFile(dir=SHARED_MEMORY))
+            order = theirs.enter_context(tempfile.TemporaryFile(dir=SHARED_MEMORY))
             order.write(pickle.dumps(sys.path) + pickle.dumps(job))
             order.seek(0)
             files = [file.fileno() for file in (self._file, their_requests, their_answers, report, lifeline, mailbox)]

@@ -2,12 +2,12 @@
 
 import contextlib
 import faulthandler
-import fcntl
 import mmap
 import os
 import pickle
 import signal
 import struct
+import subprocess
 import sys
 import time
 import traceback
@@ -106,10 +106,11 @@ def _give_up(number: int, frame: Any) -> None:
     raise _GivenUp
 
 
-def _die_with_learner(lifeline: int) -> None:
-    """Has the kernel send SIGIO to this process group when the pipe closes, which ends even a hung C call."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+def _watchdog(lifeline: int) -> subprocess.Popen[bytes]:
+    """Starts a shell that kills this process group when the pipe closes. A thread could not end a hung C call."""
+    return subprocess.Popen(
+        ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=lifeline, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
 
 
 def main() -> None:
@@ -117,7 +118,7 @@ def main() -> None:
     files = Files(*map(int, sys.argv[1:]))
     for descriptor in files:
         os.set_inheritable(descriptor, False)
-    _die_with_learner(files.lifeline)
+    watchdog = _watchdog(files.lifeline)
     faulthandler.enable(files.report, all_threads=False)
     faulthandler.register(DUMP_STACK, files.report, all_threads=False, chain=True)
     signal.signal(GIVE_UP, _give_up)
@@ -139,6 +140,8 @@ def main() -> None:
             with contextlib.suppress(_GivenUp):  # The learner logs the warning about this.
                 if (warning := next(group.closing())) and not status:
                     os.write(files.report, f"{warning}\n".encode(errors="replace"))
+    watchdog.kill()
+    watchdog.wait()
     if status:
         os._exit(status)
 

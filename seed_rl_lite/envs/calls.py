@@ -18,7 +18,7 @@ class EnvCall(NamedTuple):
     @classmethod
     def of(cls, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> "EnvCall":
         """Returns the call `method(*args, **kwargs)`, or raises `UserError` if its arguments cannot be stored."""
-        if not isinstance(method, str):
+        if not isinstance(method, str) or method.startswith("__"):
             raise UserError(f"call_envs takes the name of a method, not {method!r}")
         return cls(method, json.dumps(_encoded([list(args), dict(kwargs)])))
 

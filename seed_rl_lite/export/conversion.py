@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from seed_rl_lite.envs import space_json
 from seed_rl_lite.errors import UserError, missing_extra, one_line, require
 from seed_rl_lite.export.converters import CONVERTERS, Converter, ModelRunner, Unsupported
-from seed_rl_lite.export.loaded_policy import PORTABLE, load_model, read_manifest
+from seed_rl_lite.export.loaded_policy import PORTABLE, load_model
+from seed_rl_lite.export.manifest import read_manifest
 from seed_rl_lite.hardware.devices import silenced
 from seed_rl_lite.storage.files import replacing
 
@@ -32,14 +34,33 @@ def check_target(kind: str, directory: Path) -> Path:
     return file
 
 
-def convert(source: Path, kind: str, file: Path) -> None:
-    """Converts the SavedModel in `source` to the format `kind`, and writes `file` with a JSON manifest beside it."""
+def convert(source: Path, kind: str, file: Path, first_state: np.ndarray | float = 0.0) -> None:
+    """Converts the SavedModel in `source` to the format `kind`, and writes `file` with a JSON manifest beside it.
+
+    The file's state is relative to `first_state` [1, S], so that its user always starts an episode with zeros.
+    """
     import tensorflow as tf
+
+    with tf.device("CPU:0"):  # A GPU multiplies with fewer digits than the runtime that it would be compared with.
+        _convert(source, kind, file, np.asarray(first_state, np.float32))
+
+
+def _convert(source: Path, kind: str, file: Path, first_state: np.ndarray) -> None:
+    import tensorflow as tf
+
+    from seed_rl_lite.export import guards
 
     converter, (model, functions), manifest = CONVERTERS[kind], load_model(source), read_manifest(source) or {}
     require(PORTABLE in functions, "this run's export cannot be converted: call train() again to update it")
-    reference = model.signatures["serving_default"]
-    inputs, outputs = functions[PORTABLE], reference.structured_outputs
+    inputs, outputs = functions[PORTABLE], model.signatures["serving_default"].structured_outputs
+    spaces = manifest["space_json"] and space_json.from_json(manifest["space_json"])
+
+    def moved(arrays: Mapping[str, Any], sign: int) -> dict[str, Any]:
+        return {**arrays, "state": arrays["state"] + sign * first_state} if first_state.any() else dict(arrays)
+
+    def reference(given: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        results = model.signatures["serving_default"](**moved(given, 1))
+        return moved({name: x.numpy() for name, x in results.items()}, -1)
 
     def dtype(spec: tf.TensorSpec) -> str:
         return converter.substitutes.get(spec.dtype.name, spec.dtype.name)
@@ -47,13 +68,15 @@ def convert(source: Path, kind: str, file: Path) -> None:
     def act(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         dtypes = (tf.int64 if spec.dtype == tf.uint64 else spec.dtype for spec in inputs.values())
         typed = dict(zip(inputs, map(tf.cast, given, dtypes), strict=True))
-        return {_renamed(name): tf.cast(x, dtype(outputs[name])) for name, x in getattr(model, PORTABLE)(typed).items()}
+        results = moved(getattr(model, PORTABLE)(moved(typed, 1)), -1)
+        results = {_renamed(name): tf.cast(x, dtype(outputs[name])) for name, x in results.items()}
+        return guards.only_if(guards.are_valid(dict(zip(inputs, given, strict=True)), spaces), results)
 
     specs = [tf.TensorSpec(spec.shape, dtype(spec), name) for name, spec in inputs.items()]
     try:
         converted = converter.convert(tf.function(act, autograph=False), specs, model)
         with silenced():
-            _compare(converter, converter.load(converted), reference, specs, manifest["typical"])
+            _compare(converter, converter.load(converted), reference, inputs, specs, manifest["typical"])
     except UserError:
         raise
     except Unsupported as error:
@@ -70,23 +93,27 @@ def convert(source: Path, kind: str, file: Path) -> None:
         "inputs": {name: described(spec) for name, spec in inputs.items()},
         "outputs": {_renamed(name): described(spec) for name, spec in outputs.items()},
     }
-    file.parent.mkdir(parents=True, exist_ok=True)
     with replacing(file) as draft, replacing(_manifest_of(file)) as manifest_draft:
         draft.write_bytes(converted)
         manifest_draft.write_text(json.dumps(manifest, indent=1))
 
 
 def _compare(
-    converter: Converter, run: ModelRunner, reference: Any, specs: list[Any], typical: Mapping[str, Any]
+    converter: Converter,
+    run: ModelRunner,
+    reference: ModelRunner,
+    own: Mapping[str, Any],
+    specs: list[Any],
+    typical: Mapping[str, Any],
 ) -> None:
     """Raises a `UserError` if the converted model and the SavedModel disagree on a few steps of random inputs."""
-    rng, own = np.random.default_rng(0), reference.structured_input_signature[1]
+    rng = np.random.default_rng(0)
     differing: list[str] = []
     for size in _BATCH_SIZES:
         state = {x.name: np.zeros((size, x.shape[1]), np.float32) for x in specs if x.name == "state"}
         for _ in range(_STEPS):
             given = {x.name: _random(own[x.name], size, typical.get(x.name, (-1, 1)), rng) for x in specs} | state
-            expected = {name: x.numpy() for name, x in reference(**given).items()}
+            expected = reference(given)
             actual = run({x.name: given[x.name].astype(x.dtype.as_numpy_dtype) for x in specs})
             wrong = {name: _wrong_rows(actual[_renamed(name)], x) for name, x in expected.items()}
             differing += [next(name for name in wrong if row in wrong[name]) for row in set().union(*wrong.values())]

@@ -4,20 +4,23 @@ import functools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tensorflow as tf
 
 from seed_rl_lite.distributions.base import without_nan
+from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.spaces import nest
-from seed_rl_lite.errors import TrainingError
-from seed_rl_lite.export.loaded_policy import MANIFEST, PORTABLE, SEEDED, LoadedPolicy
+from seed_rl_lite.export import guards
+from seed_rl_lite.export.loaded_policy import PORTABLE, SEEDED, LoadedPolicy
+from seed_rl_lite.export.manifest import MANIFEST
 from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.policy import Observation, Policy, Signature
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.storage.files import replacing
 from seed_rl_lite.storage.folder import FORMAT_VERSION
 
+_P = TypeVar("_P", bound=LoadedPolicy)
 Tensors = Mapping[str, tf.Tensor]
 
 
@@ -38,33 +41,32 @@ class Exporter:
         self._module.weights = self._weights.variables
         by_name, seed = {spec.name: spec for spec in specs}, tf.TensorSpec([2], tf.int32, "seed")
         greedy = tf.function(lambda inputs: self._decide(inputs, None), [by_name], autograph=False)
-        seeded = tf.function(lambda *x: self._checked(*self._decide(*x)), [by_name, seed], autograph=False)
+        seeded = tf.function(lambda *x: self._checked(x[0], *self._decide(*x)), [by_name, seed], autograph=False)
         setattr(self._module, SEEDED, seeded)
         signed = {x.name: tf.TensorSpec(x.shape, tf.int64, x.name) for x in specs if x.dtype == tf.uint64}
         decide = greedy.python_function if signed else greedy
         portable = tf.function(lambda inputs: self._portable(*decide(inputs)), [by_name | signed], autograph=False)
         setattr(self._module, PORTABLE, portable)
         self._signatures = {
-            "serving_default": Signature(lambda inputs: self._checked(*greedy(inputs)), specs),
-            "sample": Signature(lambda inputs: seeded(inputs, tf.random.uniform([2], 0, 2**31 - 1, tf.int32)), specs),
-            "inspect": Signature(self._reading_the_copy(lambda inputs: policy.inspect(*self._read(inputs))), specs),
+            "serving_default": Signature(lambda inputs: self._checked(inputs, *greedy(inputs)), specs),
+            "sample": Signature(lambda inputs: seeded(inputs, _fresh_seed()), specs),
+            "inspect": Signature(
+                self._reading_the_copy(lambda inputs: self._guarded(inputs, policy.inspect(*self._read(inputs)))), specs
+            ),
         } | {name: x._replace(function=self._reading_the_copy(x.function)) for name, x in policy.signatures().items()}
         self._traced = functools.cache(self._trace)
 
-    def write(self, directory: Path, weights: Iterable[Any], steps: int) -> None:
-        """Writes a SavedModel with these `weights`, trained for `steps`. It replaces `directory` only once complete."""
+    def write(self, directory: Path, weights: Iterable[Any], entries: Mapping[str, Any]) -> None:
+        """Writes a SavedModel with these `weights`, and these further `entries` in its manifest, all or nothing."""
         self._load(weights)
         signatures = {name: self._traced(name) for name in self._signatures}
-        try:
-            with replacing(directory) as draft:
-                options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-                tf.saved_model.save(self._module, str(draft), signatures, options)
-                (draft / MANIFEST).parent.mkdir()
-                (draft / MANIFEST).write_text(json.dumps(self._manifest(steps)))
-        except (OSError, tf.errors.OpError) as error:
-            raise TrainingError(f"writing {directory} failed, and what was there is intact: {error}") from None
+        with replacing(directory, tf.errors.OpError) as draft:
+            options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+            tf.saved_model.save(self._module, str(draft), signatures, options)
+            (draft / MANIFEST).parent.mkdir()
+            (draft / MANIFEST).write_text(json.dumps(self._manifest(entries)))
 
-    def live(self, weights: Iterable[Any], steps: int, policy_class: type[LoadedPolicy] = LoadedPolicy) -> LoadedPolicy:
+    def live(self, weights: Iterable[Any], steps: int, policy_class: type[_P]) -> _P:
         """Returns the policy that writing and loading would give, without a file. The `weights` must not change."""
 
         def call(name: str, inputs: Tensors, *seed: Any) -> Tensors:
@@ -75,7 +77,9 @@ class Exporter:
                 return self._traced(name)(*(inputs[spec.name] for spec in self._signatures[name].inputs))
 
         specs = {name: {spec.name: spec for spec in x.inputs} for name, x in self._signatures.items()}
-        return policy_class(specs | {SEEDED: specs["sample"]}, call, self._manifest(steps))
+        return policy_class(
+            specs | dict.fromkeys((SEEDED, PORTABLE), specs["sample"]), call, self._manifest({"steps": steps})
+        )
 
     def _load(self, weights: Iterable[Any]) -> None:
         if weights is not self._loaded:
@@ -89,12 +93,13 @@ class Exporter:
             by_name = tf.function(lambda *inputs: function(dict(zip(names, inputs, strict=True))), autograph=False)
             return by_name.get_concrete_function(*specs)
 
-    def _manifest(self, steps: int) -> dict[str, Any]:
+    def _manifest(self, entries: Mapping[str, Any]) -> dict[str, Any]:
         spaces = self._policy.spaces
         return {
             "format_version": FORMAT_VERSION,
-            "steps": steps,
+            "space_json": space_json.to_json(spaces),
             **self._about,
+            **entries,
             # Python literals, since JSON has neither tuples nor integer keys.
             "observation": repr(nest(spaces.observation, [x.name("observation") for x in spaces.observation_leaves])),
             "action": repr(nest(spaces.action, [x.name("action") for x in spaces.action_leaves])),
@@ -129,11 +134,18 @@ class Exporter:
         _, columns, state = policy.act(self._weights.variables, observation, state, noise)
         return columns["draw"], columns["parameters"], state
 
-    def _checked(self, draws: tf.Tensor, parameters: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Returns the actions and the state by name, behind a check that the parameters hold no NaN."""
-        outputs = self._named(self._policy.distribution.to_action(draws), state)
-        with tf.control_dependencies([without_nan(parameters)]):
+    def _checked(
+        self, inputs: Tensors, draws: tf.Tensor, parameters: tf.Tensor, state: tf.Tensor
+    ) -> dict[str, tf.Tensor]:
+        """Returns the actions and the state by name, behind checks of the inputs and of the parameters."""
+        outputs = self._guarded(inputs, self._named(self._policy.distribution.to_action(draws), state))
+        with tf.control_dependencies(list(outputs.values())), tf.control_dependencies([without_nan(parameters)]):
             return tf.nest.map_structure(tf.identity, outputs)
+
+    def _guarded(self, inputs: Tensors, outputs: Tensors) -> dict[str, tf.Tensor]:
+        check = tf.debugging.Assert(guards.are_valid(inputs, self._policy.spaces), [guards.REFUSAL])
+        with tf.control_dependencies([check]):
+            return {name: tf.identity(x) for name, x in outputs.items()}
 
     def _portable(self, draws: tf.Tensor, _: tf.Tensor, state: tf.Tensor) -> dict[str, tf.Tensor]:
         return self._named(self._policy.distribution.to_portable_action(draws), state)
@@ -141,6 +153,11 @@ class Exporter:
     def _named(self, action: Any, state: tf.Tensor) -> dict[str, tf.Tensor]:
         outputs = {leaf.name("action"): leaf.pick(action) for leaf in self._policy.spaces.action_leaves}
         return outputs | ({"state": state} if self._policy.state_size else {})
+
+
+def _fresh_seed() -> tf.Tensor:
+    """Returns a seed that differs in every load. `tf.random.uniform` would bake in the process's global seed."""
+    return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1, seed=0, seed2=0)
 
 
 def _specs(policy: Policy) -> Sequence[tf.TensorSpec]:

@@ -1,8 +1,6 @@
 """Loads an exported policy, and acts with it from Python."""
 
 import ast
-import json
-import os
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -10,25 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from seed_rl_lite.errors import UserError, require
+from seed_rl_lite.export.contract import Contract
+from seed_rl_lite.export.manifest import read_manifest
 from seed_rl_lite.hardware.devices import import_tensorflow
-from seed_rl_lite.storage import migrations
-from seed_rl_lite.storage.files import tensorflow_path
-from seed_rl_lite.storage.folder import RunFolder, check_format
 
-MANIFEST = Path("assets.extra/seed_rl_lite.json")
 # These two are attributes of the SavedModel instead of signatures, because its set of signatures is fixed.
 SEEDED = "sample_with_seed"  # Samples with a given seed, which makes `evaluate --sample` reproducible.
 PORTABLE = "act_portably"  # Acts greedily, using only operations of LiteRT and ONNX. It takes int64 for uint64.
-
-
-def read_manifest(directory: Path) -> dict[str, Any] | None:
-    """Returns an export's manifest in today's format, or None if it is missing or damaged."""
-    try:
-        manifest = json.loads((directory / MANIFEST).read_text())
-    except (OSError, ValueError):
-        return None
-    check_format(manifest["format_version"], directory)
-    return migrations.manifest(manifest)
 
 
 class DamagedExport(UserError):
@@ -57,15 +43,15 @@ class LoadedPolicy:
         self._action_names = ast.literal_eval(manifest["action"])
         state = specs["serving_default"].get("state")
         self._first_state = np.zeros(0 if state is None else state.shape[1], np.float32)
+        self._contract = manifest["space_json"] and Contract(manifest["space_json"])
+        self._rng = np.random.default_rng()
         self.reset()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Loads an export, or the `saved_model` of a run folder."""
-        directory = tensorflow_path(path)
-        directory = directory if (directory / MANIFEST).exists() else RunFolder(directory).model()
+    def load(cls, directory: Path) -> Self:
+        """Loads the export in `directory`."""
         if (manifest := read_manifest(directory)) is None:
-            raise UserError(f"{path} holds no exported policy: give a finished run's folder, or an export")
+            raise UserError(f"{directory} holds no exported policy: give a run's folder, or an export")
         model, specs = load_model(directory)
 
         def call(name: str, inputs: Mapping[str, np.ndarray], *seed: np.ndarray) -> Any:
@@ -90,7 +76,8 @@ class LoadedPolicy:
         Returns:
             An action for `env.step`, with the shape and nesting of the action space, and without a batch axis.
         """
-        outputs, self._state = self.act_batch(self._one(observation), np.array([reward]), self._state, sample)
+        seed = self._rng.integers(2**31, size=2, dtype=np.int32) if sample else None
+        outputs, self._state = self.act_batch(*self._one(observation, reward), self._state, sample, seed)
         return _filled(self._action_names, outputs)
 
     def inspect(self, observation: Any, reward: float = 0.0) -> dict[str, np.ndarray]:
@@ -107,7 +94,8 @@ class LoadedPolicy:
             action has `mean` and `std`, with the action's shape. Q agents add `q_values`, shape [num_actions]. `value`
             is the scalar state value, if the export has a value function.
         """
-        inputs = self._one(observation) | {"reward": np.array([reward]), "state": self._state}
+        leaves, rewards = self._one(observation, reward)
+        inputs = leaves | {"reward": rewards, "state": self._state}
         return {name: x[0] for name, x in sorted(self._call("inspect", inputs).items())}
 
     def initial_state(self, batch_size: int) -> np.ndarray:
@@ -155,9 +143,12 @@ class LoadedPolicy:
         typed = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
         return {name: tensor.numpy() for name, tensor in self._function(function, typed, *seed).items()}
 
-    def _one(self, observation: Any) -> dict[str, np.ndarray]:
-        """Returns the leaves of one observation by name, as a batch of size 1."""
-        return {name: np.asarray(value)[None] for name, value in named_leaves(self._observation_names, observation)}
+    def _one(self, observation: Any, reward: float) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Returns the leaves of one observation by name, and its reward, as batches of size 1."""
+        if self._contract:
+            return self._contract.checked(observation, reward)
+        leaves = named_leaves(self._observation_names, observation)
+        return {name: np.asarray(value)[None] for name, value in leaves}, np.array([reward])
 
 
 def load_model(directory: Path) -> tuple[Any, dict[str, Mapping[str, Any]]]:

@@ -106,19 +106,35 @@ def place(config: RuntimeConfig, spaces: Spaces) -> Placement:
             split = [tf.config.LogicalDeviceConfiguration()] * cpus
             tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], split)
 
+    on_cpu = bool(asked) and not any(name.startswith("GPU") for name in asked)
+    with contextlib.suppress(RuntimeError):
+        if on_cpu:  # Otherwise TensorFlow takes memory on every GPU.
+            tf.config.set_visible_devices([], "GPU")
     present = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
     devices = asked or ["GPU:0" if "GPU:0" in present else "CPU:0"]
-    wants_gpu = not asked or any(name.startswith("GPU") for name in asked)
-    if wants_gpu and not tf.config.list_physical_devices("GPU") and (asked or gpu_diagnostics.is_gpu_offered()):
+    if not on_cpu and tf.config.list_physical_devices("GPU") and not tf.config.get_visible_devices("GPU"):
+        _log.warning("the GPUs are hidden from this process, as after a run with --device=cpu: a new one has them")
+    if not on_cpu and not tf.config.list_physical_devices("GPU") and (asked or gpu_diagnostics.is_gpu_offered()):
         reason = gpu_diagnostics.why_unusable()
         require(not asked, f"--device asks for a GPU, but TensorFlow sees only {', '.join(present)}. {reason}")
         _log.warning("this machine's GPU cannot be used, so the run is on the CPU, as with --device=cpu. %s", reason)
     for device in devices:
         require(device in present, f"--device asks for {device}, but TensorFlow sees only {', '.join(present)}")
     on_gpu = devices[0].startswith("GPU")
-    if config.deterministic and any(device.startswith("GPU") for device in devices):
-        tf.config.experimental.enable_op_determinism()
-        tf.random.set_seed(config.seed)  # Without one, the export's `sample` signature could not be traced.
     forced = config.xla == "on" or (config.xla == "auto" and on_gpu)
     xla = forced or (config.xla == "auto" and not has_convolutions(config, spaces))
     return Placement(devices, xla, xla and len(devices) == 1 and (forced or not has_large_products(config, spaces)))
+
+
+@contextlib.contextmanager
+def deterministic_kernels(config: RuntimeConfig, placement: Placement) -> Iterator[None]:
+    """Selects the deterministic GPU kernels for a run with `--deterministic`, and gives the caller's choice back."""
+    import tensorflow as tf
+    from tensorflow.python.framework import config as switches  # TensorFlow exports only the call that turns it on.
+
+    with contextlib.ExitStack() as stack:
+        on_gpu = any(device.startswith("GPU") for device in placement.devices)
+        if config.deterministic and on_gpu and not switches.is_op_determinism_enabled():
+            tf.config.experimental.enable_op_determinism()
+            stack.callback(switches.disable_op_determinism)
+        yield

@@ -237,7 +237,7 @@ class Learner:
         progress = self._steps * self._config.num_action_repeats / self._config.total_environment_frames
         self._updates.append(_Update(self._thread.submit(self._trainer.train, batch, real, progress), steps, lag))
         self._steps += steps
-        self._stats.consider(self._weights)
+        self._stats.consider(self._weights, self._config.num_envs)
         self.finished = self._is_finished()
 
     def _is_finished(self) -> bool:

@@ -5,10 +5,12 @@ import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from seed_rl_lite.config.runtime import RuntimeConfig
-from seed_rl_lite.envs.episodes import Episodes
+import numpy as np
 
-_EPISODES_FOR_A_BEST = 10  # With fewer, one lucky episode could decide which policy is best.
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.episodes import WINDOW, Episodes
+
+EPISODES_FOR_A_BEST = 10  # With fewer, one lucky episode could decide which policy is best.
 
 
 class Criterion(NamedTuple):
@@ -38,6 +40,10 @@ class EvalStats:
         best: The best value of the criterion so far, with the sign that makes higher better.
         misses: The number of results since the criterion last improved.
         steps: The run's step count at the latest evaluation and at the latest validation.
+        first: The criterion's first value, with the same sign as `best`.
+        latest: Its latest value, with that sign.
+        noise: The standard error of the difference between `best` and `latest`.
+        best_noise: The standard error of `best`.
     """
 
     criterion: str = ""
@@ -45,6 +51,16 @@ class EvalStats:
     best: float | None = None
     misses: int = 0
     steps: dict[str, int] = dataclasses.field(default_factory=dict)
+    first: float | None = None
+    latest: float | None = None
+    noise: float = 0.0
+    best_noise: float = 0.0
+
+
+class _Candidate(NamedTuple):
+    weights: Iterable[Any]
+    returns: np.ndarray  # Those of the recent episodes, when these weights began to act.
+    episodes: int  # The number of episodes that had ended by then.
 
 
 @dataclasses.dataclass
@@ -58,6 +74,7 @@ class RunStats:
         stale_steps: The number of steps that were masked because they exceeded `--max_policy_lag`.
         seconds: The run's elapsed time.
         best_return: The highest mean return of the recent training episodes so far.
+        best_spread: The standard deviation and the number of the returns behind `best_return`.
         best_weights: The weights of the best policy so far.
         evaluations: The results of evaluation and validation.
     """
@@ -68,8 +85,11 @@ class RunStats:
     stale_steps: int = 0
     seconds: float = 0.0
     best_return: float | None = None
+    best_spread: tuple[float, int] = (0.0, WINDOW)
     best_weights: Iterable[Any] = ()
     evaluations: EvalStats = dataclasses.field(default_factory=EvalStats)
+    _candidate: _Candidate | None = None
+    _task_began: tuple[int, float] = (0, 0)  # The steps and the episodes after which the current task's episodes count.
     _sums: dict[str, float] = dataclasses.field(default_factory=dict)
     _counts: dict[str, int] = dataclasses.field(default_factory=dict)
 
@@ -85,19 +105,54 @@ class RunStats:
         self._sums, self._counts = {}, {}
         return means
 
-    def consider(self, weights: Iterable[Any]) -> None:
-        """Tracks the best training return, and keeps its `weights` unless another criterion selects the best policy."""
-        score = self.episodes.mean_return
-        if score is None or len(self.episodes.recent) < _EPISODES_FOR_A_BEST:
-            return
-        if self.best_return is None or score >= self.best_return:
-            self.best_return = score
-            if not self.evaluations.criterion:
-                self.best_weights = weights
+    def comparable_returns(self) -> np.ndarray:
+        """Returns those of the recent returns that were earned since the task last changed, oldest first."""
+        count = int(max(0, min(len(self.episodes.recent), self._episode_count() - self._task_began[1])))
+        return np.array([total for total, _ in self.episodes.recent][len(self.episodes.recent) - count :])
 
-    def judge(self, score: float, weights: Iterable[Any]) -> None:
+    def change_task(self, steps: int) -> None:
+        """Starts the search for the best training return afresh, with the episodes that end after `steps`."""
+        self._task_began, self._candidate, self.best_return = (steps, math.inf), None, None
+        self.episodes.opening, self.episodes.later_count = [], self._episode_count()
+        if not self.evaluations.criterion:
+            self.best_weights = ()
+
+    def consider(self, weights: Iterable[Any], num_envs: int) -> None:
+        """Tracks the best training return, and keeps its `weights` unless another criterion selects the best policy.
+
+        The recent episodes were played by earlier weights, and these may have collapsed since. So they are only a
+        candidate, until the next episodes show that they are no worse.
+        """
+        count, candidate = self._episode_count(), self._candidate
+        if math.isinf(self._task_began[1]) and self.steps >= self._task_began[0]:
+            self._task_began = (0, count + num_envs)  # The episodes under way began in the earlier task.
+        if candidate and count - candidate.episodes < max(EPISODES_FOR_A_BEST, min(num_envs, WINDOW // 2)):
+            return
+        if len(returns := self.comparable_returns()) < EPISODES_FOR_A_BEST:
+            return
+        if candidate and (self.best_return is None or candidate.returns.mean() >= self.best_return):
+            mean, std, later = (
+                float(candidate.returns.mean()),
+                float(candidate.returns.std()),
+                returns[candidate.episodes - count :],
+            )
+            if later.mean() >= mean - 2 * std / math.sqrt(len(later)) - 1e-9 * abs(mean):
+                self.best_return, self.best_spread = mean, (std, len(candidate.returns))
+                self.best_weights = self.best_weights if self.evaluations.criterion else candidate.weights
+        self._candidate = _Candidate(weights, returns, count)
+
+    def judge(self, score: float, noise: float, weights: Iterable[Any]) -> None:
         """Keeps `weights` if `score` is the best so far. A tie goes to the later weights, which have trained longer."""
         evaluations = self.evaluations
         evaluations.misses = 0 if evaluations.best is None or score > evaluations.best else evaluations.misses + 1
         if evaluations.best is None or score >= evaluations.best:
-            evaluations.best, self.best_weights = score, weights
+            evaluations.best, evaluations.best_noise, self.best_weights = score, noise, weights
+        evaluations.first = score if evaluations.first is None else evaluations.first
+        evaluations.latest, evaluations.noise = score, math.hypot(noise, evaluations.best_noise)
+
+    def resume(self, comparable: int) -> None:
+        """Notes that only the last `comparable` of the restored episodes belong to the current task."""
+        self._task_began = (0, self._episode_count() - comparable)
+
+    def _episode_count(self) -> int:
+        return len(self.episodes.opening) + self.episodes.later_count

@@ -4,21 +4,21 @@ import dataclasses
 import json
 import logging
 import re
-import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, UserError, require
-from seed_rl_lite.storage import migrations
-from seed_rl_lite.storage.files import replacing, sync, user_path
+from seed_rl_lite.storage import choice, migrations, sidecar_files
+from seed_rl_lite.storage.files import replacing, scratch, sync, user_path, writing
 from seed_rl_lite.storage.folder import FORMAT_VERSION, check_format, checkpoint_steps
 
 _log = logging.getLogger(__name__)
-_KEPT = 3
+_NEWEST, _MOST = 3, 8  # A run keeps its newest checkpoints, and older ones at widening intervals up to this total.
 _VERSION_KEY = "format_version/.ATTRIBUTES/VARIABLE_VALUE"  # Every release reads the version from this key.
 _RECORD_KEY = "run:record"
 
@@ -43,16 +43,24 @@ class Checkpoint:
     feed: Arrays
     version: int = FORMAT_VERSION
 
+    def collapse(self) -> str:
+        """Returns how the last policy is clearly worse than the best, or "" if the run means its last policy."""
+        return choice.collapse(self.record) if self.best else ""
+
+    def has_other_best(self) -> bool:
+        """Returns whether the best policy is another than the last."""
+        return bool(self.best) and not self.record["last_is_best"]
+
 
 def save(directory: Path, checkpoint: Checkpoint) -> None:
-    """Writes a checkpoint, and then removes all but the newest few. If writing fails, earlier ones are untouched."""
+    """Writes a checkpoint, and then thins out the older ones. If writing fails, earlier ones are untouched."""
     tensors: dict[str, Any] = checkpoint.variables | {f"best:{key}": x for key, x in checkpoint.best.items()}
     if not all(np.isfinite(array).all() for array in tensors.values()):
         raise TrainingError("the weights are no longer finite, so they were not saved: lower --learning_rate")
     tensors |= {f"feed:{key}": array for key, array in checkpoint.feed.items()}
     tensors |= {_VERSION_KEY: FORMAT_VERSION, _RECORD_KEY: json.dumps(checkpoint.record)}
-    name, draft = f"ckpt-{checkpoint.record['steps']}", directory / ".draft"
-    try:
+    name = f"ckpt-{checkpoint.record['steps']}"
+    with writing(directory / name, tf.errors.OpError), scratch(directory / "ckpt") as draft:
         with tf.device("CPU:0"):
             tf.raw_ops.SaveV2(
                 prefix=str(draft / name),
@@ -60,21 +68,28 @@ def save(directory: Path, checkpoint: Checkpoint) -> None:
                 shape_and_slices=[""] * len(tensors),
                 tensors=[tf.constant(value) for value in tensors.values()],
             )
-        for file in sorted(draft.glob(f"{name}.*")):  # The index, which makes a checkpoint visible, goes last.
+        for file in (files := sorted(draft.glob(f"{name}.*"))):
             sync(file)
+        for file in files:  # The index, which makes a checkpoint visible, goes last.
             file.replace(directory / file.name)
         sync(directory)
         with replacing(directory / "checkpoint") as pointer:  # What tf.train.latest_checkpoint reads.
             pointer.write_text(f'model_checkpoint_path: "{name}"\n')
-    except (OSError, tf.errors.OpError) as error:
-        raise TrainingError(
-            f"writing a checkpoint to {directory} failed, and earlier ones are intact: {error}"
-        ) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    for prefix in _prefixes(directory)[_KEPT:]:
-        for file in sorted(directory.glob(f"{prefix.name}.*"), reverse=True):
-            file.unlink()
+        kept = {f"ckpt-{steps}" for steps in thinned(checkpoint_steps(directory))}
+        for file in sorted(directory.glob("ckpt-[0-9]*.*"), reverse=True):
+            if file.name.partition(".")[0] not in kept and not sidecar_files.is_contents(file):
+                file.unlink()
+
+
+def thinned(steps: Sequence[int]) -> list[int]:
+    """Returns which checkpoints to keep, given their steps, newest first.
+
+    It drops the one that leaves the smallest gap for its age, so that the intervals widen towards the run's start.
+    """
+    kept = [*steps, 0]
+    while len(kept) > _MOST + 1:
+        del kept[min(range(_NEWEST, len(kept) - 1), key=lambda i: (kept[i - 1] - kept[i + 1]) / (kept[0] - kept[i]))]
+    return kept[:-1]
 
 
 def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | None:
@@ -96,16 +111,25 @@ def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | Non
     return None
 
 
-def find(name: str) -> Checkpoint:
-    """Returns the checkpoint that `--init_checkpoint` names: a run folder, its checkpoints folder, or a ckpt-N."""
-    path = user_path(name)
-    if path.is_dir():
+def find(name: str) -> tuple[Checkpoint, bool]:
+    """Returns the checkpoint that `--init_checkpoint` names, and whether its best policy is meant instead of its last.
+
+    The name is that of a run folder, of its checkpoints folder or one of its exports, or of a ckpt-N.
+    """
+    path, checkpoint = user_path(name), None
+    if path.name in ("best_model", "last_model", "saved_model"):
+        checkpoint = newest(path.parent / "checkpoints")
+    elif path.is_dir():
         checkpoint = newest(path / "checkpoints") or newest(path)
-    else:
-        checkpoint = _read(path.with_name(re.sub(r"\.(index|data-.*)$", "", path.name)))
+    elif checkpoint := _read(path.with_name(re.sub(r"\.(index|data-.*)$", "", path.name))):
+        return checkpoint, False
     if checkpoint is None:
         raise UserError(f"--init_checkpoint={name} is not a readable checkpoint: give a run folder or its ckpt-N")
-    return checkpoint
+    if path.name in ("best_model", "last_model"):
+        return checkpoint, path.name == "best_model" and checkpoint.has_other_best()
+    if collapse := checkpoint.collapse():
+        say(f"Taking the best policy, as the last is clearly worse: {collapse}. Name {name}/last_model for the last.")
+    return checkpoint, bool(collapse)
 
 
 def arrays_of(variables: Mapping[str, Any]) -> Arrays:
@@ -125,7 +149,7 @@ def _read(prefix: Path) -> Checkpoint | None:
         check_format(version, prefix)
         tensors = {key: reader.get_tensor(key) for key in reader.get_variable_to_shape_map() if key != _VERSION_KEY}
         tensors = migrations.tensors(tensors, version)
-        record = migrations.record(json.loads(tensors.pop(_RECORD_KEY)), version)
+        record = migrations.record(json.loads(tensors.pop(_RECORD_KEY)), version, prefix)
     except UserError:
         raise
     except (tf.errors.OpError, ValueError, LookupError, RuntimeError):  # Damage can cause any of these.

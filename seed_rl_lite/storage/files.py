@@ -28,14 +28,12 @@ def tensorflow_path(path: PathLike) -> Path:
 @contextlib.contextmanager
 def writing(path: Path, *other_errors: type[Exception]) -> Iterator[None]:
     """Turns an `OSError` in the block, or one of `other_errors`, into a `WriteError` of one line that names `path`."""
+    failures: tuple[type[Exception], ...] = (OSError, *other_errors)
     try:
         yield
-    except (OSError, *other_errors) as error:
+    except failures as error:
         reason = getattr(error, "strerror", None) or " ".join(str(error).split())
-        raise WriteError(
-            f"writing {path} failed ({reason}), and what was saved before is intact: once it can be written, run the "
-            "same command again"
-        ) from None
+        raise WriteError(f"writing {path} failed ({reason})") from None
 
 
 @contextlib.contextmanager

@@ -36,14 +36,14 @@ class RunFolder:
         self.checkpoints = self.path / "checkpoints"
         self.status = self.path / "status.json"
 
-    def model(self, best: bool = False) -> Path:
-        """Returns the folder of the last policy's export, or with `best`, of the best policy's."""
-        return self.path / ("best_model" if best else "saved_model")
+    def model(self, kind: str = "saved") -> Path:
+        """Returns the folder of an export: of the `best` policy, the `last`, or the `saved` one that the run means."""
+        return self.path / f"{kind}_model"
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """Creates the folder and locks it against other runs. The kernel releases the lock if its holder dies."""
-        results = [path for path in (self.metrics, self.model(), self.model(best=True)) if path.exists()]
+        results = [path for path in (self.metrics, self.model(), self.model("best")) if path.exists()]
         # A run killed before its first checkpoint has metrics too, and simply starts again.
         at_risk = results if not self.flags.exists() else [path for path in results if path != self.metrics]
         if at_risk and not checkpoint_steps(self.checkpoints):

@@ -10,10 +10,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from seed_rl_lite.config import wrappers
 from seed_rl_lite.config.fields import describe
 from seed_rl_lite.config.runtime import is_same_agent
 from seed_rl_lite.console import say
+from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.episodes import Episodes
 from seed_rl_lite.envs.spaces import read_alike
 from seed_rl_lite.errors import UserError, require
@@ -23,13 +23,13 @@ from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.learner.run_stats import TRAINING_RETURN, EvalStats, RunStats, criterion_of
 from seed_rl_lite.named_state import Part, Stored, named, walk
 from seed_rl_lite.networks.weight_copy import WeightCopy
-from seed_rl_lite.storage import checkpoints, migrations
+from seed_rl_lite.storage import checkpoints, choice, migrations
 from seed_rl_lite.storage.changes import changes_since
 from seed_rl_lite.storage.checkpoints import Arrays, Checkpoint, arrays_of
 from seed_rl_lite.storage.folder import RunFolder
 
 _log = logging.getLogger(__name__)
-_COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return")
+_COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return", "best_spread")
 # If one of these changes, earlier scores cannot be compared with later ones.
 _TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory"}
 _EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset"}
@@ -41,17 +41,20 @@ class RunState:
     Attributes:
         agent: The agent.
         stats: The run's counters, recent episodes and best policy.
-        about: The entries for the export's manifest. They include the wrappers, which the export's user must apply.
-        forgot_best: Whether resuming discarded the best policy, because the environment or the criterion changed.
+        identity: The part of a checkpoint's record that describes the run: its settings, spaces and Python objects.
+        changes: What differs from the restored checkpoint, by setting or by key of the record.
+        new_task: Whether the run resumes on another task, for which the earlier scores and steps do not count.
+        forgot_best: Whether resuming discarded the best policy, because the task or the criterion changed.
     """
 
     def __init__(self, run_spec: RunSpec) -> None:
         self._config = config = run_spec.config
         self._spaces = run_spec.source.spaces
-        trained_on = {"spaces": self._spaces.summary(), "factory": run_spec.source.factory}
-        applied = [wrapper._asdict() for wrapper in wrappers.parsed(config.env_wrappers)]
-        self.about = trained_on | {"env_wrappers": applied}
-        self._identity: dict[str, Any] = trained_on | {
+        self.identity: dict[str, Any] = {
+            "spaces": self._spaces.summary(),
+            "space_json": space_json.to_json(self._spaces),
+            "factory": run_spec.source.factory,
+            "preprocessing": {"action_repeats": run_spec.source.repeats},
             "settings": run_spec.settings(),
             "custom_encoder": run_spec.encoder is not None,
             "add_ons": [add_on.name for add_on in run_spec.add_ons],
@@ -72,7 +75,8 @@ class RunState:
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
         self._feed_state: Arrays = {}
-        self.forgot_best = False
+        self.changes: dict[str, str] = {}
+        self.new_task = self.forgot_best = False
 
     def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
         """Creates the agent's feed, and gives it the state from the checkpoint if one was restored."""
@@ -84,10 +88,11 @@ class RunState:
     def checkpoint(self) -> Checkpoint:
         """Returns the run's current state as a `Checkpoint`."""
         stats, episodes = self.stats, self.stats.episodes
-        record = self._identity | {name: getattr(stats, name) for name in _COUNTERS}
+        record = self.identity | {name: getattr(stats, name) for name in _COUNTERS}
         record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
         record["opening"] = episodes.opening[:: len(episodes.opening) // 1000 + 1], episodes.later_count
-        record["standing"] = dataclasses.asdict(stats.evaluations)
+        record |= {"standing": dataclasses.asdict(stats.evaluations), "comparable": len(stats.comparable_returns())}
+        record["last_is_best"] = choice.last_is_best(record)
         best = dict(zip(self._policy, stats.best_weights, strict=False))
         feed = self._feed_state if self._feed is None else self._feed.state()
         return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
@@ -98,14 +103,14 @@ class RunState:
         if checkpoint is not None:
             self.restore(checkpoint)
         elif self._config.init_checkpoint:
-            self._start_from(checkpoints.find(self._config.init_checkpoint))
+            self._start_from(*checkpoints.find(self._config.init_checkpoint))
         return checkpoint is not None
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Restores the whole training state, after checking that the checkpoint fits this run's settings."""
         record, config = checkpoint.record, self._config
         self._check_fit(record, "or start a new run in another --logdir")
-        left_out = ", ".join(name for name in record["add_ons"] if name not in self._identity["add_ons"])
+        left_out = ", ".join(name for name in record["add_ons"] if name not in self.identity["add_ons"])
         require(not left_out, f"the run was trained with the add-on {left_out}: pass it again, or start a new run")
         checkpoint = self._migrated(checkpoint, "all")
         if fresh := _assign(named(self.agent), checkpoint.variables):
@@ -115,19 +120,21 @@ class RunState:
         best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
         self.stats = RunStats(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
         self.stats.evaluations = evaluations = EvalStats(**record["standing"])
+        self.stats.resume(record["comparable"])
         self._feed_state = checkpoint.feed
-        changes = changes_since(record, self._identity)
+        self.changes = changes = changes_since(record, self.identity)
         if changes:
             say(f"Changed since the checkpoint: {'; '.join(changes.values())}")
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
         if goes_on and changes.keys() & _TASK_SETTINGS:
-            _log.warning("the environment has changed, so the best policy and the recent returns are reset")
-            self.stats.episodes = self._episodes()
+            say(f"This new task starts from the weights alone. The run so far is kept in until-{record['steps']}.")
+            self.new_task, self.stats.episodes = True, self._episodes()
+            self.stats.resume(0)
             self._forget_best()
         elif goes_on and (
             evaluations.criterion != self._criterion or (self._criterion and changes.keys() & _EVAL_SETTINGS)
         ):
-            _log.warning("the criterion for the best policy has changed, so the best policy is reset")
+            say(f"The best policy is judged anew. The earlier one is kept in best_model-until-{record['steps']}.")
             self._forget_best()
 
     def _forget_best(self) -> None:
@@ -138,20 +145,24 @@ class RunState:
         """Returns the last or the best policy's weights for an export, which needs no add-ons or training state."""
         self._check_fit(checkpoint.record, "or start a new run in another --logdir")
         checkpoint = self._migrated(checkpoint, "policy")
-        arrays = checkpoint.best if best and checkpoint.best else checkpoint.variables
+        arrays = checkpoint.best if best and checkpoint.has_other_best() else checkpoint.variables
         _assign(self._policy, _under(("policy",), arrays))
         return self._policy_weights({})
 
     def _policy_weights(self, arrays: Arrays) -> list[np.ndarray]:
         return list((arrays_of(self._policy) | arrays).values())
 
-    def _start_from(self, checkpoint: Checkpoint) -> None:
-        """Copies the network weights from a checkpoint of any environment or agent whose networks match."""
+    def _start_from(self, checkpoint: Checkpoint, best: bool) -> None:
+        """Copies the network weights from a checkpoint of any environment or agent whose networks match.
+
+        With `best` it takes the best policy alone, since the other networks are stored only as they were last.
+        """
         same_agent = is_same_agent(type(self._config), checkpoint.record["settings"]["agent"])
         remedy = "or leave out --init_checkpoint"
         self._check_reading(checkpoint.record, remedy)
         try:
             checkpoint = self._migrated(checkpoint, "networks" if same_agent else "policy")
+            checkpoint = dataclasses.replace(checkpoint, variables=checkpoint.best) if best else checkpoint
             offered = _under(("policy",), checkpoint.variables)
             lacking = self._policy.keys() - offered.keys()
             require(
@@ -188,7 +199,7 @@ class RunState:
 
     def _check_reading(self, record: dict[str, Any], other_remedy: str) -> None:
         """Refuses weights that would mean something else under this run's settings, even if their shapes match."""
-        names = self._fixed() - self._config.unread(self._spaces, self._identity["custom_encoder"])
+        names = self._fixed() - self._config.unread(self._spaces, self.identity["custom_encoder"])
         if not read_alike(record["spaces"], self._spaces.summary()):
             names.add("spaces")
         self._require_same(record, names | {"custom_encoder"}, other_remedy)
@@ -197,7 +208,7 @@ class RunState:
         return {name for name, setting in describe(type(self._config)).items() if setting.about.fixed}
 
     def _require_same(self, record: dict[str, Any], names: set[str], other_remedy: str) -> None:
-        changes = [text for name, text in changes_since(record, self._identity).items() if name in names]
+        changes = [text for name, text in changes_since(record, self.identity).items() if name in names]
         require(not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}")
 
 

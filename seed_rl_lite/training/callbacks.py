@@ -15,7 +15,7 @@ from seed_rl_lite.export.loaded_policy import LoadedPolicy
 
 
 class Run:
-    """A run in progress, which is passed to each callback once for every row of the metrics.
+    """A run in progress, which is passed to each callback for every row of the metrics that has new steps.
 
     Acting pauses while a callback runs.
 

@@ -61,31 +61,24 @@ class HealthChecks:
                 self._said.add(key)
                 _log.warning("%s", warning)
 
-    def conclude(self, row: Mapping[str, Any]) -> None:
-        """Runs the last checks on a finished run, and warns if its return never rose or has collapsed."""
-        verdict = self._verdict()
+    def conclude(self, row: Mapping[str, Any], collapse: str) -> None:
+        """Runs the last checks on a finished run, and warns if its return never rose or if it had a `collapse`."""
+        verdict = f"the policy has collapsed: {collapse}; try a lower --learning_rate" if collapse else self._verdict()
         self.check(row, failed=bool(verdict), over=True)
         if verdict:
             _log.warning("%s", verdict)
 
     def _verdict(self) -> str:
-        episodes, best = self._stats.episodes, self._stats.best_return
+        episodes = self._stats.episodes
         if self._config.needs_actors and not episodes.recent:
             return "no episode ended, so there is no return to judge the policy by"
         first = np.array(episodes.opening)
         last = np.array([total for total, _ in episodes.recent][::-1][: episodes.later_count])
-        if min(len(first), len(last)) < _LEAST_EPISODES or best is None:
+        if min(len(first), len(last)) < _LEAST_EPISODES:
             return ""
-        noise = 2 * math.sqrt(first.var() / len(first) + last.var() / len(last))
-        gain, best_gain = last.mean() - first.mean(), best - first.mean()
-        if best_gain - gain > max(best_gain / 2, 2 * noise) and best_gain > 2 * noise:
-            return (
-                f"the policy has collapsed: its return reached {best:.4g}, and fell to {last.mean():.4g}. best_model "
-                "holds the better one; try a lower --learning_rate"
-            )
-        if gain <= noise:
-            return (
-                f"the run shows no learning: its return was {first.mean():.4g} at first, and is {last.mean():.4g} now. "
-                "Try more --total_environment_frames, or another --learning_rate"
-            )
-        return ""
+        if last.mean() - first.mean() > 2 * math.sqrt(first.var() / len(first) + last.var() / len(last)):
+            return ""
+        return (
+            f"the run shows no learning: its return was {first.mean():.4g} at first, and is {last.mean():.4g} now. "
+            "Try more --total_environment_frames, or another --learning_rate"
+        )

@@ -9,7 +9,7 @@ from seed_rl_lite.actors.pool import InlinePool, NoActors, Pool
 from seed_rl_lite.actors.process_pool import ProcessPool
 from seed_rl_lite.errors import import_extra
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
-from seed_rl_lite.hardware.devices import place
+from seed_rl_lite.hardware.devices import deterministic_kernels, place
 from seed_rl_lite.hardware.memory import check_memory
 from seed_rl_lite.hardware.plan import plan
 from seed_rl_lite.learner.run_spec import RunSpec
@@ -41,6 +41,6 @@ def launch(run_spec: RunSpec, policy_class: type[LoadedPolicy]) -> dict[str, Any
             placement = place(config, source.spaces)._replace(audit=run_spec.has_user_code)
             from seed_rl_lite.training.run import Training, out_of_memory_explained
 
-            with out_of_memory_explained():
+            with out_of_memory_explained(), deterministic_kernels(config, placement):
                 planned = dataclasses.replace(run_spec, config=config, unplanned=run_spec.config)
                 return Training(planned, folder, placement, pool, policy_class).run(signals)

@@ -10,9 +10,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.learner.run_stats import RunStats
-from seed_rl_lite.storage.files import replacing
+from seed_rl_lite.storage.files import replacing, writing
 from seed_rl_lite.storage.folder import RunFolder
 
 _log = logging.getLogger(__name__)
@@ -25,15 +24,15 @@ class Metrics:
     def __init__(self, folder: RunFolder, stats: RunStats, repeats: int) -> None:
         self._folder, self._stats, self._repeats = folder, stats, repeats
         # Drop the rows after the checkpoint: they describe training that was lost in a crash.
-        kept = [row for row in folder.read_metrics() if row["steps"] <= stats.steps and stats.steps]
-        with replacing(folder.metrics) as draft:
-            draft.write_text("".join(json.dumps(row) + "\n" for row in kept))
-        stats.seconds = max([stats.seconds, *(row["seconds"] for row in kept)])
+        with replacing(folder.metrics) as draft, draft.open("w") as file:
+            for row in (row for row in folder.metric_rows() if row["steps"] <= stats.steps and stats.steps):
+                file.write(json.dumps(row) + "\n")
+                stats.seconds = max(stats.seconds, row["seconds"])
         self._began = time.monotonic() - stats.seconds
         self._marks = collections.deque([(stats.seconds, stats.steps, collections.Counter[str]())])
         self._logs: dict[str, float | None] = {"policy_lag": 0.0}
         self._warned = False
-        with tf.device("CPU:0"):
+        with tf.device("CPU:0"), writing(folder.path, tf.errors.OpError):
             self._events = tf.summary.create_file_writer(str(folder.path), max_queue=1000)
 
     def tick(self) -> float:
@@ -70,16 +69,14 @@ class Metrics:
 
     def write(self, row: dict[str, Any]) -> None:
         """Appends a row to metrics.jsonl and to the TensorBoard events."""
-        try:
-            with self._folder.metrics.open("a") as file:
-                file.write(json.dumps(row) + "\n")
+        with writing(self._folder.metrics), self._folder.metrics.open("a") as file:
+            file.write(json.dumps(row) + "\n")
+        with writing(self._folder.path, tf.errors.OpError):
             self._write_events(row)
-        except (OSError, tf.errors.OpError) as error:
-            raise TrainingError(f"writing metrics to {self._folder.path} failed: {error}") from None
 
     def show(self, batches: Mapping[str, tf.Tensor]) -> None:
         """Writes named batches of images, each of shape [N, H, W, C], to TensorBoard."""
-        with tf.device("CPU:0"), self._events.as_default():
+        with writing(self._folder.path, tf.errors.OpError), tf.device("CPU:0"), self._events.as_default():
             for name, images in batches.items():
                 tf.summary.image(name, images, self._stats.steps * self._repeats, len(images))
 

@@ -45,6 +45,7 @@ class PeriodicEval:
         }
         self._kinds = {name: kind for name, kind in kinds.items() if kind[0]}
         self._has_warned = False
+        self._noise = 0.0  # The standard error of the latest evaluation's mean return.
 
     @property
     def out_of_patience(self) -> bool:
@@ -71,7 +72,9 @@ class PeriodicEval:
         self._stats.evaluations.figures |= finite
         metric, sign = criterion_of(self._config)
         if (score := finite.get(metric)) is not None:
-            self._stats.judge(sign * score, self._learner.settled_weights())
+            self._stats.judge(
+                sign * score, self._noise if metric == "eval/return" else 0.0, self._learner.settled_weights()
+            )
 
     def _evaluate(self) -> dict[str, float | None]:
         assert self._source is not None
@@ -86,6 +89,7 @@ class PeriodicEval:
                 "limit, as max_episode_steps in --eval_env_kwargs",
                 f"{limit:,}",
             )
+        self._noise = played.returns.std().item() / math.sqrt(len(played.returns))
         metrics = {"return": played.returns.mean().item(), "length": played.lengths.mean().item()} | played.info.means()
         return {f"eval/{name}": value for name, value in metrics.items()}
 

@@ -1,9 +1,9 @@
 """Drives a run from its first step to its export, with its reports, evaluations and checkpoints."""
 
 import contextlib
-import functools
 import logging
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,14 +12,13 @@ import tensorflow as tf
 
 from seed_rl_lite.actors.pool import Pool
 from seed_rl_lite.console import say
-from seed_rl_lite.errors import TrainingError
-from seed_rl_lite.export.exporter import Exporter
+from seed_rl_lite.errors import TrainingError, WriteError
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.hardware.devices import Placement
 from seed_rl_lite.learner.loop import Learner
 from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.learner.run_stats import criterion_of
-from seed_rl_lite.storage import checkpoints, sidecar_files
+from seed_rl_lite.storage import sidecar_files
 from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.storage.state import RunState
 from seed_rl_lite.training import progress
@@ -28,6 +27,7 @@ from seed_rl_lite.training.health_checks import HealthChecks
 from seed_rl_lite.training.metrics import Metrics
 from seed_rl_lite.training.periodic_eval import PeriodicEval
 from seed_rl_lite.training.profiler import Profiler
+from seed_rl_lite.training.saving import Saver
 
 _log = logging.getLogger(__name__)
 # Metrics are reported more often at first, so that even a short run has a learning curve.
@@ -45,16 +45,19 @@ class Training:
         self._config, self._policy_class = run_spec.config, policy_class
         for note in run_spec.notes:
             say(note)
-        self._objects = run_spec.objects()  # Before the add-ons are built, which changes them.
+        objects = run_spec.objects()  # Before the add-ons are built, which changes them.
         with tf.device(placement.devices[0]):
             self._state = RunState(run_spec)
             resumed = self._state.open(folder)
+        self._saver = Saver(run_spec, folder, self._state, objects, pool.calls)
         if not resumed:
-            self._write_settings()
+            sidecar_files.drop_contents(folder)
+            self._saver.write_settings()
         self._stats = self._state.stats
-        self._first_step = self._saved_steps = self._stats.steps
+        self._first_step = self._called_back_at = self._stats.steps
         self._logged: dict[str, float | None] = {}  # The metrics that callbacks have logged.
         self._failed = self._told_to_stop = False
+        self._collapse = ""
 
     def run(self, signals: list[int]) -> dict[str, Any]:
         """Trains until the run ends or `signals` gains an entry, then saves and exports. Returns the last metrics."""
@@ -75,7 +78,8 @@ class Training:
                 self._metrics.tick()
                 self._save()
                 row = self._report(final=True)
-                sidecar_files.write_calls(self._folder, stats.steps, self._pool.calls if stats.steps else ())
+                self._save()  # A callback may have called the environments.
+                contents = self._feed.contents()
             except BaseException as error:
                 hurried = isinstance(error, KeyboardInterrupt)
                 self._pool.close_seconds /= 20 if hurried else 1
@@ -84,7 +88,8 @@ class Training:
         if not stats.steps:
             say("Stopped before the first update.")
             return row
-        self._export()
+        self._collapse = self._saver.export()
+        self._saver.save_contents(contents, final=True)
         self._conclude(row, stats.seconds - first_second, periodic_eval.out_of_patience, interrupted=bool(signals))
         return row
 
@@ -96,8 +101,8 @@ class Training:
         self._feed = feed = self._state.make_feed(feed_rng)
         stack.callback(feed.close)
         feed.open(source.make)
-        if stats.steps:
-            sidecar_files.read_contents(self._folder, stats.steps, feed.refill)
+        if stats.steps and not self._state.new_task:
+            sidecar_files.read_contents(self._folder, feed.refill)
         self._learner = Learner(self._state.agent, feed, self._pool, self._placement, stats, acting_rng, stopping)
         stack.callback(self._learner.close)
         self._announce()
@@ -133,17 +138,21 @@ class Training:
                 if evaluated or now - reported_at >= min(interval, _LONGEST_REPORT_SECONDS):
                     self._report()
                     reported_at, reported_steps = metrics.tick(), stats.steps
-                if now >= next_save:
+                if now >= next_save and not (learner.finished or self._told_to_stop):
                     learner.settle()
-                    self._save()
+                    if self._save():
+                        self._saver.save_contents(self._feed.contents())
                     next_save = metrics.tick() + config.save_checkpoint_secs
 
     def _report(self, final: bool = False) -> dict[str, Any]:
         row = self._metrics.measure(self._learner.busy_seconds())
+        is_new, self._called_back_at, calls = row["steps"] > self._called_back_at, row["steps"], len(self._pool.calls)
         try:
-            for callback in self._run_spec.callbacks:
+            for callback in self._run_spec.callbacks if is_new else ():
                 callback(Run(row, self._logged, self._policy, self._pool, self._stop))
         finally:
+            if len(self._pool.calls) > calls:  # The unrolls under way still hold episodes of the earlier task.
+                self._stats.change_task(self._learner.steps + self._config.num_envs * self._config.unroll_length)
             row = row | self._logged
             self._metrics.write(row)
         self._bar.show(row, final)
@@ -154,15 +163,11 @@ class Training:
         self._told_to_stop = True
 
     def _policy(self) -> LoadedPolicy:
-        return self._exporter.live(self._learner.settled_weights(), self._stats.steps, self._policy_class)
+        return self._saver.exporter.live(self._learner.settled_weights(), self._stats.steps, self._policy_class)
 
     def _policy_to_evaluate(self) -> LoadedPolicy:
         self._state.agent.before_evaluation(policy := self._policy())
         return policy
-
-    @functools.cached_property
-    def _exporter(self) -> Exporter:
-        return Exporter(self._state.agent.policy, self._state.about)
 
     def _conclude(self, row: dict[str, Any], seconds: float, out_of_patience: bool, interrupted: bool) -> None:
         """Prints how the run ended, with any warnings about what it learned."""
@@ -173,57 +178,37 @@ class Training:
             if not learner.has_learned:
                 _log.warning("no gradient step was taken, so the policy is unchanged: %s", self._feed.why_idle())
             elif not interrupted and not self._told_to_stop:
-                self._health_checks.conclude(row)
+                self._health_checks.conclude(row, self._collapse)
         elif not interrupted and not out_of_patience and not self._told_to_stop:
             say("Nothing was trained: the run has met its --total_environment_frames or --target_return.")
         if out_of_patience:
             say(f"--patience={config.patience} is used up: {criterion_of(config).metric} has stopped improving.")
         finished = learner.finished or self._told_to_stop or out_of_patience
-        if stats.steps > self._first_step or finished:
-            self._folder.write_status(
-                self._objects if stats.steps > self._first_step else self._folder.read_objects(), finished
-            )
+        if finished:
+            self._saver.mark_finished()
         ending = "Finished." if finished else "Stopped; the same command resumes."
-        say(f"{ending} The policy at step {stats.steps:,} is in {self._folder.model()}")
+        which = "best policy" if self._collapse else f"policy at step {stats.steps:,}"
+        if self._collapse:
+            say(f"The last policy, in {self._folder.model('last')}, is clearly worse than the best: {self._collapse}.")
+        say(f"{ending} The {which} is in {self._folder.model()}")
 
-    def _save(self) -> None:
-        """Writes a checkpoint and the files that go with it, unless nothing was trained since the last one."""
-        folder, steps = self._folder, self._stats.steps
-        if steps == self._saved_steps:
-            return
-        sidecar_files.write_calls(folder, steps, self._pool.calls)
-        sidecar_files.write_contents(folder, steps, self._feed.contents())
-        first_since_resume = self._saved_steps == self._first_step > 0
-        if first_since_resume:  # Before the checkpoint, so that a kill never leaves it with outdated flags.
-            self._write_settings()
-        checkpoints.save(folder.checkpoints, self._state.checkpoint())
-        sidecar_files.drop_other_contents(folder, steps)
-        if first_since_resume and self._state.forgot_best and (best := folder.model(best=True)).exists():
-            best.replace(best.with_name(f"{best.name}-until-{self._first_step}"))
-        self._saved_steps = steps
-        self._metrics.show(self._state.agent.add_ons.pictures())
-
-    def _write_settings(self) -> None:
-        self._folder.write_status(self._objects, finished=False)
-        self._folder.write_flags(self._run_spec.settings())
+    def _save(self) -> bool:
+        if saved := self._saver.save():
+            self._metrics.show(self._state.agent.add_ons.pictures())
+        return saved
 
     def _salvage(self, hurried: bool) -> None:
         """Tries to save after a failure. It suppresses its own errors, so that the original failure is reported."""
-        self._failed = True
+        self._failed, failure = True, sys.exception()
         with contextlib.suppress(Exception):
             if self._learner.salvage(_HURRIED_SECONDS if hurried else None):
-                self._save()
+                self._saver.save()
                 if self._stats.steps and not hurried:
-                    self._export()
-        if self._stats.steps != self._saved_steps:
+                    with contextlib.suppress(Exception):
+                        self._saver.export()
+                    self._saver.save_contents(self._feed.contents(), final=True)
+        if self._stats.steps != self._saver.saved_steps and not isinstance(failure, WriteError):
             _log.warning("no new checkpoint was saved; the earlier ones are intact")
-
-    def _export(self) -> None:
-        policy, stats = self._state.agent.policy, self._stats
-        exporter, last = self._exporter, [weight.value for weight in policy.weights]
-        exporter.write(self._folder.model(), last, stats.steps)
-        if stats.steps > self._first_step or not self._state.forgot_best:
-            exporter.write(self._folder.model(best=True), stats.best_weights or last, stats.steps)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from seed_rl_lite.agents import evaluate, load_policy
-from seed_rl_lite.export.loaded_policy import read_manifest
+from seed_rl_lite.export.manifest import read_manifest
 from seed_rl_lite.learner.trainer import Trainer
 from seed_rl_lite.training.metrics import Metrics
 from tests.harness import COMMAND, ROOT, checkpoint, command, metrics, tiny_flags, train, wait_for

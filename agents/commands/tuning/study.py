@@ -18,7 +18,7 @@ from seed_rl_lite.storage.files import replacing, user_path
 from seed_rl_lite.storage.folder import RunFolder
 
 from ...config import RunConfig
-from ..saved_run import environment_of
+from ..sources import environment_of
 from ..train_flags import TrainFlags
 from . import trial
 from .search import Search, distributions, read_search

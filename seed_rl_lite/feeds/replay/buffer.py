@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.replay.config import ReplaySizes
+from seed_rl_lite.feeds.replay.repacking import repacked
 from seed_rl_lite.feeds.replay.sum_tree import SumTree
 from seed_rl_lite.feeds.unroll import Rollout, Unroll
 from seed_rl_lite.networks.policy import History
@@ -135,12 +135,15 @@ class Buffer:
         return {name: np.asarray(x) for name, x in counters.items()} | tables | {"layout": np.array(self._layout())}
 
     def refill(self, contents: Mapping[str, np.ndarray]) -> None:
-        """Restores the `contents` of a buffer with the same layout, and truncates its unfinished episodes."""
-        require(
-            contents["layout"].item() == self._layout(),
-            "it was filled with another --num_envs, --replay_buffer_size, --unroll_length, --n_steps, "
-            "--priority_exponent or --hindsight_ratio, or other columns",
-        )
+        """Restores the `contents` of a buffer, and truncates its unfinished episodes.
+
+        If that buffer had another layout, its steps are added anew, and all get the same priority.
+        """
+        if contents["layout"].item() != self._layout():
+            for rollout in repacked(contents, self._example, self._config, self._rows):
+                self.add(rollout)
+            self.steps_added = int(contents["steps"])
+            return self.break_off()
         for name, table in self._tables().items():
             values = contents[name]
             table[:, : values.shape[1]] = values

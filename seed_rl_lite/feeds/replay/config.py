@@ -64,7 +64,7 @@ class ReplayBufferConfig(RuntimeConfig):
     updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, most=10_000)] = 0.25
     priority_exponent: Annotated[float, About("Alpha of prioritised replay. 0 is uniform.", least=0, most=1)] = 0.0
     importance_sampling_exponent: Annotated[float, About("Beta of prioritised replay.", least=0, most=1)] = 0.6
-    save_replay: Annotated[bool, About("Save the buffer and its priorities with the newest checkpoint.")] = False
+    save_replay: Annotated[bool, About("Keep the buffer in the run folder, so that a resumed run has it.")] = True
     dataset: Annotated[tuple[str, ...], About("Fill an empty buffer from these local Minari datasets.")] = ()
     hindsight_ratio: Annotated[float, About("Relabel the goals of this fraction of samples.", least=0, most=1)] = 0.0
     hindsight_strategy: Annotated[

@@ -15,7 +15,7 @@ from seed_rl_lite.envs.groups.factory import make_group
 from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.evaluation.video import _rgb
-from seed_rl_lite.export.loaded_policy import read_manifest
+from seed_rl_lite.export.manifest import read_manifest
 from tests.harness import ROOT, metrics, train
 from tests.toy_envs import AnySpaces, Counter, Leased
 

@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 from seed_rl_lite.feeds.replay.buffer import Buffer
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.storage import checkpoints
+from seed_rl_lite.training import saving as saving_module
 from seed_rl_lite.training.run import Training
-from tests.harness import checkpoint, saved, task_for, train
+from tests.harness import checkpoint, make_agent, saved, task_for, train
 from tests.toy_envs import Counter
 
 pytestmark = pytest.mark.no_export
-SETTINGS = {"save_replay": True, "priority_exponent": 0.5}
+SETTINGS = {"priority_exponent": 0.5}
 
 
 def held(buffer):
@@ -24,7 +26,7 @@ def test_a_killed_run_resumes_with_the_buffer_of_its_last_checkpoint(tmp_path, m
 
     def saving(self):
         buffers[self._stats.steps] = held(self._feed.buffer)
-        save(self)
+        return save(self)
 
     def killed(directory, new):
         if new.record["steps"] > 150 and not (tmp_path / "killed").exists():
@@ -32,6 +34,7 @@ def test_a_killed_run_resumes_with_the_buffer_of_its_last_checkpoint(tmp_path, m
         checkpoint_save(directory, new)
 
     monkeypatch.setattr(Training, "_save", saving)
+    monkeypatch.setattr(saving_module, "_CONTENTS_SHARE", 1e9)
     monkeypatch.setattr(checkpoints, "save", killed)
     monkeypatch.setattr(Buffer, "refill", lambda self, x: refill(self, x) or restored.append(held(self)))
     train(tmp_path / "run", task_for(agent), agent, save_checkpoint_secs=0, **SETTINGS, **more)
@@ -58,5 +61,43 @@ def test_no_transition_joins_the_saved_steps_to_the_new_and_a_damaged_buffer_is_
     assert ((np.diff(times) == 1) | done[:-1]).all() and (times == 0).sum() == 2
     file.write_bytes(file.read_bytes()[:400] + b"!" + file.read_bytes()[401:])
     run(180)
-    run(240, num_envs=2)
-    assert "replay.npz is damaged" in caplog.text and "filled with another --num_envs" in caplog.text
+    assert "replay.npz is damaged" in caplog.text
+
+
+def transitions(buffer):
+    (times, *_, terminated, done), (items,) = buffer._arrays, np.nonzero(buffer._tree.leaves)
+    envs, starts = np.divmod(items * buffer._stride, buffer._rows)
+    rows = buffer._index(envs, starts + np.arange(1 + buffer._stride)[:, None])
+    real = ~done[rows[:-1]]
+    assert (buffer._states[items, :1] == times[rows[0]])[real[0]].all()
+    return set(zip(times[rows[:-1], 0][real], times[rows[1:], 0][real], terminated[rows[1:]][real], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("agent", "other", "share"),
+    [
+        ("dqn", {"num_envs": 3, "replay_buffer_size": 480}, 0.99),
+        ("dqn", {"num_envs": 1, "unroll_length": 5, "replay_buffer_size": 1000}, 1),
+        ("dqn", {"replay_buffer_size": 200}, 0.4),
+        ("r2d2", {"num_envs": 2, "replay_buffer_size": 800}, 0.95),
+    ],
+)
+def test_a_buffer_of_another_layout_keeps_the_saved_steps_and_invents_none(agent, other, share):
+    def empty(**settings):
+        own = {"burn_in": 0} if agent == "r2d2" else {"n_steps": 1}
+        made = make_agent(Counter.observation_space, Counter.action_space, agent, **own, **settings)
+        return made.layout, Replay(made.config, made.layout, rng).buffer
+
+    rng = np.random.default_rng(0)
+    (layout, old), (_, new) = empty(), empty(**other)
+    ends = rng.random((200, 4)) < 0.1
+    for first in range(0, 160, 8):
+        rollout = layout.empty(8, 4)
+        rollout.observation[0][..., 0] = np.arange(first, first + 9)[:, None] + 1000 * np.arange(4)
+        rollout.done[:] = rollout.terminated[:] = ends[first : first + 9]
+        rollout.env[0], rollout.state[:] = np.arange(4), rollout.observation[0][:1]
+        old.add(rollout)
+    new.refill(old.contents())
+    before, after = transitions(old), transitions(new)
+    assert all(b == a + 1 and end == ends[int(b % 1000), int(b // 1000)] for a, b, end in after)
+    assert len(after & before) >= share * len(before) > 100

@@ -1,0 +1,60 @@
+"""Converts spaces to plain JSON and back, so that a checkpoint or an export opens without its environment."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from seed_rl_lite.envs.spaces import Spaces
+
+
+def to_json(spaces: Spaces) -> dict[str, Any]:
+    """Returns a description of the spaces. The bounds of a Box are shortened to what broadcasts to them."""
+    return {"observation": _encoded(spaces.observation), "action": _encoded(spaces.action)}
+
+
+def from_json(stored: dict[str, Any]) -> Spaces:
+    """Returns the spaces that `to_json` described."""
+    return Spaces(_decoded(stored["observation"]), _decoded(stored["action"]))
+
+
+def _encoded(space: Any) -> dict[str, Any]:
+    if isinstance(space, gym.spaces.Dict):
+        return {"type": "Dict", "spaces": [[key, _encoded(child)] for key, child in space.spaces.items()]}
+    if isinstance(space, gym.spaces.Tuple):
+        return {"type": "Tuple", "spaces": [_encoded(child) for child in space.spaces]}
+    array = {"shape": list(map(int, space.shape)), "dtype": space.dtype.name}
+    if isinstance(space, gym.spaces.Box):
+        return {"type": "Box", **array, "low": _bound(space.low), "high": _bound(space.high)}
+    if isinstance(space, gym.spaces.MultiBinary):
+        return {"type": "MultiBinary", **array, "n": np.asarray(space.n).tolist()}
+    kind, sizes = ("Discrete", space.n) if isinstance(space, gym.spaces.Discrete) else ("MultiDiscrete", space.nvec)
+    return {"type": kind, **array, "n": np.asarray(sizes).tolist(), "start": np.asarray(space.start).tolist()}
+
+
+def _decoded(stored: dict[str, Any]) -> gym.Space:
+    match stored["type"]:
+        case "Dict":
+            return gym.spaces.Dict([(key, _decoded(child)) for key, child in stored["spaces"]])
+        case "Tuple":
+            return gym.spaces.Tuple(map(_decoded, stored["spaces"]))
+        case "Box":
+            low, high = (
+                np.broadcast_to(np.array(stored[x], stored["dtype"]), stored["shape"]) for x in ("low", "high")
+            )
+            return gym.spaces.Box(low.copy(), high.copy(), dtype=stored["dtype"])
+        case "MultiBinary":
+            return gym.spaces.MultiBinary(stored.get("n", stored["shape"]))
+        case "Discrete":
+            return gym.spaces.Discrete(stored["n"], start=stored["start"], dtype=stored["dtype"])
+        case _:
+            return gym.spaces.MultiDiscrete(stored["n"], stored["dtype"], start=stored["start"])
+
+
+def _bound(values: np.ndarray) -> Any:
+    for axis in range(values.ndim):
+        values = first if ((first := values.take([0], axis)) == values).all() else values
+    values = values.reshape(()) if values.size == 1 else values
+    return np.where(
+        np.isinf(values), values.astype(str).astype(object), values.astype(object)
+    ).tolist()  # JSON has no inf.

@@ -1,0 +1,31 @@
+"""Holds the observations that a loaded policy is given to the same contract as those of training."""
+
+from typing import Any
+
+import numpy as np
+
+from seed_rl_lite.envs import space_json
+from seed_rl_lite.envs.groups.checks import StepChecker
+from seed_rl_lite.envs.source import EnvSource, no_env
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import UserError
+
+
+class Contract(StepChecker):
+    """Checks one observation at a time against the spaces that a manifest describes."""
+
+    def __init__(self, described: dict[str, Any]) -> None:
+        source = EnvSource("the caller", space_json.from_json(described), 1, no_env)
+        super().__init__(source, Steps.allocate(source, 1), 0)
+        self._write = self.writer()
+
+    def checked(self, observation: Any, reward: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Returns the observation's leaves by name and the reward, each [1, ...], or raises a `UserError`."""
+        with np.errstate(over="ignore"):
+            self._write(0, observation)
+            self.put_rewards([reward])
+        self.check()
+        return {leaf.name("observation"): rows for leaf, rows in self._observed}, self._steps.reward
+
+    def _bad(self, rows: int | slice, fault: str, remedy: str) -> Any:
+        return UserError(f"the policy was given {fault}: pass one observation of the space that it was trained on")
