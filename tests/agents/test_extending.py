@@ -27,6 +27,7 @@ from seed_rl_lite.agents.extend import (
     masked_mean,
     settings,
 )
+from seed_rl_lite.config.runtime import values_of
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 from tests.harness import (
     as_batch,
@@ -101,7 +102,7 @@ def test_an_add_on_can_join_a_run_but_its_state_is_never_dropped(tmp_path, caplo
     assert "the checkpoint has no add_ons" in caplog.text
     third = train(tmp_path, add_ons=[Probe()], total_environment_frames=second + 50).steps
     assert saved(tmp_path)["add_ons/Probe/seen"] == third - first
-    with pytest.raises(UserError, match=r"holds add_ons.*would lose"):
+    with pytest.raises(UserError, match="trained with the add-on Probe: pass it again"):
         train(tmp_path)
     assert len(tf.saved_model.load(str(tmp_path / "saved_model")).weights) == len(saved(tmp_path, "policy/"))
 
@@ -231,7 +232,7 @@ class Patient(PPOConfig):
 @pytest.mark.no_export
 def test_a_variant_of_an_agent_has_its_own_name_and_its_parents_presets_and_runs(tmp_path):
     assert Patient.agent == f"{__name__}:Patient" and find(Patient.agent) is Patient
-    assert preset("mujoco", Patient).values() == preset("mujoco", PPOConfig).values() | {
+    assert values_of(preset("mujoco", Patient)) == values_of(preset("mujoco", PPOConfig)) | {
         "agent": Patient.agent,
         "note": "plain",
     }

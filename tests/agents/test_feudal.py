@@ -9,7 +9,7 @@ from seed_rl_lite.agents.feudal.loss import directions_taken, goal_rewards, tran
 from seed_rl_lite.agents.parts.policy_gradient.network import behaviour
 from seed_rl_lite.named_state import storage, trainable
 from seed_rl_lite.networks.policy import Observation
-from tests.harness import BOX, flat, make_agent, metrics, random_unroll, tiny_config, train, update
+from tests.harness import BOX, flat, make_agent, metrics, random_unroll, resolved, tiny_config, train, update
 from tests.toy_envs import Counter, Reach
 
 
@@ -121,4 +121,4 @@ def test_the_worker_follows_goals(tmp_path):
 @pytest.mark.parametrize("settings", [{"core": "none"}, {"towers": "separate"}])
 def test_a_network_that_it_cannot_have_is_refused(settings):
     with pytest.raises(UserError, match="feudal's"):
-        tiny_config("feudal", **settings)
+        resolved(tiny_config("feudal", **settings))

@@ -14,6 +14,7 @@ from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.groups.factory import make_group
 from seed_rl_lite.envs.images import grid_layout
 from seed_rl_lite.envs.source import make_source
+from seed_rl_lite.envs.spaces import Leaf
 from seed_rl_lite.envs.steps import Steps
 from tests.harness import make_agent, metrics, tiny_flags, train
 from tests.toy_envs import AnySpaces, Counter, Reporting
@@ -144,7 +145,7 @@ def test_envpool_is_seeded_and_its_time_limits_bootstrap():
 )
 def test_a_grid_is_convolved_and_standardised_by_channel(shape, layout):
     space = spaces.Box(0, 9, shape, np.uint8)
-    assert grid_layout(space) == layout
+    assert grid_layout(RuntimeConfig(cnn="grid"), Leaf((), space)) == layout
     policy = make_agent(space, spaces.Discrete(2), cnn="grid").policy
     cells = np.random.default_rng(0).integers(9, size=(4, 2, *shape), dtype=np.uint8)
     policy.observe([tf.constant(cells)], tf.ones([4, 2], tf.bool))

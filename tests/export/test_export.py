@@ -182,7 +182,8 @@ def test_the_defaults_solve_cartpole_and_the_export_needs_only_tensorflow(tmp_pa
     ]
     trained = subprocess.run([*train_command, "--deterministic"], capture_output=True, text=True, check=True)
     assert trained.stdout == ""
-    assert all(line.startswith(("Train", "Finished")) or " steps, " in line for line in trained.stderr.splitlines())
+    expected = ("Derived", "Train", "Finished")
+    assert all(line.startswith(expected) or " steps, " in line for line in trained.stderr.splitlines())
     assert "The bottleneck is" in trained.stderr
     blocked = "import runpy, sys; sys.modules['seed_rl_lite'] = None; sys.argv.pop(0); runpy.run_path(sys.argv[0])"
     serve = [sys.executable, "-c", blocked, ROOT / "examples/serve_export.py", tmp_path / "saved_model"]

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from seed_rl_lite.learner.descent import Descent
 from seed_rl_lite.learner.reports import SKIPPED, Loss, Report, repeat
 from seed_rl_lite.named_state import named
-from tests.harness import as_batch, flat, make_agent, random_unroll, tiny_config, update
+from tests.harness import as_batch, flat, make_agent, random_unroll, resolved, tiny_config, update
 
 BOX = spaces.Box(-3, 3, (3,))
 
@@ -47,7 +47,7 @@ def test_each_optimizer_equals_that_of_keras_with_no_decay_on_biases(settings, r
 
 def test_a_skipped_step_leaves_the_moments_and_the_count_as_they_were():
     variable = keras.Variable([[1.0]])
-    descent, states = Descent(tiny_config(optimizer="adamw"), {"x": variable}), []
+    descent, states = Descent(resolved(tiny_config(optimizer="adamw")), {"x": variable}), []
     for slope in (2.0, np.nan):
         descent.step(lambda _, slope: Loss(tf.reduce_sum(variable * slope), {}), None, slope, pace=tf.constant(1.0))
         states.append(flat([variable, *descent.weights]))

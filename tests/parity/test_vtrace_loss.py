@@ -1,11 +1,8 @@
 import tensorflow as tf
 from gymnasium import spaces
 
-from seed_rl_lite.agents import VTraceConfig
 from seed_rl_lite.agents.parts.policy_gradient.diagnostics import diagnostics
 from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
-from seed_rl_lite.agents.presets import implied
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.trainer import clipped
 from seed_rl_lite.networks.policy import History
@@ -19,7 +16,7 @@ def test_the_agents_loss_equals_seed_rls_in_every_term_and_gradient(case, mode):
     inputs = arrays(case["inputs"])
     flags = inputs.pop("flags") | {"normalize_values": False}
     task = spaces.Discrete(2), spaces.Discrete(3)
-    agent = make_agent(*task, **flags | implied(VTraceConfig(**flags), Spaces(*task)))
+    agent = make_agent(*task, **flags)
 
     def padded(rows, before):
         return tf.pad(rows, [[before, 1 - before]] + [[0, 0]] * (rows.shape.rank - 1))

@@ -85,7 +85,7 @@ def test_the_seed_decides_the_samples_and_the_global_generators(tmp_path):
 
 
 def test_the_seed_reaches_the_samples_of_a_format_1_run(tmp_path):
-    run = shutil.copytree(ROOT / "tests/runs/released/format-1/vtrace", tmp_path / "run")
+    run = shutil.copytree(ROOT / "tests/storage/migrations/released/format-1/vtrace", tmp_path / "run")
     assert evaluate(run, sample=True, num_episodes=1) == evaluate(run, sample=True, num_episodes=1)
     shutil.rmtree(run / "checkpoints")
     with pytest.raises(UserError, match="are outside Box"):

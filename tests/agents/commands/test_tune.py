@@ -5,7 +5,7 @@ import optuna
 import pytest
 
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.agents.commands.main.tuning import trial
+from seed_rl_lite.agents.commands.tuning import trial
 from seed_rl_lite.storage.folder import RunFolder, checkpoint_steps
 from tests.harness import COMMAND, ROOT, command, metrics, tiny_flags, wait_for
 
