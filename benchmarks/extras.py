@@ -1,6 +1,7 @@
 """What a larger dataset, evaluation, a saved buffer and each export format cost. Run it on an idle machine."""
 
 import argparse
+import dataclasses
 import os
 import statistics
 import subprocess
@@ -17,9 +18,7 @@ import numpy as np
 import psutil
 
 from benchmarks.harness import ENDLESS, TRAIN, print_table, running
-from seed_rl_lite.agents import SACConfig, VTraceConfig, train
-from seed_rl_lite.config.resolving import Sources, changed_fields, resolve
-from seed_rl_lite.envs.source import make_source
+from seed_rl_lite.agents import DQNConfig, SACConfig, VTraceConfig, preset, train
 from seed_rl_lite.hardware.devices import import_tensorflow
 from seed_rl_lite.storage.folder import RunFolder
 
@@ -89,22 +88,26 @@ def watching(root: Path) -> None:
 
 def saved_replay(root: Path) -> None:
     import_tensorflow()
-    from seed_rl_lite.learner.run_spec import RunSpec
-    from seed_rl_lite.storage import sidecar_files
-    from seed_rl_lite.storage.state import RunState
+    from seed_rl_lite.training.saving import Saver
 
-    config = SACConfig(env_name="HalfCheetah-v5", replay_buffer_size=10**6, save_replay=True, unroll_length=1000)
-    source = make_source(config)
-    config = resolve(Sources(SACConfig, changed_fields(config)), source.spaces)
-    state, folder = RunState(RunSpec(config, source)), RunFolder(root)
-    feed, batch = state.make_feed(np.random.default_rng(0)), state.agent.layout.empty(1000, config.num_envs)
-    batch.env[0] = np.arange(config.num_envs)
-    while feed.buffer.steps_added < config.replay_buffer_size:
-        feed.buffer.add(batch)
-    folder.checkpoints.mkdir(parents=True)
-    seconds = timeit.repeat(lambda: sidecar_files.write_contents(folder, 1, feed.contents()), number=1, repeat=5)
-    row = [f"{_bytes(root) / 1e6:.0f}", f"{statistics.median(seconds):.2f}"]
-    print_table(["A million steps of HalfCheetah, MB", "Seconds to save"], [row])
+    configs = {
+        "sac on HalfCheetah": SACConfig(env_name="HalfCheetah-v5", total_environment_frames=25_000),
+        "dqn on Pong": preset("atari", DQNConfig, env_name="ALE/Pong-v5", total_environment_frames=100_000),
+    }
+    rows = []
+    for name, config in configs.items():
+        spent, save = list[float](), Saver.save_contents
+
+        def timed(*arguments: Any, spent: list[float] = spent, save: Any = save, **options: Any) -> None:
+            spent.append(timeit.timeit(lambda: save(*arguments, **options), number=1))
+
+        with mock.patch.object(Saver, "save_contents", timed):
+            began = time.monotonic()
+            train(dataclasses.replace(config, logdir=str(root / name)))
+            seconds = time.monotonic() - began
+        size = sum(file.stat().st_size for file in (root / name).rglob("*.npz"))
+        rows.append([name, f"{seconds:.0f}", f"{size / 1e6:.0f}", f"{sum(spent):.2f}", f"{sum(spent) / seconds:.1%}"])
+    print_table(["Run", "Seconds", "Buffer, MB", "Seconds spent saving it", "Share"], rows)
 
 
 def formats(root: Path) -> None:

@@ -1,5 +1,6 @@
-"""The examples that serve a policy run in runs/test_export.py, on a policy that was trained for real."""
+"""The examples that serve a policy run in export/test_export.py, on a policy that was trained for real."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,27 @@ def test_an_example_learns(tmp_path, monkeypatch, example, least):
     result = subprocess.run([sys.executable, ROOT / "examples" / example], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert min(float(line.split()[-1]) for line in result.stdout.splitlines()) >= least
+
+
+def test_the_guides_flag_file_trains_its_drone(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "examples/drone.py", tmp_path)
+    (tmp_path / "drone.cfg").write_text(re.search(r"```cfg\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.S)[1])
+    monkeypatch.chdir(tmp_path)
+    main(["train", "--flagfile=drone.cfg", "--logdir=run", "--deterministic", "--num_actors=0"])
+    scores = evaluate("run")
+    assert scores["mean_return"] > 25 and "success_rate" in scores
+
+
+def test_every_link_in_the_manual_leads_to_a_file_and_a_heading():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]
+    links = [(page, x) for page in pages for x in re.findall(r"\]\((?!http)([^)\s]+)\)", page.read_text())]
+    targets = [(page.name, page.parent / (x.partition("#")[0] or page.name), x.partition("#")[2]) for page, x in links]
+    broken = [x for x in targets if not x[1].exists() or (x[2] and x[2] not in anchors(x[1]))]
+    assert len(links) > 100 and not broken
 
 
 def test_the_example_agent_is_short_and_runs_from_another_folder_like_any_other(tmp_path):

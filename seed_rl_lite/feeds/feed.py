@@ -102,7 +102,7 @@ class Feed(abc.ABC, Generic[Batch]):
     def contents(self) -> dict[str, np.ndarray]:
         """Returns the arrays that are too large for `state`, by name.
 
-        They are saved only beside the newest checkpoint, so the run must be able to resume without them.
+        They are saved less often than checkpoints, so the run must be able to resume with older ones, or with none.
         """
         return {}
 
@@ -110,7 +110,7 @@ class Feed(abc.ABC, Generic[Batch]):
         """Restores the arrays from `contents`. Each access reads from disk, so read each array only once.
 
         Raises:
-            UserError: The arrays do not fit this feed. The feed must then be unchanged.
+            UserError: The arrays do not fit this feed. The run is then refused.
         """
 
 

@@ -20,7 +20,8 @@ from seed_rl_lite.training import run as run_module
 from tests.harness import checkpoint, flat, saved, train
 
 NAME = "tests.storage.test_choice:Lever"
-QUICK = {"agent": "a2c", "learning_rate": 0.02, "entropy_cost": 0.3, "normalize_advantages": True, "deterministic": True}
+QUICK = {"agent": "a2c", "mlp_sizes": (), "learning_rate": 0.1, "entropy_cost": 0.3, "deterministic": True}
+QUICK |= {"normalize_advantages": True, "learning_rate_schedule": "constant"}
 
 
 class Lever(gym.Env):
@@ -45,7 +46,7 @@ def a_row_for_every_update(monkeypatch):
 
 def swapping(prize=1.0):
     def swap(run):
-        if run.metrics["steps"] >= 150 and not calls:
+        if run.metrics["steps"] >= 60 and not calls:
             calls.append(run.call_envs("swap", prize))
 
     calls = []
@@ -89,7 +90,15 @@ def test_every_reader_gives_the_best_policy_of_a_collapsed_run_and_says_so(origi
 @pytest.mark.no_export
 @pytest.mark.parametrize(("name", "best"), [("", True), ("best_model", True), ("last_model", False)])
 def test_init_checkpoint_follows_the_same_rule(original, tmp_path, name, best):
-    train(tmp_path, NAME, "a2c", init_checkpoint=original / name, learning_rate=0, total_environment_frames=1)
+    train(
+        tmp_path,
+        NAME,
+        "a2c",
+        mlp_sizes=(),
+        init_checkpoint=original / name,
+        learning_rate=0,
+        total_environment_frames=1,
+    )
     expected = checkpoint(original).best if best else saved(original)
     np.testing.assert_array_equal(saved(tmp_path)["policy/head/bias"], expected["policy/head/bias"])
 
