@@ -80,7 +80,8 @@ def test_every_reader_gives_the_best_policy_of_a_collapsed_run_and_says_so(origi
         assert record(run, "lever-v0", num_episodes=2)["mean_return"] == 1
         assert load_policy(export(run, tmp_path / "out")).act(0) == 1
     if exports == "current":
-        assert tf.saved_model.load(str(run / "saved_model")).signatures["serving_default"](np.int64([0]))["action"] == 1
+        model = tf.saved_model.load(str(run / "saved_model"))
+        assert model.signatures["serving_default"](observation=np.int64([0]))["action"] == 1
         main(["export", f"--logdir={run}", f"--export_dir={tmp_path / 'out'}", "--last"])
         assert load_policy(tmp_path / "out").act(0) == 0
         with pytest.raises(UserError, match="contradict"):
