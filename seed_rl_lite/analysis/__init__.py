@@ -1,1 +1,1 @@
-"""Compares and plots finished runs."""
+"""Compares and plots runs."""

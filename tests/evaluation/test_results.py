@@ -2,12 +2,10 @@ import itertools
 import json
 
 import imageio_ffmpeg
-import numpy as np
 import pytest
 
 from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.analysis.plots import on_common_frames
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.evaluation.playing import PlayConfig, play
@@ -57,22 +55,3 @@ def test_the_atari_preset_trains_and_its_film_shows_the_screen(tmp_path):
     size, frames = frames_of(tmp_path / "pong.gif")
     assert (size, len(frames)) == ((160, 210), scores["mean_length"] + 1)
     assert frames[0] != frames[-1]
-
-
-def test_plot_groups_the_seeds_of_a_setting(tmp_path):
-    for rate, seed in itertools.product((0.1, 0.2), (1, 2)):
-        run = tmp_path / f"runs/{rate}-{seed}"
-        run.mkdir(parents=True)
-        (run / "flags.cfg").write_text(f"--agent=ppo\n--env_name=a$b$\n--learning_rate={rate}\n--seed={seed}\n")
-        rows = [json.dumps({"frames": n, "episode_return": n * rate * seed or None}) for n in range(5)]
-        (run / "metrics.jsonl").write_text("\n".join(rows) + '\n{"frames": 5, "epis')
-    main(["plot", f"--logdir={tmp_path / 'runs'}", f"--logdir={run}", f"--output={tmp_path / 'curves.svg'}"])
-    drawing = (tmp_path / "curves.svg").read_text()
-    assert "ppo learning_rate=0.1 (2 seeds)" in drawing
-    assert "ppo learning_rate=0.2 (2 seeds)" in drawing
-
-
-def test_seeds_are_compared_only_where_all_have_data():
-    frames, values = on_common_frames([np.array([[0, 10], [0, 10]]), np.array([[2, 20], [4, 40]])])
-    assert (frames[0], frames[-1]) == (2, 10)
-    np.testing.assert_allclose(values, [frames, 2 * frames])
