@@ -17,6 +17,7 @@ from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.storage.files import user_path
 from seed_rl_lite.training import signals
 
+from ..catalog import AGENTS
 from . import evaluate, export, saved_run, train
 from .train_flags import TrainFlags, expand_flag_files
 from .tuning.study import TuneConfig, tune
@@ -59,7 +60,7 @@ class _Plot(Settings):
 @settings
 class _Compare(Settings):
     logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
-    metric: Annotated[str, About("The metric to compare. The default is eval/return, or else episode_return.")] = ""
+    metric: Annotated[str, About("The metric, by default a return. Write -NAME if lower is better.")] = ""
     json: Annotated[bool, About("Print JSON instead of a table.")] = False
 
 
@@ -97,13 +98,13 @@ def _export(arguments: list[str]) -> None:
 def _plot(arguments: list[str]) -> None:
     given = _read("plot", _Plot, arguments)
     require(bool(given.output), "no file to write was given: pass --output")
-    plots.plot(_logdirs(_Plot, arguments), user_path(given.output), given.metric)
+    plots.plot(_logdirs(_Plot, arguments), AGENTS, user_path(given.output), given.metric)
     say(f"The plot is in {user_path(given.output)}")
 
 
 def _compare(arguments: list[str]) -> None:
     given = _read("compare", _Compare, arguments)
-    result = comparison.compare(_logdirs(_Compare, arguments), given.metric)
+    result = comparison.compare(_logdirs(_Compare, arguments), AGENTS, given.metric)
     print(json.dumps(result) if given.json else comparison.table(result))
 
 
