@@ -3,9 +3,9 @@
 import contextlib
 import fcntl
 import json
-import math
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -117,7 +117,7 @@ class RunFolder:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max
 
 
 def checkpoint_steps(directory: Path) -> list[int]:
