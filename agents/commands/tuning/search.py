@@ -1,6 +1,7 @@
 """Reads the search file, which is TOML with a range or a list of choices for each flag to search."""
 
 import tomllib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ _FORMS = "a list of choices, or a range such as { low = 1e-4, high = 1e-2, log =
 
 
 class Range(NamedTuple):
-    """A numeric range to search, including both ends. With `log`, it is sampled on a logarithmic scale."""
+    """A numeric range to search. It includes `low`, and `high` unless `step` leads past it."""
 
     low: float
     high: float
@@ -55,19 +56,20 @@ def read_search(path: Path, settings: Mapping[str, Setting], check: Callable[[di
     return search
 
 
-def distributions(search: Search) -> dict[str, Any]:
-    """Returns the Optuna distribution of each flag to search."""
-    from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
+def suggest(trial: Any, search: Search) -> dict[str, str]:
+    """Returns an Optuna trial's text for each flag to search. It samples those that the trial does not have yet."""
 
-    def of(dimension: Range | list[str]) -> Any:
+    def of(name: str, dimension: Range | list[str]) -> Any:
         if not isinstance(dimension, Range):
-            return CategoricalDistribution(dimension)
+            return trial.suggest_categorical(name, dimension)
         low, high, log, step = dimension
         if isinstance(low, int):
-            return IntDistribution(low, int(high), log, int(step or 1))
-        return FloatDistribution(low, high, log, step)
+            return trial.suggest_int(name, low, high, log=log, step=step or 1)
+        return trial.suggest_float(name, low, high, log=log, step=step)
 
-    return {name: of(dimension) for name, dimension in search.items()}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*not divisible by `step`")
+        return {name: flag_text(of(name, dimension)) for name, dimension in search.items()}
 
 
 def _dimension(entry: Any, setting: Setting) -> Range | list[str]:

@@ -2,11 +2,14 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Annotated, Any
 
-from seed_rl_lite.analysis.comparison import interquartile_mean
+import numpy as np
+
+from seed_rl_lite.analysis.runs import OPERATIONAL
+from seed_rl_lite.analysis.statistics import interquartile_mean
 from seed_rl_lite.config import flag_files
 from seed_rl_lite.config.fields import About, Settings, describe, settings
 from seed_rl_lite.config.flags import flag_text
@@ -14,18 +17,20 @@ from seed_rl_lite.config.resolving import resolve
 from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, import_extra, require
 from seed_rl_lite.learner.run_stats import criterion_of
-from seed_rl_lite.storage.files import replacing, user_path
+from seed_rl_lite.storage import sidecar_files
+from seed_rl_lite.storage.files import replacing, user_path, writing
 from seed_rl_lite.storage.folder import RunFolder
+from seed_rl_lite.storage.migrations import searches
 
 from ...config import RunConfig
 from ..saved_run import environment_of
 from ..train_flags import TrainFlags
-from . import trial
-from .search import Search, distributions, read_search
+from . import pruning, trial
+from .search import Search, read_search, suggest
 
-_MOST_TRIALS = 10_000  # Trial n has the seed --seed + n, and the fresh seeds come after all of those.
-_MARKS = 10  # After each tenth of its budget, a trial is compared with the others, and may be pruned.
-_UNPRUNED_TRIALS, _UNPRUNED_MARKS, _RANDOM_TRIALS = 4, 3, 6
+# Each --seed owns a block of seeds. Trial n takes the nth, and the fresh seeds come after those of all trials.
+_SEEDS_PER_SEARCH, _MOST_TRIALS = 100_000, 10_000
+_RANDOM_TRIALS = 6
 _WAIT_SECONDS = 1.0
 
 
@@ -37,7 +42,9 @@ class TuneConfig(Settings):
 
     search: Annotated[str, About("A TOML file with a range or choices for each flag to search.")] = ""
     num_trials: Annotated[int, About("The total number of trials in the search.", least=1, most=_MOST_TRIALS)] = 20
-    num_seeds: Annotated[int, About("The number of fresh seeds on which to rerun the best settings.", least=1)] = 3
+    num_seeds: Annotated[
+        int, About("The number of fresh seeds on which to rerun the best settings.", least=1, most=_MOST_TRIALS)
+    ] = 3
 
 
 def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> dict[str, Any]:
@@ -54,7 +61,9 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
         in `trials` the counts of complete, pruned and failed trials.
     """
     require(bool(how.search), "no search file was given: pass --search")
-    import_extra("optuna", "tune", "tune")
+    optuna = import_extra("optuna", "tune", "tune")
+    from sqlalchemy.exc import DatabaseError
+
     folder, shared = RunFolder(texts.get("logdir", "")), {name: x for name, x in texts.items() if name != "logdir"}
     require(not folder.flags.exists(), f"{folder.path} is a run's folder: give the search a --logdir of its own")
 
@@ -67,10 +76,15 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
 
     check({})
     search = read_search(user_path(how.search), describe(train_flags.config_class), check)
-    study = _Study(folder.path, config, shared, search)
-    while study.work(how.num_trials):
-        pass
-    return study.confirm(how.num_seeds)
+    with writing(folder.path):
+        try:
+            study = _Study(folder.path, config, shared, search)
+            while study.work(how.num_trials):
+                pass
+            return study.confirm(how.num_seeds)
+        except (optuna.exceptions.StorageInternalError, DatabaseError) as error:
+            # Optuna's own message blames the data, so this reports SQLite's.
+            raise OSError(f"study.db: {getattr(error.__cause__, 'orig', error.__cause__ or error)}") from None
 
 
 class _Study:
@@ -85,8 +99,8 @@ class _Study:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._optuna, self._root, self._shared = optuna, root, shared
-        self._space, self._states = distributions(search), optuna.trial.TrialState
-        self._seed, (self._metric, sign) = config.seed, criterion_of(config)
+        self._search, self._states = search, optuna.trial.TrialState
+        self._seed, (self._metric, self._sign) = config.seed, criterion_of(config)
         identity = json.loads(json.dumps({"flags": shared, "search file": search}))
         with trial.claimed(root, wait=True):
             url = sqlalchemy.URL.create("sqlite", database=str(root / "study.db")).render_as_string()
@@ -94,14 +108,20 @@ class _Study:
             self._study = optuna.create_study(
                 storage=self._storage,
                 study_name="tune",
-                direction="maximize" if sign > 0 else "minimize",
-                pruner=optuna.pruners.MedianPruner(_UNPRUNED_TRIALS, _UNPRUNED_MARKS),
+                direction="maximize" if self._sign > 0 else "minimize",
                 load_if_exists=True,
             )
+            stored = searches.attributes(self._study.user_attrs, config.seed)
+            # The first seed is stored first, so that no kill leaves the other attributes without it.
+            attributes = {"first seed": config.seed * _SEEDS_PER_SEARCH} | identity | stored
             for key, value in identity.items():
-                earlier = self._study.user_attrs.get(key, value)
-                require(earlier == value, f"the search in {root} began with other {key}, {earlier}: use a new --logdir")
-                self._study.set_user_attr(key, value)
+                require(
+                    _decisive(attributes[key]) == _decisive(value),
+                    f"the search in {root} began with other {key}, {attributes[key]}: use a new --logdir",
+                )
+            for key in (key for key in attributes if key not in stored):
+                self._study.set_user_attr(key, attributes[key])
+            self._first_seed = attributes["first seed"]
 
     def work(self, count: int) -> bool:
         """Runs an unfinished trial, adds a new one, or waits for other copies. Returns whether work remains."""
@@ -111,11 +131,8 @@ class _Study:
                     self._run(number, claim)
                     return True
         with trial.claimed(self._root, wait=True):
-            if (begun := len(self._study.trials)) < count:
-                self._study.sampler = self._optuna.samplers.TPESampler(
-                    seed=(self._seed + begun) % 2**32, n_startup_trials=_RANDOM_TRIALS, constant_liar=True
-                )
-                self._study.ask(self._space)
+            if len(self._study.get_trials(deepcopy=False)) < count:
+                self._study.ask()
                 return True
         if waiting := bool(self._unfinished()):
             time.sleep(_WAIT_SECONDS)
@@ -126,7 +143,7 @@ class _Study:
         ends = [x.state.name.lower() for x in self._study.trials]
         if "complete" not in ends:
             raise TrainingError(f"no trial finished: see {self._folder(0) / 'log.txt'}")
-        best, seeds = self._study.best_trial, [self._seed + _MOST_TRIALS + index for index in range(count)]
+        best, seeds = self._study.best_trial, [self._seed_of(_MOST_TRIALS + index) for index in range(count)]
         texts, file = self._shared | _texts(best.params), self._root / "best.cfg"
         with trial.claimed(self._root, wait=True), replacing(file) as draft:
             draft.write_text("".join(flag_files.line(name, text) + "\n" for name, text in texts.items()), "utf-8")
@@ -147,35 +164,46 @@ class _Study:
         }
 
     def _run(self, number: int, claim: IO[str]) -> None:
-        study_id = self._storage.get_study_id_from_name("tune")
-        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
-        own, folder = self._optuna.Trial(self._study, trial_id), self._folder(number)
-        if own.params.keys() != self._space.keys():
-            return self._fail(own, "the search was killed while it chose these flags")
-        texts = self._shared | _texts(own.params) | {"seed": str(self._seed + number)}
-        reported, pruned = dict(self._study.trials[number].intermediate_values), False
+        own, chosen = self._open(number)
+        folder, texts = RunFolder(self._folder(number)), self._shared | chosen | {"seed": str(self._seed_of(number))}
+        reported, losing = dict(self._study.trials[number].intermediate_values), list[float]()
 
-        def goes_on(rows: list[dict[str, Any]]) -> bool:
-            nonlocal pruned
-            budget = float(RunFolder(folder).read_flags()["total_environment_frames"]) if rows else 0
-            for mark in range(max(reported, default=0) + 1, _MARKS):
-                due = (row.get(self._metric) for row in rows if row["frames"] >= budget * mark / _MARKS)
-                if (score := next((x for x in due if x is not None), None)) is None:
-                    break
-                own.report(reported.setdefault(mark, score), mark)
-                pruned = own.should_prune()
-            return not pruned
+        def goes_on(rows: Iterable[Mapping[str, Any]]) -> bool:
+            judged = max(reported, default=0)  # It is judged again, since a kill may have come before the verdict.
+            budget = float(folder.read_flags().get("total_environment_frames", "inf"))
+            for mark, score in pruning.scores_at_marks(rows, self._metric, budget).items():
+                if mark not in reported:
+                    own.report(reported.setdefault(mark, score), mark)
+            complete = self._study.get_trials(deepcopy=False, states=[self._states.COMPLETE])
+            due = [(mark, score) for mark, score in sorted(reported.items()) if mark >= judged]
+            losing.extend(score for mark, score in due if pruning.is_losing(mark, score, complete, self._sign))
+            return not losing
 
-        fault = trial.run(folder, texts, claim, goes_on)
-        score = self._final_score(folder)
-        if fault and pruned:
+        fault = trial.run(folder.path, texts, claim, goes_on)
+        score = self._final_score(folder.path)
+        sidecar_files.drop_contents(folder)
+        if fault and losing:
             self._study.tell(own, state=self._states.PRUNED)
-            self._say(own, f"was pruned at {self._metric} {reported[max(reported)]:.4g}")
+            self._say(own, f"was pruned at {self._metric} {losing[0]:.4g}")
         elif fault or score is None:
             self._fail(own, fault or f"it ended without a value of {self._metric}")
         else:
             self._study.tell(own, score)
             self._say(own, f"has {self._metric} {score:.4g}")
+
+    def _open(self, number: int) -> tuple[Any, dict[str, str]]:
+        """Returns a trial and its flags. It chooses those that it lacks, also after a kill while they were chosen."""
+        with trial.claimed(self._root, wait=True):
+            seed = int(np.random.SeedSequence([number, self._seed]).generate_state(1)[0])
+            sampler = self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
+            # A `Study` keeps the trials that its sampler has seen until its next `ask`, so this takes a new one.
+            study = self._optuna.load_study(study_name="tune", storage=self._storage, sampler=sampler)
+            study_id = self._storage.get_study_id_from_name("tune")
+            own = self._optuna.Trial(study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+            return own, suggest(own, self._search)
+
+    def _seed_of(self, number: int) -> int:
+        return (self._first_seed + number) % 2**63
 
     def _fail(self, own: Any, fault: str) -> None:
         own.set_user_attr("fault", fault)
@@ -191,18 +219,26 @@ class _Study:
             fault = "" if (folder / ".finished").exists() else trial.run(folder, texts, claim, lambda _: True)
             if fault or (score := self._final_score(folder)) is None:
                 raise TrainingError(f"the best settings failed on a fresh seed, in {folder}: {fault or 'no score'}")
+            sidecar_files.drop_contents(RunFolder(folder))
             (folder / ".finished").touch()
         return score
 
     def _final_score(self, folder: Path) -> float | None:
-        return (RunFolder(folder).read_metrics() or [{}])[-1].get(self._metric)
+        score = None
+        for row in RunFolder(folder).metric_rows():
+            score = row.get(self._metric)
+        return score
 
     def _unfinished(self) -> list[int]:
-        with trial.claimed(self._root, wait=True):  # The lock hides a trial whose flags are still being chosen.
-            return [x.number for x in self._study.get_trials(deepcopy=False, states=[self._states.RUNNING])]
+        return [x.number for x in self._study.get_trials(deepcopy=False, states=[self._states.RUNNING])]
 
     def _folder(self, number: int) -> Path:
         return self._root / f"trial-{number:03}"
+
+
+def _decisive(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the flags that a search may change as it goes on, such as `--device`."""
+    return {name: x for name, x in values.items() if name not in OPERATIONAL or not isinstance(x, str)}
 
 
 def _texts(params: Mapping[str, Any]) -> dict[str, str]:

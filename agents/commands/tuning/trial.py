@@ -2,15 +2,23 @@
 
 import contextlib
 import fcntl
+import os
+import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from seed_rl_lite.console import say
+from seed_rl_lite.errors import TrainingError, WriteError
 from seed_rl_lite.storage.folder import RunFolder
 
-_POLL_SECONDS = 0.5
+Judge = Callable[[Iterable[Mapping[str, Any]]], bool]
+_POLL_SECONDS, _POLL_SHARE = 0.5, 0.02  # Reading a long run's metrics takes at most this share of the time.
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
+_MOST_INTERRUPTIONS = 5  # In a row, without a new checkpoint.
 
 
 @contextlib.contextmanager
@@ -30,8 +38,8 @@ def claimed(folder: Path, wait: bool = False) -> Iterator[IO[str] | None]:
         yield lock if free else None
 
 
-def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Callable[[list[dict[str, Any]]], bool]) -> str:
-    """Trains or resumes one run in a child process.
+def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Judge) -> str:
+    """Trains or resumes one run in a child process. If a signal stops only the child, it resumes the run.
 
     Args:
         folder: The run folder.
@@ -41,10 +49,43 @@ def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Callabl
         goes_on: A function that is polled with the rows of the metrics so far, and returns False to stop the run.
 
     Returns:
-        The reason why the run did not finish, or an empty string if it did.
+        The reason why the run failed or was stopped by `goes_on`, or an empty string if it finished.
+
+    Raises:
+        TrainingError: The run cannot go on for now, through no fault of its settings, as on a full disk.
     """
+    run_folder, interruptions = RunFolder(folder), 0
     arguments = [f"--{name}={text}" for name, text in {**texts, "logdir": folder}.items()]
-    with (folder / "log.txt").open("a") as log:
+    while goes_on(run_folder.metric_rows()):
+        saved_steps = run_folder.newest_checkpoint_steps()
+        status, last_words = _launch(run_folder, arguments, claim, goes_on)
+        wanted = goes_on(run_folder.metric_rows())
+        if status == 0 and run_folder.is_finished():
+            return ""
+        if not wanted:
+            break
+        if status == os.EX_IOERR:
+            said = last_words.removeprefix("error: ") if last_words.startswith("error: writing") else ""
+            raise WriteError(
+                said or f"writing in {folder} failed: make room on its disk, and run the same command again"
+            )
+        if -status in _CRASHES:
+            return f"it died of signal {-status}"
+        if status > 0 and status != 128 + signal.SIGINT and last_words != "KeyboardInterrupt":
+            return last_words or f"it ended with status {status}"
+        interruptions = 1 + interruptions * (run_folder.newest_checkpoint_steps() == saved_steps)
+        if interruptions == _MOST_INTERRUPTIONS:
+            if status == -signal.SIGKILL:
+                return f"it was killed {interruptions} times before it could save, as when memory runs out"
+            raise TrainingError(f"the run in {folder} keeps being stopped: see its log.txt. The same command goes on")
+        say(f"The run in {folder} was interrupted, and resumes.")
+    return "it was pruned"
+
+
+def _launch(folder: RunFolder, arguments: list[str], claim: IO[str], goes_on: Judge) -> tuple[int, str]:
+    """Runs `train` once. Returns its exit status, and the error that it printed or else its last line."""
+    with (folder.path / "log.txt").open("a+b") as log:
+        start = log.tell()
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "seed_rl_lite.agents.commands.tuning.worker", "train", *arguments],
             stdin=subprocess.PIPE,
@@ -53,12 +94,15 @@ def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Callabl
             pass_fds=[claim.fileno()],
             start_new_session=True,
         )
-    with process:  # On exit, this closes the child's standard input, which stops it, and waits.
-        while goes_on(RunFolder(folder).read_metrics()) and process.poll() is None:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_POLL_SECONDS)
-    lines = (folder / "log.txt").read_text(errors="replace").splitlines() or [""]
-    endings = [line for line in lines if line.startswith(("Finished.", "Stopped", "error: "))] or lines
-    if process.returncode == 0 and endings[-1].startswith("Finished."):
-        return ""
-    return f"it died of signal {-process.returncode}" if process.returncode < 0 else endings[-1]
+        try:
+            while process.poll() is None:
+                began = time.process_time()
+                if not goes_on(folder.metric_rows()):
+                    break
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(max(_POLL_SECONDS, (time.process_time() - began) / _POLL_SHARE))
+        finally:
+            process.communicate()  # This closes the child's standard input, which stops it, and waits.
+        log.seek(max(start, log.seek(0, os.SEEK_END) - 2**16))
+        lines = log.read().decode(errors="replace").strip().splitlines() or [""]
+    return process.returncode, ([line for line in lines if line.startswith("error: ")] or lines)[-1]

@@ -1,12 +1,17 @@
 import json
+import resource
+import signal
 import subprocess
+import types
 
 import optuna
+import psutil
 import pytest
 
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.agents.commands.main.tuning import trial
-from seed_rl_lite.storage.folder import RunFolder, checkpoint_steps
+from seed_rl_lite.agents.commands.tuning import pruning, trial
+from seed_rl_lite.errors import TrainingError
+from seed_rl_lite.storage.folder import checkpoint_steps
 from tests.harness import COMMAND, ROOT, command, metrics, tiny_flags, wait_for
 
 
@@ -14,10 +19,42 @@ def trials(folder):
     return optuna.load_study(study_name="tune", storage=f"sqlite:///{folder / 'study.db'}").trials
 
 
+@pytest.fixture
+def search(tmp_path, monkeypatch, capsys):
+    """Runs `tune` on launches that only write the returns of `search.curve`, and a replay buffer."""
+
+    def launch(folder, arguments, claim, goes_on):
+        texts = dict(argument[2:].split("=", 1) for argument in arguments)
+        run.launches.append(texts)
+        folder.write_flags(texts)
+        folder.checkpoints.mkdir(exist_ok=True)
+        (folder.checkpoints / "ckpt-1.replay.npz").touch()
+        folder.metrics.write_text("")
+        if ending := run.ending(texts):
+            return ending
+        for k, score in enumerate(run.curve(texts)):
+            with folder.metrics.open("a") as file:
+                print(json.dumps({"steps": k, "frames": 20 * k, "seconds": k, "episode_return": score}), file=file)
+            if k in (2, 5, 8) and not goes_on(folder.metric_rows()):
+                return 0, ""
+        folder.write_status({}, finished=True)
+        return 0, ""
+
+    def run(*flags, name="study", text="discounting = { low = 0.1, high = 1 }"):
+        (file := tmp_path / "search.toml").write_text(text)
+        main(["tune", *tiny_flags(tmp_path / name), f"--search={file}", "--num_trials=3", "--num_seeds=1", *flags])
+        return json.loads(capsys.readouterr().out)
+
+    run.launches, run.ending, run.curve = [], lambda _: None, lambda _: [1.0] * 11
+    monkeypatch.setattr(trial, "_launch", launch)
+    return run
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ("learnin_rate = [1]", "did you mean --learning_rate"),
+        ("gamma = [0.9]", "use --discounting"),
         ("awr_temperature = [0.1]", "not a flag of vtrace"),
         ("learning_rate = 0.1", "a list of choices, or a range"),
         ("learning_rate = { low = 0, high = 1, log = true }", "low must be above 0"),
@@ -39,30 +76,85 @@ def test_a_mistake_in_the_search_file_is_named_before_any_trial(tmp_path, capsys
     assert message in capsys.readouterr().err and not (tmp_path / "study").exists()
 
 
-def test_a_search_prunes_bad_trials_outlives_failed_ones_and_reports_fresh_seeds(tmp_path, monkeypatch, capsys):
-    """Training is replaced: a run's return is minus its distance from a discount of 0.7, and elu fails."""
-    seeds = []
-
-    def scripted(folder, texts, claim, goes_on):
-        seeds.append(texts["seed"])
-        RunFolder(folder).write_flags(texts)
-        rows = [{"frames": 20 * k, "episode_return": -abs(float(texts["discounting"]) - 0.7)} for k in range(11)]
-        RunFolder(folder).metrics.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return "error: no" if texts["activation"] == "elu" else "" if goes_on(rows[:6]) else "Stopped"
-
-    monkeypatch.setattr(trial, "run", scripted)
-    search = tmp_path / "search.toml"
-    search.write_text('\ufeffdiscounting = { low = 0.1, high = 1 }\r\nactivation = ["elu", "tanh", "relu"]\r\n')
-    arguments = ["tune", *tiny_flags(tmp_path / "a %b"), f"--search={search}", "--num_trials=25"]
-    main(arguments)
-    result = json.loads(capsys.readouterr().out)
+def test_a_search_prunes_bad_trials_outlives_failed_ones_and_reports_fresh_seeds(tmp_path, search):
+    search.curve = lambda texts: [-abs(float(texts["discounting"]) - 0.7)] * 11
+    search.ending = lambda texts: (1, "error: no") if texts["activation"] == "elu" else None
+    text = '\ufeffdiscounting = { low = 0.1, high = 1 }\r\nactivation = ["elu", "tanh", "relu"]\r\n'
+    flags, options = ["--num_trials=25", "--num_seeds=3"], {"name": "a %b", "text": text}
+    result = search(*flags, **options)
     assert min(result["trials"].values()) > 0 and sum(result["trials"].values()) == 25
-    assert result["score"] > -0.1 and len(set(seeds)) == len(seeds) == 25 + 3
+    assert result["score"] > -0.1 and len({x["seed"] for x in search.launches}) == len(search.launches) == 25 + 3
     assert f"--discounting={result['flags']['discounting']}\n" in (tmp_path / "a %b/best.cfg").read_text()
-    main(arguments)
-    assert json.loads(capsys.readouterr().out) == result and len(seeds) == 28
+    assert not list(tmp_path.rglob("*.replay.npz"))
+    assert search(*flags, "--device=cpu", **options) == result and len(search.launches) == 28
     with pytest.raises(SystemExit, match="2"):
-        main([*arguments, "--lambda_=0.5"])
+        search(*flags, "--lambda_=0.5", **options)
+
+
+def test_searches_with_other_seeds_share_no_trials_or_seeds(search):
+    for name, seed in (("a", 1), ("b", 2), ("c", 1)):
+        search(f"--seed={seed}", name=name)
+    for flag, count in (("seed", 8), ("discounting", 6)):
+        values = [texts[flag] for texts in search.launches]
+        assert len(set(values[:8])) == count and values[8:] == values[:4]
+
+
+def test_a_search_of_format_2_goes_on_with_its_seeds_and_a_half_chosen_trial(tmp_path, search):
+    (tmp_path / "study").mkdir()
+    study = optuna.create_study(storage=f"sqlite:///{tmp_path}/study/study.db", study_name="tune", direction="maximize")
+    study.set_user_attr("search file", {"discounting": [0.1, 1.0, False, None], "num_envs": [4, 9, False, 2]})
+    begun = study.ask().suggest_float("discounting", 0.1, 1)
+    result = search(text="discounting = { low = 0.1, high = 1 }\nnum_envs = { low = 4, high = 9, step = 2 }")
+    assert [texts["seed"] for texts in search.launches] == ["1", "2", "3", "10001"]
+    assert result["trials"]["complete"] == 3 and search.launches[0]["discounting"] == str(begun)
+
+
+def test_a_trial_that_collapses_is_pruned(tmp_path, search):
+    search.curve = lambda _: [9.0] * 4 + [0.0] * 7 if len(search.launches) == 5 else [1.0] * 11
+    search("--num_trials=6")
+    assert [x.state.name for x in trials(tmp_path / "study")] == ["COMPLETE"] * 4 + ["PRUNED", "COMPLETE"]
+
+
+def test_the_median_counts_trials_that_ended_early_and_knows_the_direction():
+    complete = [types.SimpleNamespace(intermediate_values={3: x}, value=10 * x) for x in (1, 2, 3, 4)]
+    cases = [(2, 0, 1), (3, 2.4, 1), (3, 2.5, 1), (4, 24, 1), (3, 2.4, -1), (3, 2.6, -1)]
+    losing = [pruning.is_losing(mark, score, complete, sign) for mark, score, sign in cases]
+    assert losing == [False, True, False, True, False, True] and not pruning.is_losing(3, 0, complete[:3], 1)
+
+
+@pytest.mark.parametrize("status", [0, 130, -signal.SIGTERM, -signal.SIGKILL])
+def test_a_trial_that_a_signal_stops_is_resumed(search, status):
+    search.ending = lambda _: (status, "") if len(search.launches) in (1, 2, 4) else None
+    assert search("--num_trials=1")["trials"] == {"complete": 1, "pruned": 0, "fail": 0}
+    assert [texts["seed"] for texts in search.launches] == ["100000"] * 3 + ["110000"] * 2
+
+
+def test_only_a_crash_or_a_lack_of_memory_fails_a_trial(tmp_path, monkeypatch):
+    def ending(status):
+        monkeypatch.setattr(trial, "_launch", lambda *_: (status, ""))
+        return trial.run(tmp_path, {}, None, lambda _: True)
+
+    assert "died of signal 11" in ending(-signal.SIGSEGV) and "memory runs out" in ending(-signal.SIGKILL)
+    with pytest.raises(TrainingError, match="keeps being stopped"):
+        ending(-signal.SIGTERM)
+
+
+def test_an_interrupted_trial_keeps_its_replay_buffer(tmp_path, search):
+    search.ending = lambda _: (74, "") if len(search.launches) == 2 else None
+    with pytest.raises(SystemExit, match="1"):
+        search()
+    assert [path.parts[-3] for path in tmp_path.rglob("*.replay.npz")] == ["trial-001"]
+    assert search()["trials"]["complete"] == 3 and search.launches[2] == search.launches[1]
+
+
+@pytest.mark.parametrize(("room", "full"), [(20_000, "study.db"), (400_000, "trial-000")])
+def test_a_full_disk_ends_a_search_in_one_line_and_fails_no_trial(tmp_path, search, room, full):
+    (tmp_path / "search.toml").write_text("discounting = { low = 0.1, high = 1 }")
+    flags = [*tiny_flags(tmp_path / "study"), "--mlp_sizes=256,256", f"--search={tmp_path / 'search.toml'}"]
+    ended = command("tune", *flags, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
+    (line,) = ended.stderr.splitlines()
+    assert ended.returncode == 1 and str(tmp_path / "study") in line and full in line
+    assert search("--mlp_sizes=256,256")["trials"] == {"complete": 3, "pruned": 0, "fail": 0}
 
 
 def test_a_killed_search_resumes_its_trial_and_copies_share_it(tmp_path):
@@ -71,6 +163,8 @@ def test_a_killed_search_resumes_its_trial_and_copies_share_it(tmp_path):
     arguments = ["tune", *flags, f"--search={tmp_path / 'search.toml'}", "--num_trials=3", "--num_seeds=1"]
     with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT) as first:
         wait_for(lambda: checkpoint_steps(study / "trial-000/checkpoints"))
+        psutil.Process(first.pid).children()[0].terminate()  # The trial alone, and then the search alone.
+        wait_for(lambda: "Resuming from" in (study / "trial-000/log.txt").read_text())
         first.kill()
     with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT, stdout=subprocess.PIPE, text=True) as copy:
         assert json.loads(command(*arguments).stdout) == json.loads(copy.communicate()[0])
