@@ -18,6 +18,7 @@ from .. import catalog
 from ..catalog import AGENTS
 from ..config import RunConfig
 from ..presets import PRESETS, preset_values
+from . import sb3_names
 from .sources import sources_for, stored_flags
 
 _ABOUT_AUTO = "A value of auto is derived when the run starts. The run's first lines show what it became."
@@ -49,8 +50,10 @@ class TrainFlags:
     def __init__(self, arguments: Sequence[str]) -> None:
         typed = flags.build(_Early, arguments, known_only=True)
         stored = stored_flags(typed.logdir, names_task=bool(typed.env_name or typed.dataset))
+        self._resumes = bool(stored)
         earlier = [f"--{name}={stored[name]}" for name in ("agent", "onednn") if name in stored]
         self._choice = choice = flags.build(_Early, [*earlier, *arguments], known_only=True)
+        require(choice.agent.lower() != "td3", "TD3 is --agent=ddpg here, which has twin critics by default")
         self.config_class = catalog.find(choice.agent, choice.onednn)
         self._preset = preset_values(choice.preset, self.config_class) if choice.preset else {}
 
@@ -68,7 +71,13 @@ class TrainFlags:
         }
         classes: list[type] = [Choice, self.config_class, *others]
         known = {name: x for cls in classes for name, x in describe(cls).items()}
-        return {name: texts[-1] for name, texts in flags.read(known.values(), arguments, hints=hints).items()}
+        # Without this, a flag that the agent has would be suggested only to other agents.
+        hints = {name: hint for name, hint in hints.items() if name not in known}
+        hints |= sb3_names.hints(self._choice.agent, known)
+        given = {name: texts[-1] for name, texts in flags.read(known.values(), arguments, hints=hints).items()}
+        if not self._resumes:
+            sb3_names.check(given, self.config_class)
+        return given
 
     def sources(self, texts: Mapping[str, str]) -> Sources[RunConfig]:
         """Returns the sources of the run's settings, given the flags that were typed."""
@@ -86,9 +95,10 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
             continue
         require(bool(equals or remaining), "--flagfile needs the name of a file")
         path = user_path(value if equals else remaining.pop(0))
+        of_run = path.name == "flags.cfg" and path.with_name("checkpoints").is_dir()
         if path.resolve() not in inside:
-            expanded += expand_flag_files(flag_files.read(path, warn=True), (*inside, path.resolve()))
-        if path.name == "flags.cfg" and path.with_name("checkpoints").is_dir():
+            expanded += expand_flag_files(flag_files.read(path, strict=not of_run), (*inside, path.resolve()))
+        if of_run:
             expanded += _of_run_folder(path.parent, has_logdir=any(re.match(r"--?logdir\b", x) for x in remaining))
     return expanded
 

@@ -3,14 +3,12 @@
 `shlex` cannot be used, because absl accepts lines with unquoted JSON or spaces, and those must keep working.
 """
 
-import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from seed_rl_lite.errors import UserError
 
-_log = logging.getLogger(__name__)
 _NAME = re.compile(r"(--?[A-Za-z][\w-]*)(\s*=)?")
 # A value ends at the end of the line, a backslash, the next flag or a comment, except inside quotes or a JSON string.
 _END = r"(?=\s*\\?$|\s+\\?\s*(?:--[A-Za-z]|-[A-Za-z]\w+=|//|%s))"
@@ -19,14 +17,18 @@ _PATHS = ("logdir", "init_checkpoint", "export_dir")  # In these, `run #2` is a 
 _DOUBTFUL = re.compile(r"""\s.*[=#;]|#\s|\\\s|^["'“]""")  # An unquoted path that may include a comment or a flag.
 
 
-def read(path: Path, warn: bool = False) -> list[str]:
-    """Returns the arguments in a file, each flag as `--name` or `--name=value`. `warn` reports ambiguous paths."""
+def read(path: Path, strict: bool = False) -> list[str]:
+    """Returns the arguments in a file, each flag as `--name` or `--name=value`. `strict` refuses ambiguous paths."""
     try:
-        found = [pair for line in path.read_text("utf-8-sig").split("\n") for pair in _arguments(line)]
+        found = [pair for text in path.read_text("utf-8-sig").split("\n") for pair in _arguments(text)]
     except (OSError, UnicodeError) as error:
         raise UserError(f"cannot read the --flagfile {path}, which must be UTF-8 text: {error}") from None
-    for argument in (argument for argument, doubtful in found if doubtful and warn):
-        _log.warning("%s has %r, which is read as a single path: quote it if that is intended", path, argument)
+    for argument in (argument for argument, doubtful in found if doubtful and strict):
+        name, _, value = argument.lstrip("-").partition("=")
+        raise UserError(
+            f"in {path}, it is unclear where the path in {argument} ends: put quotes around the path, as in "
+            f"{line(name, value)}, and any comment or other flag after them"
+        )
     return [argument for argument, _ in found]
 
 

@@ -46,7 +46,8 @@ def read(
         settings: The flags to accept.
         arguments: The command line, without the command.
         known_only: Whether to ignore other arguments instead of refusing them.
-        hints: Error messages, by name, for flags that exist only elsewhere, such as those of another agent.
+        hints: Error messages, by name, for flags that exist only elsewhere, such as those of another agent. A name
+            also matches with hyphens for its underscores.
     """
     values = flags.FlagValues()
     values.set_gnu_getopt()
@@ -62,6 +63,9 @@ def read(
         raise UserError(_unknown(error.flagname, list(values), hints or {})) from error
     except flags.Error as error:
         raise UserError(f"{' '.join(str(error).split())}; see --help") from error
+    except ValueError as error:  # absl raises it for a value after `--noname`.
+        name = str(error).lstrip("-").partition("=")[0].removeprefix("no")
+        raise UserError(f"--no{name} takes no value: write --{name}=false or --{name}=true") from error
     require(known_only or not rest, f"unexpected {rest[:1] and rest[0]!r}: write each flag as --name=value")
     given = {name: values[name].value for name in values if values[name].present}
     return {name: value if isinstance(value, list) else [str(value)] for name, value in given.items()}
@@ -135,7 +139,8 @@ def _number(text: str) -> float | str:
 
 
 def _unknown(name: str, known: list[str], hints: Mapping[str, str]) -> str:
-    if hint := hints.get(name) or hints.get(name.removeprefix("no")):
+    plain = name.replace("-", "_")
+    if plain not in known and (hint := hints.get(plain) or hints.get(plain.removeprefix("no"))):
         return hint
     close = difflib.get_close_matches(name.lower(), known, 1)
     return f"unknown flag --{name}: " + (f"did you mean --{close[0]}?" if close else "see --help")

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from seed_rl_lite.agents.cli import main
+from seed_rl_lite.agents.commands.train_flags import expand_flag_files
 from seed_rl_lite.config import flag_files
+from seed_rl_lite.errors import UserError
 from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.training.run import Training
 from tests.harness import checkpoint, metrics, train
@@ -34,10 +36,16 @@ def test_lines_as_people_write_them(tmp_path, text, expected):
 
 
 @pytest.mark.parametrize("path", ["run agent=ppo", "run #1 try", "run# first", '"my run', "my\\ run"])
-def test_a_path_that_may_have_swallowed_something_is_pointed_out_unless_it_is_quoted(tmp_path, caplog, path):
-    (tmp_path / "flags").write_text(f"--logdir={path}\n--logdir='{path}'")
-    assert flag_files.read(tmp_path / "flags", warn=True) == [f"--logdir={path}"] * 2
-    assert caplog.text.count("read as a single path") == 1
+def test_a_path_that_may_have_swallowed_something_is_refused_unless_it_is_quoted(tmp_path, path):
+    file = tmp_path / "flags.cfg"
+    file.write_text(f"--logdir={path}")
+    with pytest.raises(UserError, match="unclear where the path") as refusal:
+        expand_flag_files([f"--flagfile={file}"])
+    file.write_text(str(refusal.value).partition(" as in ")[2].partition(", and any")[0])
+    assert expand_flag_files([f"--flagfile={file}"]) == [f"--logdir={path}"]
+    file.write_text(f"--logdir={path}")
+    (tmp_path / "checkpoints").mkdir()  # In a run's own file, the path is whole.
+    assert expand_flag_files([f"--flagfile={file}"])[-1] == f"--logdir={tmp_path}"
 
 
 def test_whatever_a_run_records_is_read_back(tmp_path):
