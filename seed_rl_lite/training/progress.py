@@ -5,16 +5,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from seed_rl_lite.actors.cores import usable_cores
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.console import guarded_stderr, say
+from seed_rl_lite.hardware.devices import Placement
 
 _LINE_SECONDS = 5.0
 _LABELS = {"losses/held_out": "held-out loss", "eval/return": "evaluated"}
-_REMEDIES = {
-    "environment": "the environment: raise --num_actors if there are idle cores",
-    "inference": "inference: raise --num_envs, so that each call has a larger batch",
-    "update": "the update: use a smaller network, fewer epochs or a GPU",
-    "compiling": "compiling: that matters less in a longer run, and --xla=off shortens it",
-}
+_COLUMNS, _BAR_COLUMNS = 80, 10  # The percentage and the shortest bar take the second number.
+_PARTS = ("environment", "inference", "update", "compiling")
 
 
 class Progress:
@@ -33,11 +32,8 @@ class Progress:
 
     def show(self, row: dict[str, Any], final: bool = False) -> None:
         """Shows a row of the metrics. Without a terminal, it prints only every few seconds, and the `final` row."""
-        steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
-        left = tqdm.format_interval(max(0, self._total - steps) / rate) if rate else "?"
-        scores = [f"{label} {_shown(row[name])}" for name, label in _LABELS.items() if name in row]
-        scores = [f"return {_shown(score)}"] * (score is not None or not scores) + scores
-        text = f"{steps:,} steps, {rate:,.0f}/s, {', '.join(scores)}, {left} left"
+        steps, columns = row["steps"], None if self._bar.disable else self._bar.format_dict["ncols"]
+        text = _status(row, self._total, (columns or _COLUMNS) - _BAR_COLUMNS)
         if not self._bar.disable:
             self._bar.n = min(steps, self._total)
             with guarded_stderr():
@@ -51,11 +47,49 @@ class Progress:
             self._bar.close()
 
 
+def _status(row: dict[str, Any], total_steps: int, width: int) -> str:
+    """Returns the fullest text that fits in `width`. It shortens the counts first, and drops the scores last."""
+    steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
+    left = f"{tqdm.format_interval(max(0, total_steps - steps) / rate) if rate else '?'} left"
+    scores = [f"{label} {_shown(row[name])}" for name, label in _LABELS.items() if name in row]
+    scores = [f"return {_shown(score)}"] * (score is not None or not scores) + scores
+    exact, short = [f"{steps:,} steps", f"{rate:,.0f}/s"], [f"{_count(steps)} steps", f"{_count(rate)}/s"]
+    texts = [", ".join([*counts, *scores, left]) for counts in (exact, short, short[:1], [])]
+    return next((text for text in texts if len(text) <= width), ", ".join(scores))
+
+
+def _count(value: float) -> str:
+    return f"{value:.0f}" if value < 1000 else tqdm.format_sizeof(value)
+
+
 def _shown(value: float | None) -> str:
-    return "-" if value is None else f"{value:.2g}" if 0 < abs(value) < 0.1 else f"{value:,.2f}"
+    if value is None:
+        return "-"
+    if 0 < abs(value) < 0.1 or abs(value) >= 1e6:
+        return f"{value:.3g}"
+    return f"{value:,.2f}" if abs(value) < 1000 else f"{value:,.0f}"
 
 
-def summary(steps: int, seconds: float, busy_seconds: dict[str, float]) -> str:
+def summary(
+    steps: int, seconds: float, busy_seconds: dict[str, float], config: RuntimeConfig, placement: Placement
+) -> str:
     """Returns the line that ends a run. It names the part that was busy for longest, and what would speed it up."""
-    worst = max(_REMEDIES, key=busy_seconds.__getitem__)
-    return f"Trained {steps:,} steps in {seconds:,.1f} s. The bottleneck is {_REMEDIES[worst]}."
+    worst = max(_PARTS, key=busy_seconds.__getitem__)
+    return f"Trained {steps:,} steps in {seconds:,.1f} s. The bottleneck is {_advice(worst, config, placement)}."
+
+
+def _advice(part: str, config: RuntimeConfig, placement: Placement) -> str:
+    """Returns the name of a part, with the remedies that this run, as it was planned, does not use yet."""
+    if part == "compiling":
+        uses_xla = placement.xla_update or (placement.xla_inference and config.needs_actors)
+        return "compiling: that matters less in a longer run" + ", and --xla=off shortens it" * uses_xla
+    if part == "update":
+        return "the update: use a smaller network" + " or a GPU" * placement.devices[0].startswith("CPU")
+    if part == "inference":
+        return "inference: raise --num_envs, so that each call has a larger batch"
+    actors = config.num_actors or 0
+    if max(1, actors) >= usable_cores() and not config.ray_address:
+        return "the environment: it has every core, so only a faster environment or more cores would help"
+    return (
+        f"the environment: raise --num_actors{' and --num_envs' * (actors >= config.num_envs)} if there are idle cores"
+    )
