@@ -169,7 +169,11 @@ class Training:
         config, stats, learner = self._config, self._stats, self._learner
         stats.episodes.info.name_absent_keys()
         if stats.steps > self._first_step:
-            say(progress.summary(stats.steps - self._first_step, seconds, learner.busy_seconds()))
+            say(
+                progress.summary(
+                    stats.steps - self._first_step, seconds, learner.busy_seconds(), config, self._placement
+                )
+            )
             if not learner.has_learned:
                 _log.warning("no gradient step was taken, so the policy is unchanged: %s", self._feed.why_idle())
             elif not interrupted and not self._told_to_stop:
