@@ -19,6 +19,7 @@ from seed_rl_lite.storage.folder import RunFolder
 from ..catalog import AGENTS
 from ..config import RunConfig
 
+CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address")  # These lead to code, so the gate checks them.
 _NETWORK_SIZES = ("mlp_sizes", "activation", "core_size")
 
 

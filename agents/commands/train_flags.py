@@ -18,7 +18,8 @@ from .. import catalog
 from ..catalog import AGENTS
 from ..config import RunConfig
 from ..presets import PRESETS, preset_values
-from .sources import check_stored_code, sources_for, stored_flags
+from . import sb3_names
+from .sources import CODE_FLAGS, check_stored_code, sources_for, stored_flags
 
 _ABOUT_AUTO = "A value of auto is derived when the run starts. The run's first lines show what it became."
 
@@ -49,10 +50,12 @@ class TrainFlags:
     def __init__(self, arguments: Sequence[str]) -> None:
         typed = flags.build(_Early, arguments, known_only=True)
         stored = stored_flags(typed.logdir, names_task=bool(typed.env_name or typed.dataset))
+        self._resumes = bool(stored)
         earlier = [f"--{name}={stored[name]}" for name in ("agent", "onednn") if name in stored]
         self._choice = choice = flags.build(_Early, [*earlier, *arguments], known_only=True)
         if "agent" in stored and "agent" not in flags.read(describe(_Early).values(), arguments, known_only=True):
             check_stored_code(RunFolder(typed.logdir), stored, ["agent"], "if you trust it, pass {flag}")
+        require(choice.agent.lower() != "td3", "TD3 is --agent=ddpg here, which has twin critics by default")
         self.config_class = catalog.find(choice.agent, choice.onednn)
         self._preset = preset_values(choice.preset, self.config_class) if choice.preset else {}
 
@@ -70,7 +73,13 @@ class TrainFlags:
         }
         classes: list[type] = [Choice, self.config_class, *others]
         known = {name: x for cls in classes for name, x in describe(cls).items()}
-        return {name: texts[-1] for name, texts in flags.read(known.values(), arguments, hints=hints).items()}
+        # Without this, a flag that the agent has would be suggested only to other agents.
+        hints = {name: hint for name, hint in hints.items() if name not in known}
+        hints |= sb3_names.hints(self._choice.agent, known)
+        given = {name: texts[-1] for name, texts in flags.read(known.values(), arguments, hints=hints).items()}
+        if not self._resumes:
+            sb3_names.check(given, self.config_class)
+        return given
 
     def sources(self, texts: Mapping[str, str]) -> Sources[RunConfig]:
         """Returns the sources of the run's settings, given the flags that were typed."""
@@ -88,17 +97,23 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
             continue
         require(bool(equals or remaining), "--flagfile needs the name of a file")
         path = user_path(value if equals else remaining.pop(0))
-        if path.resolve() not in inside:
-            expanded += expand_flag_files(flag_files.read(path, warn=True), (*inside, path.resolve()))
-        if path.name == "flags.cfg" and path.with_name("checkpoints").is_dir():
-            expanded += _of_run_folder(path.parent, has_logdir=any(re.match(r"--?logdir\b", x) for x in remaining))
+        of_run = path.name == "flags.cfg" and path.with_name("checkpoints").is_dir()
+        lines = [] if path.resolve() in inside else flag_files.read(path, strict=not of_run)
+        own = expand_flag_files(lines, (*inside, path.resolve()))
+        if of_run:
+            own += _of_run_folder(path.parent, has_logdir=any(re.match(r"--?logdir\b", x) for x in remaining))
+            code = [x for x in describe(RunConfig).values() if x.name in CODE_FLAGS] + [describe(Choice)["agent"]]
+            given = {name: texts[-1] for name, texts in flags.read(code, own, known_only=True).items()}
+            check_stored_code(
+                RunFolder(path.parent), given, given, "if you trust it, use a copy of flags.cfg elsewhere"
+            )
+        expanded += own
     return expanded
 
 
 def _of_run_folder(path: Path, has_logdir: bool) -> list[str]:
     """Returns the flags that a run's `flags.cfg` stands for: its migrated settings, and its current folder."""
     stored = RunFolder(path).read_flags()
-    check_stored_code(RunFolder(path), stored, stored, "if you trust it, use a copy of flags.cfg that lies elsewhere")
     named = stored.pop("logdir", "")
     if not has_logdir and user_path(named).resolve() != path.resolve():
         say(f"Using the run in {path}, where the flag file is, not {named}. Add --logdir for another folder.")

@@ -107,8 +107,10 @@ def test_a_run_of_the_first_release_goes_on_for_20_updates_as_it_did_there(name,
     assert ours.record["updates"] - opened.record["updates"] >= first_release.UPDATES - 1
     assert (ours.record["steps"], ours.record["updates"]) == (last, theirs.record["updates"])
     np.testing.assert_allclose(ours.record["episodes"], theirs.record["episodes"], rtol=1e-3)
-    assert theirs.best and ours.record["best_return"] == pytest.approx(theirs.record["best_return"], rel=1e-3)
-    for own, expected in ((ours.variables, theirs.variables), (ours.best, theirs.best)):
+    # Which later policy counts as the best follows today's rule, so the best is compared as the run opens.
+    began = migrated(checkpoints.find(str(folder / f"ckpt-{first}"))[0], agent)
+    assert began.best and opened.record["best_return"] == began.record["best_return"]
+    for own, expected in ((ours.variables, theirs.variables), (opened.best, began.best)):
         for key, array in expected.items():
             np.testing.assert_allclose(own[key], array, rtol=2e-3, atol=1e-4, err_msg=key)
 
