@@ -19,6 +19,7 @@ class TDMConfig(CriticConfig):
     agent = "tdm"
     entry_point = ".agent:TDM"
     title = "TDM"
+    learns_from_rewards = False
 
     n_steps: int = 1
     hindsight_ratio: float = 0.8

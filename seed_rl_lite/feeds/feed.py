@@ -1,12 +1,13 @@
 """The interface of feeds, which supply training batches, and the feed for on-policy agents."""
 
 import abc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.feeds.unroll import Layout, Rollout, Unroll
 
 Batch = TypeVar("Batch")
@@ -63,6 +64,12 @@ class Feed(abc.ABC, Generic[Batch]):
 
     def close(self) -> None:
         """Releases whatever `open` created, after the last round."""
+
+    def envs_called(self, calls: Sequence[EnvCall]) -> None:
+        """Receives the new calls of `call_envs`, between two rounds. A resumed run first passes all the earlier ones.
+
+        `call.apply(env)` repeats a call on an environment that `open` made.
+        """
 
     def typical(self, collected: Unroll) -> Unroll:
         """Returns the steps that normalisers and add-ons should observe for a round, by default `collected` itself.

@@ -96,6 +96,8 @@ class Training:
         self._feed = feed = self._state.make_feed(feed_rng)
         stack.callback(feed.close)
         feed.open(source.make)
+        if self._pool.calls:
+            feed.envs_called(self._pool.calls)
         if stats.steps:
             sidecar_files.read_contents(self._folder, stats.steps, feed.refill)
         self._learner = Learner(self._state.agent, feed, self._pool, self._placement, stats, acting_rng, stopping)
@@ -139,10 +141,13 @@ class Training:
                     next_save = metrics.tick() + config.save_checkpoint_secs
 
     def _report(self, final: bool = False) -> dict[str, Any]:
-        row = self._metrics.measure(self._learner.busy_seconds())
+        row, known = self._metrics.measure(self._learner.busy_seconds()), len(self._pool.calls)
         try:
             for callback in self._run_spec.callbacks:
                 callback(Run(row, self._logged, self._policy, self._pool, self._stop))
+            if calls := self._pool.calls[known:]:
+                self._learner.settle()  # The feed belongs to the trainer's thread, which is then idle.
+                self._feed.envs_called(calls)
         finally:
             row = row | self._logged
             self._metrics.write(row)

@@ -64,6 +64,10 @@ def test_the_export_acts_as_the_live_policy_within_odd_bounds_and_on_large_obser
     class Paying(AnySpaces):
         compute_reward = AsGoals.compute_reward
 
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, 1.0, *rest
+
     bounded = [spaces.Box(np.float32([0, -5, 2]), np.float32([1, 20, 2])), spaces.Box(-2, 3, (2, 2))]
     actions = spaces.Tuple(bounded + ACTIONS * (agent in ("feudal", "vtrace")))
     goal = spaces.Box(999, 1001, (2,))

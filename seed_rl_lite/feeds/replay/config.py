@@ -1,5 +1,7 @@
 """The settings of experience replay, and the sizes that follow from them."""
 
+import contextlib
+import functools
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -20,7 +22,6 @@ class ReplaySizes(FeedSizes):
     Attributes:
         item_length: The number of steps in a sampled item.
         item_stride: The steps between the starts of items. A recurrent state is stored only where an unroll starts.
-        rows_per_env: The buffer's rows for each environment: whole unrolls, with room for an item beside a new one.
     """
 
     config: "ReplayBufferConfig"
@@ -31,8 +32,21 @@ class ReplaySizes(FeedSizes):
         learned_from = self.item_length if has_memory else 1
         self.rows_per_update = config.batch_size * (learned_from + 1)
         self.uses_per_step = config.updates_per_step * config.batch_size * learned_from
-        rows = max(-(-config.replay_buffer_size // config.num_envs), self.item_length + config.unroll_length + 1)
-        self.rows_per_env = -(-rows // config.unroll_length) * config.unroll_length
+
+    @functools.cached_property
+    def dataset_steps_per_env(self) -> int:
+        """Each environment's share of the rows of `--dataset`, in whole unrolls."""
+        config = self.config
+        rows = sum(dataset.steps + len(dataset) for dataset in open_datasets(config.dataset, config))
+        return -(-rows // (config.num_envs * config.unroll_length)) * config.unroll_length
+
+    @property
+    def rows_per_env(self) -> int:
+        """The buffer's rows for each environment: whole unrolls, with room for a new one beside an item or the data."""
+        config = self.config
+        kept = max(self.item_length, self.dataset_steps_per_env + self.item_stride * bool(config.dataset))
+        rows = max(-(-config.replay_buffer_size // config.num_envs), kept + config.unroll_length + 1)
+        return -(-rows // config.unroll_length) * config.unroll_length
 
     @property
     def item_length(self) -> int:
@@ -40,8 +54,10 @@ class ReplaySizes(FeedSizes):
 
     def buffer_bytes(self, row: float) -> dict[str, float]:
         config, rows = self.config, self.rows_per_env * self.config.num_envs
+        is_data = self.dataset_steps_per_env * config.num_envs > config.replay_buffer_size
+        size = "the number of episodes in --dataset" if is_data else "--replay_buffer_size"
         return {
-            "--replay_buffer_size": (row + 16 + 24 * bool(config.hindsight_ratio)) * rows,
+            size: (row + 16 + 24 * bool(config.hindsight_ratio)) * rows,
             "--batch_size or --n_steps": row * config.batch_size * (self.item_length + 1),
         }
 
@@ -56,10 +72,13 @@ class ReplayBufferConfig(RuntimeConfig):
 
     title = "Replay"
     feed_sizes: ClassVar[type[ReplaySizes]] = ReplaySizes
+    learns_from_rewards: ClassVar[bool] = True  # If not, hindsight need not be able to recompute them.
 
     batch_size: Annotated[int, About("The transitions in an update, or sequences with a memory.", least=1)] = 64
     n_steps: Annotated[int, About("Sum this many rewards before bootstrapping.", least=1, most=10_000)] = AUTO
-    replay_buffer_size: Annotated[int, About("The number of steps that the buffer holds.", least=1)] = 200_000
+    replay_buffer_size: Annotated[
+        int, About("The steps that the buffer holds, or more if --dataset has more.", least=1)
+    ] = 200_000
     replay_buffer_min_size: Annotated[int, About("Collect this many steps before learning starts.", least=1)] = 1_000
     updates_per_step: Annotated[float, About("Gradient steps for each environment step.", above=0, most=10_000)] = 0.25
     priority_exponent: Annotated[float, About("Alpha of prioritised replay. 0 is uniform.", least=0, most=1)] = 0.0
@@ -89,4 +108,5 @@ class ReplayBufferConfig(RuntimeConfig):
         for dataset in open_datasets(self.dataset, self):
             dataset.check_fits(spaces, "the environment")
         if self.hindsight_ratio:
-            GoalRules(spaces, make_env).close()
+            with contextlib.closing(GoalRules(spaces, make_env)) as rules:
+                rules.check(self.num_action_repeats, self.learns_from_rewards)

@@ -1,11 +1,13 @@
 """The feed for off-policy agents, which samples minibatches from a replay buffer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.envs.goals import GoalRules
+from seed_rl_lite.envs.source import no_env
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.feed import Feed
 from seed_rl_lite.feeds.replay.buffer import Buffer, Sample
@@ -42,15 +44,22 @@ class Replay(Feed[Sample]):
         self._per_call = max(1, int(min(per_round, fitting, _MAX_UPDATES_PER_CALL)))
         self._updates_due = 0.0
         self._hindsight: Hindsight | None = None
+        self._make_env: Callable[[], gym.Env] = no_env
+        self._is_loading = False
         self.wants_feedback = bool(config.priority_exponent) or type(self).learned is not Replay.learned
 
     def open(self, make_env: Callable[[], gym.Env]) -> None:
+        self._make_env = make_env
         if self.config.hindsight_ratio:
             self._hindsight = Hindsight(self.config, GoalRules(self.layout.policy.spaces, make_env), self.rng)
 
     def close(self) -> None:
         if self._hindsight:
             self._hindsight.rules.close()
+
+    def envs_called(self, calls: Sequence[EnvCall]) -> None:
+        if self._hindsight:
+            self._hindsight.envs_called(calls)
 
     def typical(self, collected: Unroll) -> Unroll:
         return self._hindsight.typical(collected) if self._hindsight else collected
@@ -59,7 +68,7 @@ class Replay(Feed[Sample]):
         assert collected is not None and real is not None
         self.buffer.add(collected)
         if self._hindsight:
-            self._hindsight.audit(collected)
+            self._hindsight.observe(collected)
         if self.buffer.is_ready:
             self._updates_due += self.config.updates_per_step * int(real.sum())
             while self._updates_due >= self._per_call:
@@ -71,13 +80,15 @@ class Replay(Feed[Sample]):
 
     def preload(self) -> Iterator[Unroll]:
         if self.config.dataset and not self.buffer.steps_added:
-            for rollout in dataset_rounds(self._sizes, self.layout, self.rng):
+            self._is_loading = True  # A buffer that is saved now would never get the rest of the data.
+            for rollout in dataset_rounds(self._sizes, self.layout, self.rng, self._make_env):
                 self.buffer.add(rollout)
                 yield rollout.unroll(~rollout.done[:-1])
             self.buffer.break_off()
+            self._is_loading = False
 
     def contents(self) -> dict[str, np.ndarray]:
-        return self.buffer.contents() if self.config.save_replay else {}
+        return self.buffer.contents() if self.config.save_replay and not self._is_loading else {}
 
     def refill(self, contents: Mapping[str, np.ndarray]) -> None:
         buffer = Buffer(self._sizes, self.layout.empty(1, 1), self.rng)
