@@ -49,13 +49,16 @@ def evaluate(
         return video.record(policy, source, config, user_path(video_path)).scores(config.per_episode)
 
 
-def record(logdir: PathLike, dataset: str, *, best: bool = False, **options: Any) -> dict[str, Any]:
+def record(
+    logdir: PathLike, dataset: str, *, best: bool = False, share_env_kwargs: bool = False, **options: Any
+) -> dict[str, Any]:
     """Plays episodes with a run's policy, and stores them as a new Minari dataset.
 
     Args:
         logdir: The run folder.
         dataset: The id of the new dataset, such as `cartpole/expert-v0`.
         best: Whether to use the best policy of the run instead of the last one.
+        share_env_kwargs: Whether to store the values of the environment's and its wrappers' arguments in the dataset.
         **options: The other flags of the `record` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
             `env_name` and `env_kwargs`.
 
@@ -67,4 +70,4 @@ def record(logdir: PathLike, dataset: str, *, best: bool = False, **options: Any
     source = saved_run.environment(folder, None, config)
     with saved_run.current_export(folder, best, source, needs=[SEEDED] * config.sample) as (_, policy):
         saved_run.show_task(policy, folder, "", varied=bool(config.env_name or config.env_kwargs))
-        return recording.record(policy, source, config, dataset).scores()
+        return recording.record(policy, source, config, dataset, share_env_kwargs).scores()

@@ -39,6 +39,9 @@ class _Evaluate(saved_run.Evaluation, _OfRun):
 @settings
 class _Record(saved_run.Playing, _OfRun):
     dataset: Annotated[str, About("The id of the new Minari dataset, such as cartpole/expert-v0.")] = ""
+    share_env_kwargs: Annotated[
+        bool, About("Store the values of the environment's and its wrappers' arguments, not only their names.")
+    ] = False
 
 
 @settings
@@ -85,7 +88,9 @@ def _record(arguments: list[str]) -> None:
     options = {name: getattr(given, name) for name in describe(saved_run.Playing)}
     _exit_on_signals()
     with contextlib.redirect_stdout(sys.stderr):
-        scores = evaluate.record(given.logdir, given.dataset, best=given.best, **options)
+        scores = evaluate.record(
+            given.logdir, given.dataset, best=given.best, share_env_kwargs=given.share_env_kwargs, **options
+        )
     print(json.dumps(scores))
 
 

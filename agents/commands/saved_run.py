@@ -78,7 +78,12 @@ def environment(
     name, factory = (env, None) if isinstance(env, str) else (config.env_name, env)
     config = dataclasses.replace(config, env_name=name, env_kwargs=kwargs, info_keys=config.info_keys + info_keys)
     named_by = dataset or ("" if config.env_name or trained_on.get("factory") else _first_dataset(flags))
-    source = Dataset(named_by, config.observation_keys).environment(config) if named_by and env is None else None
+    source = None
+    if named_by and env is None:
+        task = Dataset(named_by, config.observation_keys)
+        if named_by != _first_dataset(flags):  # The run's values for the task's own arguments pose another task.
+            kwargs = {key: x for key, x in kwargs.items() if key in given.env_kwargs or key not in task.env.arguments}
+        source = task.environment(dataclasses.replace(config, env_kwargs=kwargs))
     if source is None:
         require(
             factory is not None or bool(config.env_name),
@@ -87,6 +92,8 @@ def environment(
             else "this run was given an environment factory: pass --env_name, or from Python, evaluate(logdir, env)",
         )
         source = make_source(config, factory)
+        if dataset:
+            Dataset(dataset, config.observation_keys).check_fits(source.spaces, source.name)
     if trained_on.get("spaces"):
         check_spaces(trained_on["spaces"], source)
     return source
