@@ -49,7 +49,7 @@ def fitted(config: _C, source: EnvSource) -> _C:
     def rounded(slots: int) -> int:
         return seats * 2 ** max(0, round(math.log2(slots / seats)))  # A power of two allows many group sizes.
 
-    if config.atari_mode == "standard":
+    if config.atari_mode == "standard" and config.needs_actors:  # A dataset's steps are counted, not its frames.
         config = dataclasses.replace(config, num_action_repeats=source.repeats * source.own_repeats)
     require(
         (unless_auto(config.env_batch_size) or seats) % seats == 0,
