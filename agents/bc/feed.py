@@ -59,9 +59,8 @@ class Demonstrations(Feed[DemoBatch]):
         self._rows = Rows(self.layout, config.time_limits == "terminal")
         self._file = file = EpisodeFile(self._rows.dtype, RunFolder(config.logdir).path)
         self._task_of, self._held_out = list[int](), list[int]()
-        self._tasks = [
-            self._copy_in(dataset, task, file) for task, dataset in enumerate(open_datasets(config.dataset, config))
-        ]
+        datasets = open_datasets(config.dataset, config, make_env)
+        self._tasks = [self._copy_in(dataset, task, file) for task, dataset in enumerate(datasets)]
         self._lengths = np.array(file.lengths)
         self._pools = self._tasks if config.context_episodes else [np.concatenate(self._tasks)]
         # Cumulative sampling weights, with which all steps of a pool are trained on equally often.
@@ -96,8 +95,8 @@ class Demonstrations(Feed[DemoBatch]):
 
     def _copy_in(self, dataset: Dataset, task: int, file: EpisodeFile) -> np.ndarray:
         """Checks a dataset and copies it into `file`. Returns the indices of the episodes that are not held out."""
-        config, read = self.config, (dataset.episode(i, self.layout.policy.spaces) for i in range(len(dataset)))
-        episodes = [file.append(self._rows.of(episode)) for episode in read if len(episode.reward)]
+        config, read = self.config, (self._rows.of(dataset, index) for index in range(len(dataset)))
+        episodes = [file.append(rows) for rows in read if len(rows) > 1]
         self._task_of += [task] * len(episodes)
         least = 2 if config.context_episodes else 1  # One to imitate, and another to show the task.
         require(len(episodes) >= least, f"the dataset {dataset.name} has {len(episodes)} episodes, and needs {least}")
@@ -165,5 +164,5 @@ class Demonstrations(Feed[DemoBatch]):
                 steps = rng.choice(self._lengths[episode], size, replace=False).tolist()
                 for step, row in zip(steps, target.reshape(size, -1), strict=True):
                     self._file.read(episode, step, row)
-        *observation, _, draws, _, done = self._rows.fields(rows[None])
-        return Context(observation, draws, ~done)
+        *observed, _, draws, _, done = self._rows.fields(rows[None])
+        return Context(observed[: len(self.layout.policy.spaces.observation_leaves)], draws, ~done)

@@ -1,9 +1,7 @@
 """Reads local Minari datasets: their spaces, their environments, and their episodes, which it validates."""
 
 import contextlib
-import dataclasses
-import functools
-import json
+import copy
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,124 +9,162 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.distributions import NO_BOUND
+from seed_rl_lite.envs.columns import FromInfo
+from seed_rl_lite.envs.dataset_env import DatasetEnv
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source, no_env
-from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces, selected
-from seed_rl_lite.errors import UserError, import_extra, one_line, require
+from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces, nest, selected
+from seed_rl_lite.errors import UserError, import_extra, missing_extra, one_line, require
 
 _log = logging.getLogger(__name__)
-OWN_KEY = "seed_rl_lite"  # Under this key of a dataset's metadata, `record` saves the environment's settings as JSON.
-_ROUNDING = 1e-3  # An action that exceeds its bounds by more than this fraction of their width causes a warning.
+_ROUNDING = 1e-3  # A difference of up to this fraction of a Box's width is taken for a rounding error.
+_TRIAL_STEPS = 3  # An action's effect may take a few steps to show.
 
 
 class Episode(NamedTuple):
     """One episode of T steps from a dataset."""
 
     observation: list[np.ndarray]  # [T + 1, ...] for each leaf
+    columns: list[np.ndarray]  # [T + 1, ...] for each column that was asked for
     action: list[np.ndarray]  # [T, ...] for each leaf
     reward: np.ndarray  # [T]
-    terminated: bool  # If this is false, the episode was truncated.
+    terminated: np.ndarray  # [T]. If the last entry is false, the episode was truncated.
 
 
 class Dataset:
     """A local Minari dataset.
 
+    It is read through Minari's storage class, which unlike `load_dataset` accepts a dataset from any version.
+
+    Args:
+        name: The dataset's Minari id.
+        observation_keys: The keys of the observation to keep. If it is empty, all are kept.
+        make_env: A function that makes the run's environment, which is used only if an action exceeds its bounds.
+
     Attributes:
         name: The dataset's Minari id.
         steps: The total number of steps. `len(dataset)` is the number of episodes.
-        spaces: The dataset's spaces, with the observation restricted to `observation_keys` if any were given.
+        spaces: The dataset's spaces, with the observation restricted to `observation_keys`.
+        env: The environment that the dataset names.
     """
 
-    def __init__(self, name: str, observation_keys: Sequence[str] = ()) -> None:
-        minari, self.name, self._has_warned = import_extra("minari", "--dataset", "datasets"), name, False
-        if not (minari.storage.get_dataset_path(name) / "data").is_dir():
-            with warnings.catch_warnings(action="ignore"):
+    def __init__(self, name: str, observation_keys: Sequence[str] = (), make_env: EnvFactory = no_env) -> None:
+        minari = import_extra("minari", "--dataset", "datasets")
+        from minari.dataset.minari_storage import MinariStorage
+
+        self.name, self._make_env, self._is_clipped, self._other_version = name, make_env, False, ""
+        if not ((folder := minari.storage.get_dataset_path(name)) / "data").is_dir():
+            local = "others"  # Minari cannot list them if a folder's name is no id.
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, TypeError):
                 local = ", ".join(minari.list_local_datasets()) or "none"
             raise UserError(f"there is no local dataset {name} (there are: {local}): run `minari download {name}`")
         with self._readable("its description"):
-            self._minari = minari.load_dataset(name)
-            self.steps = int(self._minari.total_steps)
-        require(len(self._minari) > 0 and self.steps > 0, f"the dataset {name} is empty: it has no steps")
-        self.spaces = Spaces(selected(self._minari.observation_space, observation_keys), self._minari.action_space)
+            metadata = MinariStorage.read_raw_metadata(folder / "data")
+            if metadata["minari_version"] not in minari.supported_dataset_versions:
+                self._other_version = f"{metadata['minari_version']}, but {minari.__version__} is installed"
+            self.env = DatasetEnv(name, folder, metadata)
+        self.env.check_opening()
+        with self._readable("its description"):
+            self._storage = storage = MinariStorage.read(folder / "data")
+            self.steps, self._episodes = int(storage.total_steps), int(storage.total_episodes)
+        require(self._episodes > 0 and self.steps > 0, f"the dataset {name} is empty: it has no steps")
+        self.spaces = Spaces(selected(storage.observation_space, observation_keys), storage.action_space)
 
     def __len__(self) -> int:
-        return len(self._minari)
+        return self._episodes
 
     def check_fits(self, spaces: Spaces, owner: str) -> None:
         """Raises `UserError` unless the dataset's spaces match `spaces`, which the message attributes to `owner`.
 
-        The order of keys and the dtypes may differ, because Minari preserves neither.
+        The order of keys and the dtypes may differ, and so may the bounds by a rounding error.
         """
         for role in ("observation", "action"):
             ours, theirs = (
                 {_path(leaf): leaf for leaf in getattr(side, f"{role}_leaves")} for side in (self.spaces, spaces)
             )
             for path in {**theirs, **ours}:
-                if path not in ours or path not in theirs or not _alike(ours[path], theirs[path], role):
+                if path not in ours or path not in theirs or not _alike(ours[path], theirs[path]):
                     own, other = (_shown(side[path].space) if path in side else "none" for side in (ours, theirs))
-                    name = {**theirs, **ours}[path].name(role)
-                    raise UserError(f"as its {name}, the dataset {self.name} has {own}, but {owner} has {other}")
+                    raise UserError(
+                        f"as its {({**theirs, **ours})[path].name(role)}, the dataset {self.name} has {own}, but "
+                        f"{owner} has {other}: use a dataset with the same spaces, or convert an environment's with "
+                        "--env_name and --env_wrappers"
+                    )
 
-    def episode(self, index: int, spaces: Spaces) -> Episode:
-        """Returns a validated episode with the leaf order and dtypes of `spaces`, which must pass `check_fits`."""
+    def episode(self, index: int, spaces: Spaces, columns: Sequence[FromInfo] = ()) -> Episode:
+        """Returns a validated episode, with the values of `columns` from its infos.
+
+        Its leaves have the order and dtypes of `spaces`, which must pass `check_fits`.
+        """
         with self._readable(f"episode {index}"):
-            data = self._minari[index]
-            observation = [_picked(leaf, data.observations) for leaf in spaces.observation_leaves]
-            action = [_picked(leaf, data.actions) for leaf in spaces.action_leaves]
-            reward, ends = np.asarray(data.rewards).reshape(-1), np.asarray(data.terminations).reshape(-1)
+            (data,) = self._storage.get_episodes([index])
+            observation = [_picked(leaf, data["observations"]) for leaf in spaces.observation_leaves]
+            action = [_picked(leaf, data["actions"]) for leaf in spaces.action_leaves]
+            reward = np.asarray(data["rewards"]).reshape(-1)
+            terminated = np.asarray(data["terminations"], bool).reshape(reward.shape)
         where, length = f"episode {index} of the dataset {self.name}", len(reward)
         for rows, role, count in ((observation, "observation", length + 1), (action, "action", length)):
             for i, leaf in enumerate(getattr(spaces, f"{role}_leaves")):
                 rows[i] = _checked(rows[i], leaf.space, count, f"{where} has", leaf.name(role))
         reward = _checked(reward, gym.spaces.Box(-np.inf, np.inf, ()), length, f"{where} has", "reward")
         require(_is_allowed(observation, action, spaces), f"{where} takes an action that its {MASK_KEY} forbids")
-        self._warn_if_out_of_bounds(action, spaces, where)
-        return Episode(observation, action, reward, bool(ends[-1:].any()))
+        self._check_action_bounds(action, spaces, where)
+        infos = [_from_infos(data.get("infos") or {}, column, length, where) for column in columns]
+        return Episode(observation, infos, action, reward, terminated)
 
     def examples(self, count: int) -> list[Any]:
-        """Returns up to `count` of the first episodes, in Minari's own format."""
+        """Returns up to `count` of the first episodes, each a dict with Minari's `observations` and `actions`."""
         with self._readable("its first episodes"):
-            return [self._minari[index] for index in range(min(count, len(self)))]
+            return list(self._storage.get_episodes(range(min(count, len(self)))))
 
     def environment(self, config: RuntimeConfig) -> EnvSource | None:
         """Returns the environment that the dataset names, or None. Arguments in `config` override the stored ones."""
-        metadata = self._minari.storage.metadata
-        own = json.loads(metadata.get(OWN_KEY, "{}"))
-        if own.get("env_name"):
-            own["env_kwargs"] |= config.env_kwargs
-            own |= {name: x for name in ("observation_keys", "env_wrappers") if (x := getattr(config, name))}
-            return make_source(RuntimeConfig(**own, info_keys=config.info_keys))
-        spec = self._minari.env_spec
-        if spec is None:
-            return None
-        make = functools.partial(self._minari.recover_environment, eval_env=True)
-        with warnings.catch_warnings(action="ignore"):
-            return dataclasses.replace(make_source(config, make), name=spec.id, factory="")
+        if source := self.env.source(config):
+            self.check_fits(source.spaces, source.name)
+        return source
 
-    def _warn_if_out_of_bounds(self, action: list[np.ndarray], spaces: Spaces, where: str) -> None:
-        for leaf, rows in zip(spaces.action_leaves, action, strict=True):
-            if isinstance(leaf.space, gym.spaces.Box) and not self._has_warned:
-                low, high = leaf.space.low.astype(float), leaf.space.high.astype(float)
-                slack = _ROUNDING * np.where(np.isfinite(high - low), high - low, 1)
-                if ((rows < low - slack) | (rows > high + slack)).any():
-                    self._has_warned = True
-                    _log.warning("%s has an %s beyond its bounds; such actions are clipped", where, leaf.name("action"))
+    def _check_action_bounds(self, action: list[np.ndarray], spaces: Spaces, where: str) -> None:
+        """Raises `UserError` if an action exceeds its bounds, unless the environment clips it as training does."""
+        if self._is_clipped or not len(action[0]):
+            return
+        taken, clipped, beyond = [rows[0] for rows in action], [rows[0] for rows in action], ""
+        for i, (leaf, rows) in enumerate(zip(spaces.action_leaves, action, strict=True)):
+            if isinstance(space := leaf.space, gym.spaces.Box):
+                excess = np.abs(rows.astype(float) - np.clip(rows, space.low, space.high))
+                taken[i] = np.take_along_axis(rows, excess.argmax(0)[None], 0)[0]  # The worst value of each entry.
+                clipped[i] = np.clip(taken[i], space.low, space.high)
+                if (excess > _slack(space)).any():
+                    beyond = f"an {leaf.name('action')} of {rows.flat[excess.argmax()]:g}, outside {_shown(space)}"
+        if beyond:
+            self._is_clipped = _act_alike(self._make_env, nest(spaces.action, taken), nest(spaces.action, clipped))
+            require(
+                self._is_clipped,
+                f"{where} has {beyond}, and the run has no environment that clips it: clip or rescale the dataset's "
+                "actions to their space",
+            )
 
     @contextlib.contextmanager
     def _readable(self, part: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Each kind of damage raises a different exception type.
+            if isinstance(error, ImportError) and "minari[" in str(error):
+                raise missing_extra("--dataset", "datasets") from None
+            fault = f"reading {part} failed with {one_line(error)}"
             raise UserError(
-                f"the dataset {self.name} is damaged: reading {part} failed with {one_line(error)}"
+                f"the dataset {self.name} is from Minari {self._other_version}, and {fault}: install that version"
+                if self._other_version
+                else f"the dataset {self.name} is damaged: {fault}"
             ) from None
 
 
-def open_datasets(names: Sequence[str], config: RuntimeConfig) -> list[Dataset]:
+def open_datasets(names: Sequence[str], config: RuntimeConfig, make_env: EnvFactory = no_env) -> list[Dataset]:
     """Opens the datasets that `--dataset` names, with the config's `observation_keys`."""
     require(len(set(names)) == len(names), "--dataset names one dataset twice")
-    return [Dataset(name, config.observation_keys) for name in names]
+    return [Dataset(name, config.observation_keys, make_env) for name in names]
 
 
 def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:
@@ -143,14 +179,15 @@ def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory |
     if config.env_name or factory is not None:
         source = make_source(config, factory)
         first.check_fits(source.spaces, source.name)
+        if left_out := ", ".join(first.env.left_out(config, source)):
+            _log.warning("--env_name is made without %s, which the dataset %s was recorded with", left_out, first.name)
         return source
     try:
         if named := first.environment(config):
-            first.check_fits(named.spaces, named.name)
             return named
     except UserError as error:
-        require(not config.env_kwargs, str(error))
-        _log.warning("the environment that the dataset %s names cannot be used: %s", first.name, error)
+        require(not (config.env_kwargs or config.env_wrappers), str(error))
+        _log.warning("the policy is trained, but plays no episodes, because %s", error)
     return EnvSource(f"the dataset {first.name}", first.spaces, 1, no_env)
 
 
@@ -164,7 +201,47 @@ def _picked(leaf: Leaf, nested: Any) -> np.ndarray:
     return np.asarray(nested)
 
 
-def _alike(first: Leaf, second: Leaf, role: str) -> bool:
+def _from_infos(infos: Mapping[str, Any], column: FromInfo, steps: int, where: str) -> np.ndarray:
+    """Returns a column's values [T + 1, ...] for an episode of T `steps`. The infos may leave out that of `reset`."""
+    defaults = np.full((steps + 1, *column.shape), column.default or 0, column.dtype)
+    if column.key not in infos:
+        require(
+            column.default is not None or not steps,
+            f"{where} has no info[{column.key!r}] to fill its column: give the column a default, or record the dataset "
+            "with Minari's DataCollector(env, record_infos=True)",
+        )
+        return defaults
+    values = np.atleast_1d(infos[column.key])
+    count = steps if len(values) == steps else steps + 1
+    defaults[steps + 1 - count :] = _checked(values, column, count, f"{where} has", f"info[{column.key!r}]")
+    return defaults
+
+
+def _act_alike(make_env: EnvFactory, first: Any, second: Any) -> bool:
+    """Returns whether two actions lead to the same observations and rewards. It is false if they cannot be tried."""
+
+    def outcome(env: gym.Env, action: Any) -> tuple[list[Any], list[float]]:
+        env.reset(seed=0)
+        observations, rewards = [], []
+        for _ in range(_TRIAL_STEPS):
+            observation, reward, terminated, truncated, _ = env.step(copy.deepcopy(action))
+            observations.append(copy.deepcopy(observation))
+            rewards.append(float(reward))
+            if terminated or truncated:
+                break
+        return observations, rewards
+
+    with (
+        contextlib.suppress(Exception),
+        warnings.catch_warnings(action="ignore"),
+        contextlib.closing(make_env()) as env,
+    ):
+        ours, theirs = outcome(env, first), outcome(env, second)
+        return data_equivalence(ours[0], theirs[0]) and np.allclose(ours[1], theirs[1], atol=0)
+    return False
+
+
+def _alike(first: Leaf, second: Leaf) -> bool:
     a, b = first.space, second.space
     if type(a) is not type(b) or a.shape != b.shape:
         return False
@@ -172,9 +249,22 @@ def _alike(first: Leaf, second: Leaf, role: str) -> bool:
         return np.array_equal(first.choices, second.choices) and np.array_equal(a.start, b.start)  # type: ignore[arg-type]
     if not isinstance(a, gym.spaces.Box):
         return True
-    if role == "observation":  # Integer pixels in 0 to 255 cannot replace float pixels in 0 to 1.
-        return (a.dtype.kind == "f") == (b.dtype.kind == "f")
-    return np.allclose(a.low, b.low) and np.allclose(a.high, b.high)
+    ours, theirs = _bounds(a), _bounds(b)
+    with np.errstate(invalid="ignore"):
+        return bool(((ours == theirs) | (np.abs(ours - theirs) <= np.maximum(_slack(a), _slack(b)))).all())
+
+
+def _bounds(space: gym.spaces.Box) -> np.ndarray:
+    """Returns the lower and the upper bounds, [2, ...], with infinity for those that only stand for it."""
+    bounds = np.array([space.low, space.high], float)
+    return np.where(np.abs(bounds) < NO_BOUND, bounds, np.copysign(np.inf, bounds))
+
+
+def _slack(space: gym.spaces.Box) -> np.ndarray:
+    """Returns for each entry how far a value may be from a bound, and still be that bound after rounding."""
+    bounds = _bounds(space)
+    size, width = np.where(np.isfinite(bounds), np.abs(bounds), 0).max(0), bounds[1] - bounds[0]
+    return _ROUNDING * np.where(np.isfinite(width), width, size) + np.finfo(np.float32).eps * size
 
 
 def _shown(space: gym.Space) -> str:
@@ -182,7 +272,7 @@ def _shown(space: gym.Space) -> str:
 
 
 def _checked(rows: np.ndarray, space: Any, count: int, has: str, name: str) -> np.ndarray:
-    """Returns `rows` as [count, ...] in the space's dtype, or raises `UserError` if they do not fit the space."""
+    """Returns `rows` as [count, ...] in the dtype of a space or a column, or raises `UserError` if they do not fit."""
     shape = (count, *space.shape)
     fits = rows.dtype.kind in "biuf" and rows.squeeze().shape == tuple(n for n in shape if n != 1)
     require(fits, f"{has} {name}s of {rows.dtype} and shape {rows.shape}, but its space and length require {shape}")

@@ -1,84 +1,124 @@
 """Records a policy's episodes as a Minari dataset."""
 
 import contextlib
-import dataclasses
-import json
+import fcntl
 import os
 import re
+import shutil
 import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import gymnasium as gym
 import numpy as np
 
-from seed_rl_lite.envs.datasets import OWN_KEY
+from seed_rl_lite.envs.dataset_env import minari_spec, own_metadata
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import nest
 from seed_rl_lite.errors import import_extra, require
+from seed_rl_lite.evaluation.dataset_writer import DatasetWriter
 from seed_rl_lite.evaluation.playing import PlayConfig, Played, Purpose, play
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
-from seed_rl_lite.storage.files import sync
+from seed_rl_lite.storage.files import sync, writing
 
 _ROOT = "MINARI_DATASETS_PATH"
 _ID = r"(?:[-\w][-\w]+/|(?:[-\w]+/){2,})?[-\w]+-v\d+"
+_DRAFT = ".recording-"  # Minari ignores hidden folders.
+_BYTES_IN_MEMORY = 2**20  # An unfinished episode that is larger than this moves to a file.
 
 
 def new_dataset_path(name: str) -> Path:
-    """Returns the path of a new dataset, or raises a `UserError` if its id is invalid or already in use."""
+    """Returns the path of a new dataset, or raises a `UserError` if its id is invalid or already in use.
+
+    It also removes the drafts that killed commands left.
+    """
     minari = import_extra("minari", "record", "datasets")
     require(bool(re.fullmatch(_ID, name)), f"--dataset must be an id such as cartpole/expert-v0, not {name!r}")
     require("data" not in name.split("/"), "--dataset cannot have `data` as a namespace: Minari reserves that name")
-    path = minari.storage.get_dataset_path(name)
+    root, path = minari.storage.get_dataset_path(), minari.storage.get_dataset_path(name)
+    with _locked(root):
+        for draft in root.glob(f"{_DRAFT}*"):
+            with contextlib.suppress(OSError), _locked(draft, fcntl.LOCK_NB):
+                shutil.rmtree(draft)
     require(not path.exists(), f"the dataset {name} exists already: choose another id, or `minari delete {name}`")
     return path
 
 
-def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, name: str) -> Played:
-    """Plays episodes and stores them as the dataset `name`, which appears only once it is complete."""
+def record(
+    policy: LoadedPolicy, source: EnvSource, config: PlayConfig, name: str, share_arguments: bool = False
+) -> Played:
+    """Plays episodes and stores them as the dataset `name`, which appears only once it is complete.
+
+    The values of the environment's and its wrappers' arguments are stored only if `share_arguments` is true.
+    """
     import minari
     import minari.namespace
 
-    root = minari.storage.get_dataset_path()
-    with tempfile.TemporaryDirectory(dir=root, prefix=".recording-") as draft:  # Minari ignores hidden folders.
-        with _datasets_in(draft):
-            dataset = _empty_dataset(name, source, config)
-        dataset.storage.update_metadata({OWN_KEY: json.dumps(source.settings)})
-        played = play(policy, source, config, on_step=_Recorder(source, dataset), purpose=Purpose.RECORDING)
-        for file in Path(draft, name).rglob("*"):
-            sync(file)
-        if (namespace := name.rpartition("/")[0]) and namespace not in minari.namespace.list_local_namespaces():
-            minari.namespace.create_namespace(namespace)
-        Path(draft, name).rename(new_dataset_path(name))
+    root, path = minari.storage.get_dataset_path(), new_dataset_path(name)
+    with contextlib.ExitStack() as stack:
+        with writing(path):
+            with _locked(root):  # So that no other command finds the draft before it is locked.
+                draft = Path(tempfile.mkdtemp(dir=root, prefix=_DRAFT))
+                stack.enter_context(_locked(draft))
+                stack.callback(shutil.rmtree, draft, ignore_errors=True)
+            with _datasets_in(str(draft)):
+                storage = _empty_dataset(name, source, config, share_arguments).storage
+            storage.update_metadata(own_metadata(source, share_arguments))
+            writer = stack.enter_context(contextlib.closing(DatasetWriter(storage.data_path)))
+        recorder = stack.enter_context(contextlib.closing(_Recorder(source, writer, draft, path)))
+        played = play(policy, source, config, on_step=recorder, purpose=Purpose.RECORDING)
+        with writing(path):
+            writer.finish()
+            for file in (draft / name).rglob("*"):
+                sync(file)
+            new_dataset_path(name)  # Another command may have taken the id.
+            with _locked(root):
+                namespace = name.rpartition("/")[0]
+                if namespace and namespace not in minari.namespace.list_local_namespaces():
+                    minari.namespace.create_namespace(namespace)
+                (draft / name).rename(path)
     return played
 
 
 class _Recorder:
-    """Collects the current episode of each environment, and writes it to the dataset when it ends."""
+    """Collects the current episode of each environment in an unnamed file, and passes it on when it ends."""
 
-    def __init__(self, source: EnvSource, dataset: Any) -> None:
-        self._dataset, self._observed = dataset, len(source.spaces.observation_leaves)
+    def __init__(self, source: EnvSource, writer: DatasetWriter, draft: Path, path: Path) -> None:
+        self._writer, self._draft, self._path = writer, str(draft), path
+        self._observed = len(source.spaces.observation_leaves)
         self._own_spaces = _with_text_keys(source.spaces.observation), _with_text_keys(source.spaces.action)
-        self._episodes: dict[int, list[list[np.ndarray]]] = {}
+        self._episodes: dict[int, IO[bytes]] = {}
 
     def __call__(self, group: EnvGroup, wanted: np.ndarray) -> None:
-        steps, ended = group.steps, []
+        steps = group.steps
         arrays = [*steps.observation, *steps.action, steps.reward, steps.terminated]
-        for row in np.flatnonzero(wanted).tolist():
-            if row in self._episodes or not steps.done[row]:
-                self._episodes.setdefault(row, []).append([array[row].copy() for array in arrays])
-                ended += [self._buffer(self._episodes.pop(row))] if steps.done[row] else []
-        if ended:
-            self._dataset.update_dataset_from_buffer(ended)
+        with writing(self._path):
+            for row in np.flatnonzero(wanted).tolist():
+                if row not in self._episodes:
+                    if steps.done[row]:
+                        continue
+                    self._episodes[row] = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY, dir=self._draft)  # noqa: SIM115
+                self._episodes[row].write(b"".join(array[row].tobytes() for array in arrays))
+                if steps.done[row]:
+                    self._episodes[row].seek(0)
+                    dtype = np.dtype([("", array.dtype, array.shape[1:]) for array in arrays])
+                    rows = np.frombuffer(self._episodes[row].read(), dtype)
+                    self._episodes.pop(row).close()
+                    self._writer.add(self._buffer(rows))
 
-    def _buffer(self, rows: list[list[np.ndarray]]) -> Any:
+    def close(self) -> None:
+        for file in self._episodes.values():
+            with contextlib.suppress(OSError):  # Closing writes what is buffered.
+                file.close()
+
+    def _buffer(self, rows: np.ndarray) -> Any:
         """Converts an episode to Minari's form. Each row holds an observation and the action that led to it."""
         from minari.data_collector import EpisodeBuffer
 
-        *leaves, rewards, terminations = map(np.stack, zip(*rows, strict=True))
+        *leaves, rewards, terminations = (rows[name].copy() for name in rows.dtype.names or ())
         observations, actions = leaves[: self._observed], [leaf[1:] for leaf in leaves[self._observed :]]
         is_last = np.arange(len(rows)) == len(rows) - 1
         return EpisodeBuffer(
@@ -90,7 +130,7 @@ class _Recorder:
         )
 
 
-def _empty_dataset(name: str, source: EnvSource, config: PlayConfig) -> Any:
+def _empty_dataset(name: str, source: EnvSource, config: PlayConfig, share_arguments: bool) -> Any:
     """Creates the dataset. It uses Arrow instead of HDF5 if HDF5 would read a key of the spaces as a path."""
     import minari
 
@@ -100,7 +140,7 @@ def _empty_dataset(name: str, source: EnvSource, config: PlayConfig) -> Any:
         return minari.create_dataset_from_buffers(
             name,
             [],
-            env=_spec(source),
+            env=minari_spec(source, share_arguments),
             observation_space=_with_text_keys(spaces.observation),
             action_space=_with_text_keys(spaces.action),
             algorithm_name="seed-rl-lite",
@@ -108,19 +148,6 @@ def _empty_dataset(name: str, source: EnvSource, config: PlayConfig) -> Any:
             data_format="arrow" if any("/" in key or key in ("", ".") for key in keys) else "hdf5",
             jpeg_encoding=False,
         )
-
-
-def _spec(source: EnvSource) -> gym.envs.registration.EnvSpec | None:
-    """Returns the environment's spec, if Minari can store it and it recreates the environment being played."""
-    with contextlib.suppress(Exception), contextlib.closing(source.make()) as env:
-        spec = dataclasses.replace(env.spec, vector_entry_point=None)
-        if callable(made_by := spec.entry_point):
-            spec.entry_point = f"{made_by.__module__}:{made_by.__qualname__}"
-        spec = gym.envs.registration.EnvSpec.from_json(spec.to_json())
-        with contextlib.closing(gym.make(spec)) as again:
-            same = (again.observation_space, again.action_space) == (source.spaces.observation, source.spaces.action)
-        return spec if same and source.repeats == 1 else None
-    return None
 
 
 def _with_text_keys(space: gym.Space) -> gym.Space:
@@ -138,3 +165,15 @@ def _datasets_in(folder: str) -> Iterator[None]:
     finally:
         del os.environ[_ROOT]
         os.environ.update({} if earlier is None else {_ROOT: earlier})
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, options: int = 0) -> Iterator[None]:
+    """Holds a lock on `folder`, which ends with the process. With `LOCK_NB`, it raises `OSError` if it cannot."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(*() if options else (OSError,)):  # Some network file systems have no locks.
+            fcntl.flock(descriptor, fcntl.LOCK_EX | options)
+        yield
+    finally:
+        os.close(descriptor)

@@ -10,8 +10,11 @@ from scipy import special, stats
 from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.bc.feed import Demonstrations
 from seed_rl_lite.agents.bc.loss import mean_of_present
+from seed_rl_lite.agents.commands import saved_run
 from seed_rl_lite.agents.parts.policy_gradient import warm_start
 from seed_rl_lite.named_state import named
+from seed_rl_lite.storage.folder import RunFolder
+from tests.envs.test_datasets import recorded
 from tests.harness import BOX, checkpoint, flat, make_agent, metrics, random_unroll, saved, train, update, write_dataset
 from tests.toy_envs import AnySpaces, Counter
 
@@ -152,3 +155,23 @@ def test_an_episode_is_never_its_own_context(tmp_path):
     feed.close()
     own, shown, present = unroll.actions[0], context.draws[0, :, :, 0, 0], context.present[0, :, :, 0]
     assert ((shown != own) & (shown // 10 == own // 10))[present].all() and set(present.sum(1)) == {1, 2}
+
+
+@pytest.mark.no_export
+def test_a_frame_skip_takes_none_of_the_budget_and_each_task_needs_its_own_arguments(tmp_path):
+    for name in ("toy-v0", "other-v0"):
+        recorded(name, env_name="tests.toy_envs:Counter-v0", env_kwargs={"length": 16}, num_action_repeats=4)
+    assert train(tmp_path, None, "bc", env_kwargs={"length": 16}).steps >= 200
+    assert metrics(tmp_path)[-1]["eval/length"] == 4
+    other = functools.partial(saved_run.environment, RunFolder(tmp_path), None, dataset="other-v0")
+    with pytest.raises(UserError, match=r"""pass them as --env_kwargs='\{"length": """):
+        other(saved_run.Playing())
+    assert other(saved_run.Playing(env_kwargs={"length": 8})).make().unwrapped.length == 8
+
+
+def test_a_dataset_whose_wrapper_cannot_be_made_trains_and_the_remedy_evaluates(tmp_path, caplog):
+    write_dataset("toy-v0", gym.Wrapper(gym.make("CartPole-v1")), named=True)
+    assert train(tmp_path, None, "bc").steps >= 200 and "plays no episodes" in caplog.text
+    with pytest.raises(UserError, match=r"cannot be recreated.*: name an environment .* with --env_name$"):
+        evaluate(tmp_path)
+    assert evaluate(tmp_path, env_name="CartPole-v1", num_episodes=1)["episodes"] == 1

@@ -1,47 +1,55 @@
 """Fills a replay buffer from offline datasets."""
 
-import logging
+import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.envs.datasets import open_datasets
+from seed_rl_lite.envs.source import EnvFactory
 from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.datasets.episode_file import EpisodeFile
 from seed_rl_lite.feeds.datasets.rows import Rows
 from seed_rl_lite.feeds.replay.config import ReplaySizes
 from seed_rl_lite.feeds.unroll import Layout, Rollout
 from seed_rl_lite.networks.towers import TowerPolicy
 
-_log = logging.getLogger(__name__)
 
+def dataset_rounds(
+    sizes: ReplaySizes, layout: Layout, rng: np.random.Generator, make_env: EnvFactory
+) -> Iterator[Rollout]:
+    """Yields all the steps of the datasets, as rounds of unrolls.
 
-def dataset_rounds(sizes: ReplaySizes, layout: Layout, rng: np.random.Generator) -> Iterator[Rollout]:
-    """Yields the datasets' episodes as rounds of unrolls, until they run out or the buffer would be full.
-
-    The episodes are shuffled, and distributed among the environments' streams.
+    The episodes are shuffled and joined, and the result is cut into one equal stream for each environment. An episode
+    that is cut continues in the next stream, with the recurrent state that it has reached.
     """
     config, policy = sizes.config, layout.policy
     length, rows = config.unroll_length, Rows(layout, config.time_limits == "terminal")
     require(not policy.has_memory or isinstance(policy, TowerPolicy), "with a memory, --dataset needs a TowerPolicy")
-    datasets = open_datasets(config.dataset, config)
-    places = [(dataset, index) for dataset in datasets for index in range(len(dataset))]
-    episodes = (places[i][0].episode(places[i][1], policy.spaces) for i in rng.permutation(len(places)))
-    streams, state = [rows.padding(0)] * config.num_envs, layout.empty(1, config.num_envs).state
     advance = tf.function(lambda history: policy.burnt_in(history, length).state, autograph=False)  # type: ignore[attr-defined]
-    taken = 0
-    for _ in range((sizes.rows_per_env - 1 - sizes.item_stride) // length):
-        unrolls = rows.padding(config.num_envs, length + 1)
-        for env, stream in enumerate(streams):
-            while len(stream) <= length and (episode := next(episodes, None)) is not None:
-                stream = np.concatenate([stream, rows.of(episode)])
-            unrolls[env, : len(stream)], streams[env] = stream[: length + 1], stream[length:]
-        rollout = rows.rollout(unrolls)
-        if rollout.done.all():
-            break
-        rollout.state, taken = state, taken + int((~rollout.done[:-1]).sum())
-        yield rollout
-        if policy.has_memory:
-            state = advance(rollout.unroll(~rollout.done[:-1]).history).numpy()
-    if taken < (total := sum(dataset.steps for dataset in datasets)):
-        _log.warning("the buffer takes %d of the dataset's %d steps: raise --replay_buffer_size for more", taken, total)
+    places = [(x, index) for x in open_datasets(config.dataset, config, make_env) for index in range(len(x))]
+    with contextlib.closing(EpisodeFile(rows.dtype, Path(config.logdir).expanduser())) as file:
+        for dataset, index in (places[i] for i in rng.permutation(len(places))):
+            file.append(episode := rows.of(dataset, index))
+            require(
+                not rows.rollout(episode[None]).terminated[:-1].any(),
+                f"episode {index} of the dataset {dataset.name} goes on after it terminates: end the episode there",
+            )
+        share = sizes.dataset_steps_per_env
+        require(file.rows <= share * config.num_envs, "a --dataset is damaged: it has more steps than its total_steps")
+        firsts, state = share * np.arange(config.num_envs), layout.empty(1, config.num_envs).state
+        ages = firsts - np.take(file.starts, np.searchsorted(file.starts, firsts, "right") - 1)
+        lead = int(ages[firsts < file.rows].max()) * policy.has_memory  # The steps that only advance the state.
+        for offset in range(-lead // length * length, share, length):
+            unrolls = rows.padding(config.num_envs, length + 1)
+            for first, target in zip((firsts + offset).tolist(), unrolls.view(np.uint8), strict=True):
+                if first >= 0:
+                    file.read_rows(first, target)
+            rollout = rows.rollout(unrolls)
+            rollout.state = state
+            if offset >= 0:
+                yield rollout
+            if policy.has_memory:
+                state = advance(rollout.unroll(~rollout.done[:-1]).history).numpy()
