@@ -51,7 +51,15 @@ def evaluate(
     return video.record(policy, source, config, user_path(video_path)).scores(config.per_episode)
 
 
-def record(logdir: PathLike, dataset: str, *, best: bool = False, last: bool = False, **options: Any) -> dict[str, Any]:
+def record(
+    logdir: PathLike,
+    dataset: str,
+    *,
+    best: bool = False,
+    last: bool = False,
+    share_env_kwargs: bool = False,
+    **options: Any,
+) -> dict[str, Any]:
     """Plays episodes with a run's policy, and stores them as a new Minari dataset.
 
     Args:
@@ -59,6 +67,7 @@ def record(logdir: PathLike, dataset: str, *, best: bool = False, last: bool = F
         dataset: The id of the new dataset, such as `cartpole/expert-v0`.
         best: Whether to use the run's best policy. By default it is used only if the last is clearly worse.
         last: Whether to use the last policy in any case.
+        share_env_kwargs: Whether to store the values of the environment's and its wrappers' arguments in the dataset.
         **options: The other flags of the `record` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
             `env_name`, `env_kwargs` and `env_wrappers`.
 
@@ -70,4 +79,4 @@ def record(logdir: PathLike, dataset: str, *, best: bool = False, last: bool = F
     source = playing_env.environment(run, None, config)
     policy = run.policy(best, last, source, needs=[SEEDED] * config.sample).policy
     playing_env.show_task(policy, run.flags, "", varied=bool(config.env_name or config.env_kwargs))
-    return recording.record(policy, source, config, dataset).scores()
+    return recording.record(policy, source, config, dataset, share_env_kwargs).scores()

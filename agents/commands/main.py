@@ -43,6 +43,9 @@ class _Evaluate(playing_env.Evaluation, _OfRun):
 @settings
 class _Record(playing_env.Playing, _OfRun):
     dataset: Annotated[str, About("The id of the new Minari dataset, such as cartpole/expert-v0.")] = ""
+    share_env_kwargs: Annotated[
+        bool, About("Store the values of the environment's and its wrappers' arguments, not only their names.")
+    ] = False
 
 
 @settings
@@ -90,9 +93,8 @@ def _evaluate(arguments: list[str]) -> None:
 
 def _record(arguments: list[str]) -> None:
     given = _read("record", _Record, arguments)
-    options = {name: getattr(given, name) for name in describe(playing_env.Playing)}
     with contextlib.redirect_stdout(sys.stderr):
-        scores = evaluate.record(given.logdir, given.dataset, best=given.best, last=given.last, **options)
+        scores = evaluate.record(**vars(given))
     print(json.dumps(scores))
 
 

@@ -101,6 +101,8 @@ class Training:
         self._feed = feed = self._state.make_feed(feed_rng)
         stack.callback(feed.close)
         feed.open(source.make)
+        if self._pool.calls:
+            feed.envs_called(self._pool.calls)
         if stats.steps and not self._state.new_task:
             sidecar_files.read_contents(self._folder, feed.refill)
         self._learner = Learner(self._state.agent, feed, self._pool, self._placement, stats, acting_rng, stopping)
@@ -146,12 +148,15 @@ class Training:
 
     def _report(self, final: bool = False) -> dict[str, Any]:
         row = self._metrics.measure(self._learner.busy_seconds())
-        is_new, self._called_back_at, calls = row["steps"] > self._called_back_at, row["steps"], len(self._pool.calls)
+        is_new, self._called_back_at, known = row["steps"] > self._called_back_at, row["steps"], len(self._pool.calls)
         try:
             for callback in self._run_spec.callbacks if is_new else ():
                 callback(Run(row, self._logged, self._policy, self._pool, self._stop))
+            if calls := self._pool.calls[known:]:
+                self._learner.settle()  # The feed belongs to the trainer's thread, which is then idle.
+                self._feed.envs_called(calls)
         finally:
-            if len(self._pool.calls) > calls:  # The unrolls under way still hold episodes of the earlier task.
+            if self._pool.calls[known:]:  # The unrolls under way still hold episodes of the earlier task.
                 self._stats.change_task(self._learner.steps + self._config.num_envs * self._config.unroll_length)
             row = row | self._logged
             self._metrics.write(row)

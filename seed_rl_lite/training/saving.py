@@ -76,10 +76,8 @@ class Saver:
         """Writes the replay buffer, if the run is ending or has earned the time. Training goes on if that fails."""
         size, began = sum(np.asarray(x).nbytes for x in contents.values()), time.monotonic()
         earned = (began - self._contents_saved_at) * _CONTENTS_SHARE >= size * self._seconds_per_byte
-        if self._contents_steps == self.saved_steps or not (final or earned):
+        if not contents or self._contents_steps == self.saved_steps or not (final or earned):
             return
-        if not contents:
-            return sidecar_files.drop_contents(self._folder)
         try:
             sidecar_files.write_contents(self._folder, self.saved_steps, contents)
             self._contents_steps, self._seconds_per_byte = self.saved_steps, (time.monotonic() - began) / max(size, 1)

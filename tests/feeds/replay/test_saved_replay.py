@@ -8,7 +8,7 @@ from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.storage import checkpoints
 from seed_rl_lite.training import saving as saving_module
 from seed_rl_lite.training.run import Training
-from tests.harness import checkpoint, make_agent, saved, task_for, train
+from tests.harness import checkpoint, make_agent, saved, task_for, train, write_dataset
 from tests.toy_envs import Counter
 
 pytestmark = pytest.mark.no_export
@@ -62,6 +62,14 @@ def test_no_transition_joins_the_saved_steps_to_the_new_and_a_damaged_buffer_is_
     file.write_bytes(file.read_bytes()[:400] + b"!" + file.read_bytes()[401:])
     run(180)
     assert "replay.npz is damaged" in caplog.text
+
+
+def test_a_dataset_that_joins_on_a_resume_is_loaded_once(tmp_path):
+    write_dataset("long-v0", Counter(9), episodes=2)
+    for frames, more in ((60, {}), (120, {"dataset": "long-v0"}), (180, {})):
+        train(tmp_path, Counter, "dqn", total_environment_frames=frames, **more)
+    with np.load(*tmp_path.glob("checkpoints/*.npz")) as rows:
+        assert (rows["rows_0"] == 5).sum() == 2
 
 
 def transitions(buffer):
