@@ -72,6 +72,10 @@ class RuntimeConfig(Settings):
         Literal["standard", "as_registered"],
         About("as_registered adds no preprocessing or frame skip to what an Atari id has in Gymnasium.", fixed=True),
     ] = "standard"
+    env_mode: Annotated[
+        Literal["standard", "as_given"],
+        About("as_given is how older runs read their environment: see docs/environments.md.", fixed=True),
+    ] = "standard"
     info_keys: Annotated[tuple[str, ...], About("Log these keys of each episode's final info, as info/KEY.")] = ()
 
     _actors: ClassVar = Heading("Actors")
@@ -192,7 +196,7 @@ class RuntimeConfig(Settings):
 
     def unread(self, spaces: "Spaces", custom_encoder: bool) -> set[str]:
         """Returns the `fixed` settings in which an `--init_checkpoint` may differ without changing its meaning."""
-        unread = {"env_name", "num_action_repeats", "atari_mode", "seed", "optimizer"}
+        unread = {"env_name", "num_action_repeats", "atari_mode", "env_mode", "seed", "optimizer"}
         # Where these matter, the weights have other shapes, and the checkpoint is refused for that.
         unread |= {"cnn", "mlp_sizes", "core_size", "normalize_observations", "normalize_images"}
         return unread | ({"activation"} if custom_encoder or not self.mlp_sizes else set())

@@ -27,7 +27,7 @@ _ADDED_VARIABLES = {
 
 def flags(stored: dict[str, str]) -> dict[str, str]:
     """Returns a run's stored flags, with a value for each one that was added later."""
-    added = {"atari_mode": "standard", "normalize_images": "false"}
+    added = {"atari_mode": "standard", "env_mode": "as_given", "normalize_images": "false"}
     for agents, values in _ADDED_SETTINGS:
         added |= values if stored.get("agent") in agents.split() else {}
     if stored.get("target_entropy", "none") != "none" and "entropy_fraction" in stored and stored["agent"] == "vtrace":
