@@ -10,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from seed_rl_lite.envs.columns import FromFinalInfo, FromInfo, InfoColumn
+from seed_rl_lite.envs.masks import MaskReader, late_mask
+from seed_rl_lite.envs.spaces import MASK_KEY
+from seed_rl_lite.envs.vector_info import member_info
 from seed_rl_lite.errors import BadData
 
 _log = logging.getLogger(__name__)
@@ -33,37 +36,65 @@ def metric_columns(info_keys: Iterable[str]) -> dict[str, FromFinalInfo]:
 
 
 class InfoWriter:
-    """Fills the info columns of one group."""
+    """Fills the info columns of one group, and its action masks if they come through `info`.
 
-    def __init__(self, env_name: str, columns: Mapping[str, InfoColumn], arrays: Mapping[str, np.ndarray]) -> None:
-        self._env_name = env_name
+    Args:
+        env_name: The environment's name in messages.
+        columns: The columns to fill, by name.
+        arrays: The group's rows of each column.
+        mask: The reader of the masks, or None if the run takes none from `info`.
+        expects_no_mask: Whether a mask in `info` is an error, because the first reset showed none.
+    """
+
+    def __init__(
+        self,
+        env_name: str,
+        columns: Mapping[str, InfoColumn],
+        arrays: Mapping[str, np.ndarray],
+        mask: MaskReader | None,
+        expects_no_mask: bool,
+    ) -> None:
+        self._env_name, self._mask, self._expects_no_mask = env_name, mask, expects_no_mask
         self._finals = [(x.keys, arrays[name]) for name, x in columns.items() if isinstance(x, FromFinalInfo)]
         self._each_step = [(x, arrays[name]) for name, x in columns.items() if isinstance(x, FromInfo)]
-        self.reads_every_step = bool(self._each_step)
+        self.reads_every_step = bool(self._each_step or mask)
         self._keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
 
-    def write(self, row: int, info: Mapping[str, Any], starts: bool, ends: bool) -> None:
+    def write(self, row: int, info: Any, starts: bool, ends: bool) -> None:
         """Writes one environment's `info` into `row`, where `starts` and `ends` mark the boundaries of an episode."""
         info = info if isinstance(info, Mapping) else {}
-        for column, array in self._each_step:
-            array[row] = self._checked(column, info, starts)
-        for keys, array in self._finals if ends else ():
-            array[row] = next((_number(info[key]) for key in keys if key in info), _ABSENT)
+        if self._mask:
+            self._mask.write(row, info.get(MASK_KEY), ends)
+        self._write_columns(row, info, starts, ends)
 
-    def write_vector(self, info: Mapping[str, Any], starts: np.ndarray, ends: np.ndarray) -> None:
-        """Writes a vector environment's `info`, which has an array under each `key` and its mask under `_key`."""
-        info = info if isinstance(info, Mapping) else {}
-        if not self._each_step and not any(key in info for key in self._keys):
+    def write_vector(self, info: Any, starts: np.ndarray, ends: np.ndarray) -> None:
+        """Writes a vector environment's `info`, in either form that `member_info` reads."""
+        self.check_for_mask(info)
+        if self._mask and not self._mask.write_all(info):
+            for row in range(len(ends)):
+                self._mask.write(row, member_info(info, row, [MASK_KEY]).get(MASK_KEY), ends[row])
+        if not self._each_step and isinstance(info, Mapping) and not any(key in info for key in self._keys):
             for _, array in self._finals:
                 array.fill(_ABSENT)
             return
         for row in range(len(ends)) if self._each_step else np.flatnonzero(ends).tolist():
-            self.write(row, self.of_member(info, row), starts[row], ends[row])
+            self._write_columns(row, member_info(info, row, self._keys), starts[row], ends[row])
 
-    def of_member(self, info: Mapping[str, Any], member: int) -> dict[str, Any]:
-        """Returns one sub-environment's part of a vector environment's `info`, with only the keys that columns use."""
-        present = (key for key in self._keys if key in info and _entry(info.get(f"_{key}", True), member))
-        return {key: _entry(info[key], member) for key in present}
+    def of_member(self, info: Any, member: int) -> dict[str, Any]:
+        """Returns one sub-environment's part of a vector environment's `info`, with only the keys that `write` uses."""
+        return member_info(info, member, [*self._keys, MASK_KEY])
+
+    def check_for_mask(self, info: Any) -> None:
+        """Raises `BadData` if `info` has an action mask that the run would ignore."""
+        info = info[0] if type(info) is list and info else info
+        if self._expects_no_mask and isinstance(info, dict) and info.get(MASK_KEY) is not None:
+            raise late_mask(self._env_name)
+
+    def _write_columns(self, row: int, info: Mapping[str, Any], starts: bool, ends: bool) -> None:
+        for column, array in self._each_step:
+            array[row] = self._checked(column, info, starts)
+        for keys, array in self._finals if ends else ():
+            array[row] = next((_number(info[key]) for key in keys if key in info), _ABSENT)
 
     def _checked(self, column: FromInfo, info: Mapping[str, Any], starts: bool) -> Any:
         if column.key not in info:
@@ -138,8 +169,3 @@ def _number(value: Any) -> float:
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
     return float(value) if isinstance(value, numbers.Real) and math.isfinite(value) else _NO_NUMBER
-
-
-def _entry(values: Any, row: int) -> Any:
-    """Returns one sub-environment's entry. A value that is not an array applies to all of them."""
-    return values[row] if isinstance(values, list | tuple) or np.ndim(values) else values

@@ -16,6 +16,7 @@ from seed_rl_lite.errors import require
 
 MASK_KEY = "action_mask"
 MAX_CHOICES = 2**18  # This limits a space's total of discrete choices, since each is a network input or output.
+_MASK_LINE = "an action mask of"  # This begins the line of a summary for a mask beside the observation.
 _ARRAY_SPACES = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
@@ -97,57 +98,130 @@ class MaskPart(NamedTuple):
     groups: list[int]
 
 
+class MaskInput(NamedTuple):
+    """Describes an action mask that comes beside the observation.
+
+    Attributes:
+        size: The number of entries.
+        origin: Where the environment keeps it, in words for the user.
+    """
+
+    size: int
+    origin: str
+
+
+class MaskEntries(NamedTuple):
+    """Locates an action mask inside a flattened or stacked observation.
+
+    Attributes:
+        parts: For each consecutive part of the mask, the path of a leaf and indices into that leaf's flat entries.
+    """
+
+    parts: Sequence[tuple[tuple[str | int, ...], np.ndarray]]
+
+
+class _MaskLeaf(Leaf):
+    def name(self, role: str) -> str:
+        return MASK_KEY
+
+
+def mask_sizes(action_leaves: Sequence[Leaf]) -> list[int]:
+    """Returns the length of an action mask with 0, 1 and 2 entries for each MultiBinary bit."""
+    return [sum(part.size for part in _mask_parts(action_leaves, entries)) for entries in range(3)]
+
+
+def _mask_parts(action_leaves: Sequence[Leaf], entries_per_bit: int) -> list[MaskPart]:
+    parts = []
+    for leaf in action_leaves:
+        if leaf.choices is not None:
+            parts.append(MaskPart(int(leaf.choices.sum()), leaf.choices.tolist()))
+        elif isinstance(leaf.space, gym.spaces.MultiBinary) and entries_per_bit:
+            bits = math.prod(leaf.space.shape)
+            parts.append(MaskPart(bits * entries_per_bit, [2] * bits * (entries_per_bit == 2)))
+    return parts
+
+
 class Spaces:
     """An environment's observation and action spaces, together with their flat lists of leaves.
 
-    The constructor raises `UserError` if a space cannot be trained on.
+    The constructor raises `UserError` if a space cannot be trained on. Its `mask` says where the action mask is, if
+    that is not the key `action_mask` of the observation.
 
     Attributes:
         observation: The Gymnasium observation space of one environment.
         action: The Gymnasium action space of one environment.
-        observation_leaves: A `Leaf`, with a `path` and a `space`, for each array in an observation. Batches hold
+        own_leaves: A `Leaf`, with a `path` and a `space`, for each array in an observation.
+        observation_leaves: The `own_leaves`, and then a leaf for the `mask_input` if there is one. Batches hold
             observations as lists of arrays in this order.
         action_leaves: A `Leaf` for each array in an action.
-        mask_leaves: The indices of the observation leaves that make up the action mask. It is empty without a mask.
+        mask_input: The action mask that comes beside the observation, or None. It restricts the policy's choices, but
+            is no input of its encoder.
+        mask_leaves: The indices of the observation leaves that hold the action mask. It is empty without a mask.
+        mask_entries: The indices of the mask among those leaves' concatenated entries, or None if it is all of them.
         entries_per_bit: The number of mask entries for each MultiBinary bit: 0 if bits are not masked, 1 for "may be
             on", or 2 for "may be off" and "may be on".
         mask_parts: A `MaskPart` for each action leaf that the mask covers.
     """
 
-    def __init__(self, observation: gym.Space, action: gym.Space) -> None:
+    def __init__(self, observation: gym.Space, action: gym.Space, mask: MaskInput | MaskEntries | None = None) -> None:
         self.observation, self.action = observation, action
-        self.observation_leaves = _checked_leaves(observation, "observation")
+        self.observation_leaves = self.own_leaves = _checked_leaves(observation, "observation")
         self.action_leaves = _checked_leaves(action, "action")
-        self.mask_leaves = [i for i, leaf in enumerate(self.observation_leaves) if leaf.path[:1] == (MASK_KEY,)]
-        given = sum(math.prod(self.observation_leaves[i].space.shape) for i in self.mask_leaves)
-        sizes = [sum(part.size for part in self._mask_parts(entries)) for entries in range(3)]
+        self.mask_input = mask if isinstance(mask, MaskInput) else None
+        self.mask_leaves = [i for i, leaf in enumerate(self.own_leaves) if leaf.path[:1] == (MASK_KEY,)]
+        self.mask_entries: np.ndarray | None = None
+        given = sum(math.prod(self.own_leaves[i].space.shape) for i in self.mask_leaves)
+        where, remedy = f"the observation's {MASK_KEY}", ""
+        if isinstance(mask, MaskEntries):
+            self.mask_leaves, self.mask_entries = _gathered(self.own_leaves, mask)
+            given = len(self.mask_entries)
+        elif mask is not None:
+            self.mask_leaves, given, where = [len(self.own_leaves)], mask.size, f"the mask in {mask.origin}"
+            remedy = ", or, if a wrapper changes the actions, define action_masks() on that wrapper"
+            self.observation_leaves = [*self.own_leaves, _MaskLeaf((MASK_KEY,), gym.spaces.MultiBinary(max(given, 1)))]
+            clash = any(leaf.name("action") == MASK_KEY for leaf in self.action_leaves)
+            require(not clash, f"the action's key 'mask' and its {MASK_KEY} would share a name: rename the key")
+        sizes = mask_sizes(self.action_leaves)
         bits = sizes[1] - sizes[0]
         wanted = f"{sizes[0]} discrete choices" + (f" and {bits} MultiBinary bits" if bits else "")
         require(
-            not self.mask_leaves or given in sizes,
-            f"the observation's {MASK_KEY} has {given} entries, but the action space has {wanted}: give it one entry "
-            "for each, or rename it",
+            not self.mask_leaves or (given > 0 and given in sizes),
+            f"{where} has {given} entries, but the action space has {wanted}: give it one entry for each{remedy}"
+            + ", or rename it if it is not a mask of actions" * (not remedy),
         )
         self.entries_per_bit = sizes.index(given) if self.mask_leaves else 0
-        self.mask_parts = self._mask_parts(self.entries_per_bit)
+        self.mask_parts = _mask_parts(self.action_leaves, self.entries_per_bit)
 
-    def _mask_parts(self, entries_per_bit: int) -> list[MaskPart]:
-        parts = []
-        for leaf in self.action_leaves:
+    def allows(self, mask: np.ndarray, action: Sequence[np.ndarray]) -> np.ndarray:
+        """Returns whether each of N masks [N, size] allows its action, whose leaves are [N, ...] each."""
+        parts = iter(np.split(mask != 0, np.cumsum([part.size for part in self.mask_parts]), 1))
+        allowed = np.ones(len(mask), bool)
+        for leaf, rows in zip(self.action_leaves, action, strict=True):
+            taken = np.reshape(rows, (len(mask), -1))
             if leaf.choices is not None:
-                parts.append(MaskPart(int(leaf.choices.sum()), leaf.choices.tolist()))
-            elif isinstance(leaf.space, gym.spaces.MultiBinary) and entries_per_bit:
-                bits = math.prod(leaf.space.shape)
-                parts.append(MaskPart(bits * entries_per_bit, [2] * bits * (entries_per_bit == 2)))
-        return parts
+                places = taken.astype(np.int64) - np.ravel(leaf.space.start) + np.cumsum(leaf.choices) - leaf.choices
+                allowed &= np.take_along_axis(next(parts), places, 1).all(1)
+            elif isinstance(leaf.space, gym.spaces.MultiBinary) and self.entries_per_bit:
+                part = next(parts)
+                may_be_off, may_be_on = (part[:, ::2], part[:, 1::2]) if self.entries_per_bit == 2 else (True, part)
+                allowed &= np.where(taken != 0, may_be_on, may_be_off).all(1)
+        return allowed
 
     def summary(self) -> list[str]:
         """Returns a line of text for each leaf. A checkpoint must match these for the environment it resumes on."""
         return [
             f"{leaf._replace(suffix='').name(role)} {leaf.space.dtype}{list(leaf.space.shape)}" + _meaning(leaf, role)
-            for role, group in (("observation", self.observation_leaves), ("action", self.action_leaves))
+            for role, group in (("observation", self.own_leaves), ("action", self.action_leaves))
             for leaf in group
-        ]
+        ] + ([f"{_MASK_LINE} {self.mask_input.size} entries"] if self.mask_input else [])
+
+
+def _gathered(own: Sequence[Leaf], mask: MaskEntries) -> tuple[list[int], np.ndarray]:
+    """Returns the leaves that hold a mask, and the mask's indices among their concatenated entries."""
+    holding = {leaf.path: index for index, leaf in enumerate(own) if leaf.path in dict(mask.parts)}
+    sizes = [math.prod(own[index].space.shape) for index in holding.values()]
+    starts = dict(zip(holding, np.cumsum([0, *sizes]), strict=False))
+    return list(holding.values()), np.concatenate([starts[path] + entries for path, entries in mask.parts])
 
 
 def _meaning(leaf: Leaf, role: str) -> str:
@@ -204,18 +278,19 @@ def _distinct(found: list[Leaf], role: str) -> list[Leaf]:
 def can_play(trained: Sequence[str], offered: Sequence[str]) -> bool:
     """Returns whether a policy can act in an environment, given the `Spaces.summary` of each.
 
-    The environment may offer additional observation leaves, and float dtypes may differ.
+    The environment may offer additional observation leaves or an action mask, and float dtypes may differ.
     """
     ours, theirs = (
         collections.Counter(re.sub(r" float\d+\[", " float[", x) for x in side) for side in (trained, offered)
     )
-    return ours <= theirs and all(line.startswith("observation") for line in theirs - ours)
+    return ours <= theirs and all(line.startswith(("observation", _MASK_LINE)) for line in theirs - ours)
 
 
 def read_alike(first: Sequence[str], second: Sequence[str]) -> bool:
     """Returns whether two summaries give a network's inputs and outputs the same meaning. Their ranges may differ."""
     names, kinds = [], []
-    for summary in (first, second):
+    for lines in (first, second):
+        summary = [line for line in lines if not line.startswith(_MASK_LINE)]
         names.append([line.split()[0] for line in summary])
         kinds.append([_kind(line) for line in summary])
     return kinds[0] == kinds[1] and (names[0] == names[1] or sorted(names[0]) != sorted(names[1]))

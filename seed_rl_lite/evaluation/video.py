@@ -4,19 +4,15 @@ import contextlib
 import dataclasses
 import functools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource, no_env
-from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.envs.suites import atari
 from seed_rl_lite.errors import UserError, import_extra, require
-from seed_rl_lite.evaluation.playing import PlayConfig, Played, evaluation_group, play
+from seed_rl_lite.evaluation.playing import PlayConfig, Played, play
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.storage.files import replacing
 
@@ -42,7 +38,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Pa
     path.parent.mkdir(parents=True, exist_ok=True)
     kind = path.suffix.lower()
     with replacing(path) as draft, contextlib.ExitStack() as stack:
-        source, fps, render = stack.enter_context((_atari_camera if source.is_atari else _camera)(source, config.seed))
+        source, fps, render = _camera(source)
         writer, shapes = None, set()
 
         def on_step(group: EnvGroup, _: np.ndarray) -> None:
@@ -75,9 +71,8 @@ def _rgb(rendered: Any, name: str) -> np.ndarray:
     return np.broadcast_to(pixels[..., :3].round(), (*pixels.shape[:2], 3)).astype(np.uint8)
 
 
-@contextlib.contextmanager
-def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
-    """Yields a version of `source` that can render, its frame rate, and a function that renders a group's frame."""
+def _camera(source: EnvSource) -> tuple[EnvSource, float, Any]:
+    """Returns a version of `source` that can render, its frame rate, and a function that renders a group's frame."""
     is_vector = source.make is no_env
     make: Any = source.make_vector if is_vector else source.make
     one = {"num_envs": 1} if is_vector else {}
@@ -104,25 +99,4 @@ def _camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, An
         except TypeError as error:
             raise UserError('--video needs the factory to make its environment with render_mode="rgb_array"') from error
     made = {"make_vector": make} if is_vector else {"make": make, "make_vector": None, "same_step": False}
-    yield dataclasses.replace(source, **made), (metadata.get("render_fps") or 30) / source.repeats, render
-
-
-@contextlib.contextmanager
-def _atari_camera(source: EnvSource, seed: int) -> Iterator[tuple[EnvSource, float, Any]]:
-    """Does what `_camera` does, for Atari.
-
-    ale-py's vector environment cannot render, so a second one with the same seed and actions observes the full screen.
-    """
-    assert source.make_vector is not None
-    spaces = Spaces(gym.spaces.Box(0, 255, (1, 210, 160, 3), np.uint8), source.spaces.action)
-    make_twin = functools.partial(source.make_vector, **atari.SCREEN_ARGUMENTS)
-    twin_source = dataclasses.replace(source, spaces=spaces, make_vector=make_twin)
-    with contextlib.closing(evaluation_group(twin_source, 1, seed)) as twin:
-        moves = iter([twin.start])
-
-        def render(group: EnvGroup) -> Any:
-            twin.steps.action[0][:] = group.steps.action[0]
-            next(moves, twin.step)()
-            return twin.steps.observation[0][0, 0]
-
-        yield source, 60 / source.own_repeats, render
+    return dataclasses.replace(source, **made), (metadata.get("render_fps") or 30) / source.repeats, render

@@ -18,6 +18,10 @@ _API = (
     "reset(*, seed, options) must return (observation, info), and step(action) must return (observation, reward, "
     "terminated, truncated, info)"
 )
+_WEIGH = (
+    "a reward must be one number, so weigh its parts in the reward() of a gymnasium.RewardWrapper (in a vector "
+    "environment, the rewards() of a VectorRewardWrapper), and pass that as --env_wrappers=module:Class"
+)
 
 
 class StepChecker:
@@ -25,7 +29,7 @@ class StepChecker:
 
     def __init__(self, source: EnvSource, steps: Steps, first: int) -> None:
         self._source, self._steps, self._first = source, steps, first
-        self._observed = observed = list(zip(source.spaces.observation_leaves, steps.observation, strict=True))
+        self._observed = observed = list(zip(source.spaces.own_leaves, steps.observation, strict=False))
         self._floats = [("reward", steps.reward)]
         self._floats += [(leaf.name("observation"), x) for leaf, x in observed if x.dtype.kind == "f"]
         self._discrete = [(leaf, x.reshape(len(x), -1)) for leaf, x in observed if leaf.choices is not None]
@@ -67,7 +71,10 @@ class StepChecker:
             raise self._bad(rows, f"the {name} {_shown(value)}", "return numbers")
         if given.shape != target.shape and given.squeeze().shape != target.squeeze().shape:
             fault = f"the {name} {_shown(value)} of shape {given.shape}, not {target.shape}"
-            raise self._bad(rows, fault, "correct it, or its space")
+            remedy = "correct it, or its space"
+            if array is self._steps.reward:
+                remedy = _WEIGH if given.size > target.size else "return one number for each environment"
+            raise self._bad(rows, fault, remedy)
         given = given.reshape(target.shape)
         if given.dtype == target.dtype:
             target[...] = given
@@ -122,7 +129,8 @@ class StepChecker:
                 fault = f"a discrete {leaf.name('observation')} outside its space {leaf.space}"
                 self._refuse(inside, values, fault, "change one of the two")
         if self._masks:
-            masks = np.concatenate(self._masks, 1)
+            masks, entries = np.concatenate(self._masks, 1), self._source.spaces.mask_entries
+            masks = masks if entries is None else masks[:, entries]
             possible = np.logical_or.reduceat(masks != 0, self._run_starts, axis=1) | self._may_be_empty
             if not (good := possible.all(1) | self._steps.done).all():
                 self._refuse(good, masks, f"an {MASK_KEY} that allows no action", "allow one, or end the episode")

@@ -14,6 +14,8 @@ import numpy as np
 from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.envs.groups.checks import StepChecker
 from seed_rl_lite.envs.info import InfoWriter
+from seed_rl_lite.envs.layers import Proxy, seed_spaces
+from seed_rl_lite.envs.masks import MaskReader, current_mask, is_maskable
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import nest
 from seed_rl_lite.envs.steps import Steps
@@ -49,7 +51,10 @@ class EnvGroup(abc.ABC):
         self.steps = steps
         self._source, self._first, self._seed, self._busy_with = source, first, seed, busy_with
         self._checker = StepChecker(source, steps, first)
-        self._info = InfoWriter(source.name, source.columns, steps.info)
+        spaces = source.spaces
+        mask = MaskReader(source.name, spaces, steps.observation[-1]) if spaces.mask_input else None
+        expects_no_mask = not spaces.mask_leaves and is_maskable(spaces.action) and not source.as_given
+        self._info = InfoWriter(source.name, source.columns, steps.info, mask, expects_no_mask)
         self.envs: list[Any] = []
 
     def start(self, calls: Sequence[EnvCall] = ()) -> None:
@@ -120,10 +125,7 @@ class EnvGroup(abc.ABC):
                 "episodes would be mixed up: create a new one on each call"
             )
         _in_use[id(env.unwrapped)] = env.unwrapped
-        seed = self._seed_of(self._first + len(self.envs)) + 1
-        for name in ("observation_space", "action_space"):  # Some environments sample from their spaces.
-            if isinstance(space := getattr(env.unwrapped, name, None), gym.Space):
-                space.seed(seed + (name == "action_space"))
+        seed_spaces(env, self._seed_of(self._first + len(self.envs) * self._source.seats) + 1)
         self.envs.append(env)
 
     def _first_reset(self, env: Any, row: int, seeded: bool = True) -> Any:
@@ -163,7 +165,7 @@ class PythonGroup(EnvGroup):
         for row in range(len(self.steps.done)):
             self._busy_with[0] = self._first + row
             env = self._source.make()
-            self._keep(_RepeatAction(env, self._source.repeats) if self._source.repeats > 1 else env)
+            self._keep(_RepeatAction(env, self._source) if self._source.repeats > 1 else env)
             observation, info = self._first_reset(self.envs[row], row)
             self._write(row, observation)
             self._info.write(row, info, starts=True, ends=False)
@@ -187,6 +189,7 @@ class PythonGroup(EnvGroup):
             dones[row] = done = terminated or truncated
             if done or every_step:
                 self._info.write(row, info, starts, done)
+        self._info.check_for_mask(info)
         checker.put_rewards(rewards)
         steps.terminated[:], steps.done[:] = ends, dones
 
@@ -198,16 +201,25 @@ def seed_global_generators(seed: Sequence[int], first: int) -> None:
     np.random.seed(state)
 
 
-class _RepeatAction(gym.Wrapper):
-    def __init__(self, env: gym.Env, repeats: int) -> None:
-        super().__init__(env)
-        self._repeats = repeats
+class _RepeatAction(Proxy):
+    """Repeats each action and sums the rewards. It stops early if the episode ends or the mask forbids the action."""
+
+    def __init__(self, env: Any, source: EnvSource) -> None:
+        is_masked = bool(source.spaces.mask_leaves) and not source.as_given
+        super().__init__(env, _repeats=source.repeats, _spaces=source.spaces, _is_masked=is_masked)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
         for _ in range(self._repeats):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += reward
-            if terminated or truncated:
+            if terminated or truncated or (self._is_masked and not self._allows(action, observation, info)):
                 break
         return observation, total, terminated, truncated, info
+
+    def _allows(self, action: Any, observation: Any, info: Any) -> bool:
+        try:
+            mask = current_mask(self._spaces, observation, info)[None]
+            return self._spaces.allows(mask, [leaf.pick(action) for leaf in self._spaces.action_leaves])[0]
+        except (LookupError, TypeError, ValueError):  # The step's checks then say what is wrong with the mask.
+            return False

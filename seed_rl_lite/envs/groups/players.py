@@ -62,6 +62,7 @@ class PlayersGroup(EnvGroup):
             terminated, truncated = (checker.flag(row, flags.get(player)) for flags in (terminations, truncations))
             stays = player in present and not terminated and not truncated
             if player not in acted and not stays:
+                self._check_unpaid(player, rewards.get(player))
                 continue
             terminated |= not stays and not truncated  # Leaving `agents` without either flag counts as termination.
             if player in observations:
@@ -73,12 +74,21 @@ class PlayersGroup(EnvGroup):
             tally.players.add(row)
             steps.reward[row] *= player in acted  # A player who has just joined has not acted, so gets no reward.
             steps.terminated[row], steps.done[row] = terminated, not stays
-            self._info.write(row, infos.get(player, {}), starts=player not in acted, ends=not stays)
+            self._info.check_for_mask(infos.get(player))
+            self._info.write(row, infos.get(player), starts=player not in acted, ends=not stays)
             if not stays:
                 tally.finals.append([array[row] for array in self._finals])
                 last_to_leave = row
         if last_to_leave is not None and steps.done[first : first + self._source.seats].all():
             self._write_game_means(tally, last_to_leave)
+
+    def _check_unpaid(self, player: Any, reward: Any) -> None:
+        """Refuses a reward for an absent player, whose last step has already gone to the learner."""
+        if np.any(reward) and not self._source.as_given:
+            raise BadData(
+                f"{self._source.name} gave the reward {reward} to the player {player!r}, who has left or is absent: "
+                "pay it in the step in which that player ends, or keep the player in `agents` until it is paid"
+            )
 
     def _write_game_means(self, tally: _Tally, row: int) -> None:
         for name, total in zip(GAME_COLUMNS, (tally.rewards, tally.steps), strict=True):

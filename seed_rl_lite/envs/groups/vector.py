@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from seed_rl_lite.envs.autoreset import NextStepCheck, declared_mode, final_observation
 from seed_rl_lite.envs.groups.checks import StepChecker
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.spaces import nest
@@ -19,10 +20,16 @@ class VectorGroup(EnvGroup):
         observation, info = self._make_and_reset()
         self._checker.write_all(observation)
         self._info.write_vector(info, starts=~self.steps.done, ends=self.steps.done)
+        is_assumed = declared_mode(self.envs[0]) is None and not self._source.as_given
+        self._assumed = (
+            NextStepCheck(self._source.name, self._source.spaces, self.envs[0], self.steps) if is_assumed else None
+        )
 
     def _step(self) -> None:
         starts = self.steps.done.copy()
         info = self._step_into([array.copy() for array in self.steps.action], self.steps, self._checker)
+        if self._assumed:
+            self._assumed.check(info, starts)
         self._info.write_vector(info, starts, self.steps.done)
 
     def _make_and_reset(self) -> Any:
@@ -68,11 +75,14 @@ class SameStepGroup(VectorGroup):
         steps.reward[:], steps.terminated[:], steps.done[:] = 0, False, True
         steps.reward[rows], steps.terminated[rows] = members.reward, members.terminated
         for member in np.flatnonzero(members.done).tolist():
-            if "final_obs" not in info:
-                raise BadData(f"{self._source.name} uses SAME_STEP, but an episode ended without info['final_obs']")
-            self._write(rows[member], info["final_obs"][member])
-            final = self._info.of_member(info.get("final_info", {}), member)
-            self._info.write(rows[member], final, starts=False, ends=True)
+            if (final := final_observation(self._source.spaces, info, member, ["final_obs"])) is None:
+                raise BadData(
+                    f"{self._source.name} uses SAME_STEP, but an episode ended without info['final_obs']: put each "
+                    "sub-environment's final observation there, or reset it in the next step and declare NEXT_STEP"
+                )
+            self._write(rows[member], final)
+            ended = [x.get("final_info") for x in info] if isinstance(info, list) else info.get("final_info")
+            self._info.write(rows[member], self._info.of_member(ended, member), starts=False, ends=True)
         self._rows = rows ^ members.done
         self._write_active_rows(info, starts=members.done)
 
@@ -80,5 +90,6 @@ class SameStepGroup(VectorGroup):
         for target, values in zip(self.steps.observation, self._members.observation, strict=True):
             target[self._rows] = values
         self.steps.done[self._rows] = False
+        self._info.check_for_mask(info)
         for member, row in enumerate(self._rows.tolist()) if self._info.reads_every_step else ():
             self._info.write(row, self._info.of_member(info, member), starts[member], ends=False)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from seed_rl_lite.envs.layers import replaced
 from seed_rl_lite.errors import require
 
 MODULE = "envpool"
@@ -47,17 +48,10 @@ def frames_in_a_step(env: Any) -> int:
 def seeded(env: Any, seed: int) -> Any:
     """Returns `env` with its pool rebuilt from `seed` inside the same wrappers, since a pool ignores `reset`'s seed."""
     pool, spec = env.unwrapped, env.unwrapped.spec
-    if pool.render_mode is not None:  # Rebuilding the pool would lose its render mode.
-        return env
     again = type(pool)(type(spec)(spec.config._replace(seed=seed, env_seed=[], batch_size=pool.num_envs)))
+    vars(again).update(vars(pool) | vars(again))  # `envpool.make` sets the options of rendering on the finished pool.
     pool.close()
-    if env is pool:
-        return again
-    innermost = env
-    while innermost.env is not pool:
-        innermost = innermost.env
-    innermost.env = again
-    return env
+    return replaced(env, pool, again)
 
 
 def _make(task: str | None, num_envs: int, **kwargs: Any) -> Any:

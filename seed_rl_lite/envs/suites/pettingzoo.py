@@ -3,8 +3,6 @@
 import sys
 from typing import Any
 
-import gymnasium as gym
-
 from seed_rl_lite.errors import require
 
 
@@ -14,13 +12,17 @@ def is_game(env: Any) -> bool:
     return pettingzoo is not None and isinstance(env, pettingzoo.ParallelEnv | pettingzoo.AECEnv)
 
 
-def seats(env: Any, name: str) -> tuple[tuple[Any, ...], gym.Space, gym.Space]:
-    """Returns the game's possible players, and the observation and action spaces that they must share."""
-    require(
-        isinstance(env, sys.modules["pettingzoo"].ParallelEnv),
-        f"{name} is turn-based (an AECEnv), but all players must act at once: name its parallel_env, or convert it "
-        "with --env_wrappers=pettingzoo.utils.conversions:aec_to_parallel",
-    )
+def is_turn_based(env: Any) -> bool:
+    """Returns whether `env` has PettingZoo's AEC interface."""
+    return is_game(env) and isinstance(env, sys.modules["pettingzoo"].AECEnv)
+
+
+def players_of(env: Any, name: str) -> tuple[Any, ...]:
+    """Returns the game's possible players, after checking that they act at once and share their spaces."""
+    remedy = "write it as a ParallelEnv, or as a gymnasium.Env that makes the other players' moves"
+    if getattr(env, "metadata", {}).get("is_parallelizable"):
+        remedy = "name its parallel_env, or convert it with --env_wrappers=pettingzoo.utils.conversions:aec_to_parallel"
+    require(not is_turn_based(env), f"{name} is turn-based (an AECEnv), but all players must act at once: {remedy}")
     players = tuple(getattr(env, "possible_agents", ()))
     require(bool(players), f"{name} lists no possible_agents: list every player that may ever take part")
     for role, wrapper in (("observation", "pad_observations_v0"), ("action", "pad_action_space_v0")):
@@ -30,6 +32,7 @@ def seats(env: Any, name: str) -> tuple[tuple[Any, ...], gym.Space, gym.Space]:
             require(
                 space_of(player) == space_of(players[0]),
                 f"the players of {name} share one policy, but the {role} space of {players[0]} is {first}, and that "
-                f"of {player} is {other}: make them equal, as with --env_wrappers=supersuit:{wrapper}",
+                f"of {player} is {other}: make them equal, as with pip install supersuit and "
+                f"--env_wrappers=supersuit:{wrapper}",
             )
-    return players, env.observation_space(players[0]), env.action_space(players[0])
+    return players

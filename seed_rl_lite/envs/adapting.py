@@ -1,0 +1,92 @@
+"""Prepares each new environment for a run, and reads its spaces."""
+
+import contextlib
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
+
+from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs import masks, running_statistics
+from seed_rl_lite.envs.layers import USE_SYNC, Result, Tap, layers, seed_spaces, space_of
+from seed_rl_lite.envs.spaces import Spaces, leaves, selected
+from seed_rl_lite.errors import require
+
+
+class Adapter:
+    """Moves an environment's action mask into its `info`, and bypasses the wrappers that normalise its rewards.
+
+    It sees the first environment in the learner's process, and what it learns there is sent to the actors with it.
+    """
+
+    def __init__(self, config: RuntimeConfig) -> None:
+        self._as_given, self._keys = config.env_mode == "as_given", config.observation_keys
+        self._delivers_masks = not self._as_given
+        self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
+        self._normalisers: dict[tuple[str, ...], list[int]] = {}  # By the names of an environment's layers.
+
+    def spaces_of(self, env: Any) -> Spaces:
+        """Returns the spaces of a new environment, which is then of no other use. It raises if `env` is unsupported."""
+        if self._as_given:
+            return Spaces(selected(space_of(env, "observation"), self._keys), space_of(env, "action"))
+        core = layers(env)[-1]
+        self._delivers_masks = masks.is_maskable(space_of(env, "action"))
+        with contextlib.ExitStack() as stack:
+            member = core.envs[0] if isinstance(core, gym.vector.SyncVectorEnv) else None
+            if isinstance(core, gym.vector.AsyncVectorEnv):  # Its members are out of reach, so one more is made here.
+                member = stack.enter_context(contextlib.closing(core.env_fns[0]()))
+                _check_remote(member, _is_same_step(core))
+                self._calls_members = masks.has_method(member)
+            spaces = masks.spaces_of(self.adapt(env), self._keys, member)
+        self._delivers_masks = spaces.mask_input is not None
+        return spaces
+
+    def adapt(self, env: Any) -> Any:
+        """Returns `env` as the run steps it. One that needs nothing is returned as it is."""
+        chain = layers(env)
+        if isinstance(core := chain[-1], gym.vector.SyncVectorEnv):
+            core.envs[:] = [Tap(x, _with_final_copy) if _is_same_step(core) else x for x in map(self.adapt, core.envs)]
+        if self._as_given:
+            return env
+        if (names := tuple(type(layer).__qualname__ for layer in chain)) not in self._normalisers:
+            self._normalisers[names] = running_statistics.reward_normalisers(env)
+        env = running_statistics.bypassing(env, self._normalisers[names])
+        return masks.delivering(env, self._calls_members) if self._delivers_masks else env
+
+    def made_by(self, make: Callable[..., Any], /, **kwargs: Any) -> Any:
+        """Makes an environment, and adapts it."""
+        return self.adapt(make(**kwargs))
+
+
+def _is_same_step(vector: Any) -> bool:
+    return vector.autoreset_mode == gym.vector.AutoresetMode.SAME_STEP
+
+
+def _check_remote(member: Any, same_step: bool) -> None:
+    """Refuses a member of an `AsyncVectorEnv` that would need adapting, which is impossible in another process."""
+
+    def first_leaves(seed_of_spaces: int) -> list[Any]:
+        seed_spaces(member, seed_of_spaces)
+        observation = member.reset(seed=0)[0]
+        return [leaf.pick(observation) for leaf in leaves(member.observation_space)]
+
+    normalisers = [type(layers(member)[i]).__name__ for i in running_statistics.reward_normalisers(member)]
+    first, again, other = (copy.deepcopy(first_leaves(seed)) for seed in (0, 0, 9))
+    is_reused = same_step and any(map(np.shares_memory, first_leaves(0), first_leaves(0)))
+    for is_faulty, fault in (
+        (normalisers, f"rescales rewards with {normalisers[:1] and normalisers[0]}, which hides the task's returns"),
+        (data_equivalence(first, again) and not data_equivalence(first, other), "samples spaces that --seed misses"),
+        (is_reused, "overwrites its final observation when it resets"),
+    ):
+        require(not is_faulty, f"a sub-environment of the AsyncVectorEnv {fault}: {USE_SYNC}")
+
+
+def _with_final_copy(result: Result) -> Result:
+    """Copies a final step, since Gymnasium hands it on only after a reset that may have overwritten its arrays."""
+    if len(result) == 2 or not (result[2] or result[3]):
+        return result
+    info = result[4] and {key: copy.copy(x) if hasattr(x, "shape") else x for key, x in result[4].items()}
+    return copy.deepcopy(result[0]), *result[1:4], info
