@@ -78,7 +78,7 @@ class FewShotNetwork(CloningNetwork):
     def signatures(self) -> Mapping[str, Signature]:
         """Returns the export's `embed` signature, which maps demonstrations to an embedding and an initial state."""
         spaces = self.spaces
-        roles = {"observation": spaces.observation_leaves, "action": spaces.action_leaves}
+        roles = {"observation": spaces.own_leaves, "action": spaces.action_leaves}
 
         def embed(inputs: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
             observation, action = ([inputs[x.name(role)][None] for x in leaves] for role, leaves in roles.items())

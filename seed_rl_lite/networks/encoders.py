@@ -101,7 +101,7 @@ class Encoder(Part):
             fits = custom is None or isinstance(self.custom, keras.Layer)
             require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
             plain = custom is not None or config.image_encoder() is not None
-            layouts = [grid_layout(config, leaf) or image_layout(leaf.space) for leaf in spaces.observation_leaves]
+            layouts = [grid_layout(config, leaf) or image_layout(leaf.space) for leaf in spaces.own_leaves]
             self.cnns = [_cnn(config, layout) if layout and not plain else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
@@ -115,7 +115,7 @@ class Encoder(Part):
         if self.custom is not None:
             parts = [self.custom(nest(self._spaces.observation, leaves))]
         else:
-            parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=True)]
+            parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=False)]
         x = tf.concat([*(tf.cast(flattened(part), tf.float32) for part in parts), *context], -1)
         for layer in self.mlp:
             x = layer(x)

@@ -265,7 +265,9 @@ class Policy(Part, abc.ABC):
             tf.reshape(tf.cast(observation[i], tf.float32), [-1, int(np.prod(leaves[i].space.shape))])
             for i in self.spaces.mask_leaves
         ]
-        entries = iter(tf.split(tf.concat(masks, -1), [part.size for part in self.spaces.mask_parts], -1))
+        whole, at = tf.concat(masks, -1), self.spaces.mask_entries
+        whole = whole if at is None else tf.gather(whole, at.astype(np.int32), axis=1)
+        entries = iter(tf.split(whole, [part.size for part in self.spaces.mask_parts], -1))
         flat = tf.reshape(parameters, [-1, self.distribution.param_size])
         pieces = tf.split(flat, [_param_size(leaf) for leaf in self.spaces.action_leaves], -1)
         for index, leaf in enumerate(self.spaces.action_leaves):
