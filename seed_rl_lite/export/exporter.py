@@ -98,6 +98,8 @@ class Exporter:
             # Python literals, since JSON has neither tuples nor integer keys.
             "observation": repr(nest(spaces.observation, [x.name("observation") for x in spaces.observation_leaves])),
             "action": repr(nest(spaces.action, [x.name("action") for x in spaces.action_leaves])),
+            # The size and origin of the input `action_mask`, or None if the policy has no such input.
+            "action_mask": spaces.mask_input and spaces.mask_input._asdict(),
             "typical": {  # A converted model is checked on observations from these ranges.
                 leaf.name("observation"): [bound.tolist() for bound in self._policy.typical_range(index)]
                 for index, leaf in enumerate(spaces.observation_leaves)

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from seed_rl_lite.envs.masks import mask_input
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.hardware.devices import import_tensorflow
 from seed_rl_lite.storage import migrations
@@ -77,7 +78,7 @@ class LoadedPolicy:
         """Resets the recurrent state for a new episode. Call it whenever the environment is reset."""
         self._state = self.initial_state(1)
 
-    def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
+    def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False, action_mask: Any = None) -> Any:
         """Returns the action for one observation, and advances the recurrent state.
 
         Args:
@@ -86,14 +87,16 @@ class LoadedPolicy:
             reward: The reward that came with the observation, or 0 after a reset. It is ignored unless the policy was
                 trained to read it, as with `--use_last_reward`.
             sample: Whether to sample the action instead of acting greedily.
+            action_mask: The current mask, if the environment gives it through `info` or `action_masks()`.
 
         Returns:
             An action for `env.step`, with the shape and nesting of the action space, and without a batch axis.
         """
-        outputs, self._state = self.act_batch(self._one(observation), np.array([reward]), self._state, sample)
+        inputs = self._one(observation) | self._mask(action_mask)
+        outputs, self._state = self.act_batch(inputs, np.array([reward]), self._state, sample)
         return _filled(self._action_names, outputs)
 
-    def inspect(self, observation: Any, reward: float = 0.0) -> dict[str, np.ndarray]:
+    def inspect(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> dict[str, np.ndarray]:
         """Returns the policy's internal outputs for an observation, without advancing the recurrent state.
 
         Call it before `act` on the same observation.
@@ -101,13 +104,14 @@ class LoadedPolicy:
         Args:
             observation: One observation, as for `act`.
             reward: The reward that came with it, as for `act`.
+            action_mask: The current mask, as for `act`.
 
         Returns:
             Arrays by name, without a batch axis. A Discrete action has `probabilities`, shape [num_actions], and a Box
             action has `mean` and `std`, with the action's shape. Q agents add `q_values`, shape [num_actions]. `value`
             is the scalar state value, if the export has a value function.
         """
-        inputs = self._one(observation) | {"reward": np.array([reward]), "state": self._state}
+        inputs = self._one(observation) | self._mask(action_mask) | {"reward": np.array([reward]), "state": self._state}
         return {name: x[0] for name, x in sorted(self._call("inspect", inputs).items())}
 
     def initial_state(self, batch_size: int) -> np.ndarray:
@@ -154,6 +158,9 @@ class LoadedPolicy:
                 raise UserError(f"{name} has shape {inputs[name].shape[1:]}, but the policy takes {spec.shape[1:]}")
         typed = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
         return {name: tensor.numpy() for name, tensor in self._function(function, typed, *seed).items()}
+
+    def _mask(self, action_mask: Any) -> dict[str, np.ndarray]:
+        return mask_input(action_mask, self.manifest.get("action_mask"), self._action_names)
 
     def _one(self, observation: Any) -> dict[str, np.ndarray]:
         """Returns the leaves of one observation by name, as a batch of size 1."""
