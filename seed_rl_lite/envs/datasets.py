@@ -60,10 +60,8 @@ class Dataset:
 
         The order of keys and the dtypes may differ, because Minari preserves neither.
         """
-        for role in ("observation", "action"):
-            ours, theirs = (
-                {_path(leaf): leaf for leaf in getattr(side, f"{role}_leaves")} for side in (self.spaces, spaces)
-            )
+        for role, leaves in (("observation", "own_leaves"), ("action", "action_leaves")):
+            ours, theirs = ({_path(leaf): leaf for leaf in getattr(side, leaves)} for side in (self.spaces, spaces))
             for path in {**theirs, **ours}:
                 if path not in ours or path not in theirs or not _alike(ours[path], theirs[path], role):
                     own, other = (_shown(side[path].space) if path in side else "none" for side in (ours, theirs))
@@ -74,7 +72,10 @@ class Dataset:
         """Returns a validated episode with the leaf order and dtypes of `spaces`, which must pass `check_fits`."""
         with self._readable(f"episode {index}"):
             data = self._minari[index]
-            observation = [_picked(leaf, data.observations) for leaf in spaces.observation_leaves]
+            observation = [_picked(leaf, data.observations) for leaf in spaces.own_leaves]
+            if spaces.mask_input:  # Without stored masks, every action counts as allowed.
+                everything = np.ones((len(data.rewards) + 1, spaces.mask_input.size), np.int8)
+                observation.append(np.asarray((data.infos or {}).get(MASK_KEY, everything)))
             action = [_picked(leaf, data.actions) for leaf in spaces.action_leaves]
             reward, ends = np.asarray(data.rewards).reshape(-1), np.asarray(data.terminations).reshape(-1)
         where, length = f"episode {index} of the dataset {self.name}", len(reward)
@@ -85,6 +86,10 @@ class Dataset:
         require(_is_allowed(observation, action, spaces), f"{where} takes an action that its {MASK_KEY} forbids")
         self._warn_if_out_of_bounds(action, spaces, where)
         return Episode(observation, action, reward, bool(ends[-1:].any()))
+
+    def has_masks(self) -> bool:
+        """Returns whether the dataset stores an action mask in its `infos`."""
+        return MASK_KEY in (self.examples(1)[0].infos or {})
 
     def examples(self, count: int) -> list[Any]:
         """Returns up to `count` of the first episodes, in Minari's own format."""
@@ -207,19 +212,5 @@ def _is_allowed(observation: list[np.ndarray], action: list[np.ndarray], spaces:
     steps = len(action[0])
     if not spaces.mask_leaves or not steps:
         return True
-    mask = np.concatenate([observation[i][:-1].reshape(steps, -1) for i in spaces.mask_leaves], 1) != 0
-    parts = iter(np.split(mask, np.cumsum([part.size for part in spaces.mask_parts]), 1))
-    for leaf, rows in zip(spaces.action_leaves, action, strict=True):
-        taken = rows.reshape(steps, -1).astype(np.int64)
-        if leaf.choices is not None:
-            places = taken - np.ravel(leaf.space.start) + np.cumsum(leaf.choices) - leaf.choices
-            allowed = np.take_along_axis(next(parts), places, 1)
-        elif isinstance(leaf.space, gym.spaces.MultiBinary) and spaces.entries_per_bit:
-            part = next(parts)
-            may_be_off, may_be_on = (part[:, ::2], part[:, 1::2]) if spaces.entries_per_bit == 2 else (True, part)
-            allowed = np.where(taken != 0, may_be_on, may_be_off)
-        else:
-            continue
-        if not allowed.all():
-            return False
-    return True
+    mask = np.concatenate([observation[i][:-1].reshape(steps, -1) for i in spaces.mask_leaves], 1)
+    return bool(spaces.allows(mask if spaces.mask_entries is None else mask[:, spaces.mask_entries], action).all())

@@ -17,7 +17,7 @@ import numpy as np
 from seed_rl_lite.envs.datasets import OWN_KEY
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.spaces import nest
+from seed_rl_lite.envs.spaces import MASK_KEY, nest
 from seed_rl_lite.errors import import_extra, require
 from seed_rl_lite.evaluation.playing import PlayConfig, Played, Purpose, play
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
@@ -62,6 +62,7 @@ class _Recorder:
     def __init__(self, source: EnvSource, dataset: Any) -> None:
         self._dataset, self._observed = dataset, len(source.spaces.observation_leaves)
         self._own_spaces = _with_text_keys(source.spaces.observation), _with_text_keys(source.spaces.action)
+        self._has_mask = source.spaces.mask_input is not None
         self._episodes: dict[int, list[list[np.ndarray]]] = {}
 
     def __call__(self, group: EnvGroup, wanted: np.ndarray) -> None:
@@ -87,6 +88,7 @@ class _Recorder:
             rewards=rewards[1:],
             terminations=terminations[1:],
             truncations=(is_last & ~terminations)[1:],
+            infos={MASK_KEY: observations[-1]} if self._has_mask else None,
         )
 
 

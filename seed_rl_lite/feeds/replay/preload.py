@@ -25,6 +25,12 @@ def dataset_rounds(sizes: ReplaySizes, layout: Layout, rng: np.random.Generator)
     length, rows = config.unroll_length, Rows(layout, config.time_limits == "terminal")
     require(not policy.has_memory or isinstance(policy, TowerPolicy), "with a memory, --dataset needs a TowerPolicy")
     datasets = open_datasets(config.dataset, config)
+    for dataset in datasets if policy.spaces.mask_input else ():  # Targets would bootstrap from forbidden actions.
+        require(
+            dataset.has_masks(),
+            f"the environment has an action mask, but the dataset {dataset.name} stores none: make it again with "
+            "`seed-rl-lite record` from a new run, or with Minari's DataCollector(record_infos=True)",
+        )
     places = [(dataset, index) for dataset in datasets for index in range(len(dataset))]
     episodes = (places[i][0].episode(places[i][1], policy.spaces) for i in rng.permutation(len(places)))
     streams, state = [rows.padding(0)] * config.num_envs, layout.empty(1, config.num_envs).state
