@@ -121,9 +121,9 @@ class Leased(Counter):
         )
         self.lease.touch()
 
-    def reset(self, *, seed=None, options=None):
+    def step(self, action):
         self.used = True
-        return super().reset(seed=seed)
+        return super().step(action)
 
     def close(self):
         time.sleep(1000 if self.used and self.hang and is_first(self.hang) else self.seconds)
@@ -193,6 +193,38 @@ class Reach(gym.Env):
 
     def _observe(self):
         return {"observation": np.float32([*self.place, 0]), "achieved_goal": self.place, "desired_goal": self.goal}
+
+
+class Masked(gym.Env):
+    """Allows only the action `time % 3`, for 4 steps, and fails on any other. `where` says how it shows its mask."""
+
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, where="info"):
+        self.where, clock = where, spaces.Box(0, 9, (1,))
+        mask = spaces.MultiBinary(3)
+        both = spaces.Dict(a=spaces.Discrete(2), action_mask=mask, time=clock)
+        self.observation_space = both if where == "observation" else clock
+        if where == "method":
+            self.action_masks = lambda: self.mask().astype(bool).tolist()
+
+    def mask(self):
+        return np.int8(np.arange(3) == self.time % 3)
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return self._observe()
+
+    def step(self, action):
+        assert self.mask()[action], "a masked action"
+        self.time += 1
+        observation, info = self._observe()
+        return observation, 1.0, False, self.time == 4, info
+
+    def _observe(self):
+        time, mask = np.float32([self.time]), {"action_mask": self.mask()}
+        observation = {"a": 0, "time": time} | mask if self.where == "observation" else time
+        return observation, mask if self.where == "info" else {}
 
 
 def reporting_vector(num_envs):

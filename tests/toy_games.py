@@ -42,5 +42,22 @@ class Relay(pettingzoo.ParallelEnv):
         return {x: {"action_mask": np.int8([x == y for y in SCRIPT]), "time": self.time + 1} for x in agents}
 
 
+class RelayWithInfo(Relay):
+    """A `Relay` whose masks are in each player's info."""
+
+    def observation_space(self, agent):
+        return super().observation_space(agent)["time"]
+
+    def reset(self, seed=None, options=None):
+        return self._moved(*super().reset())
+
+    def step(self, actions):
+        return self._moved(*super().step(actions))
+
+    def _moved(self, observations, *rest):
+        infos = {x: rest[-1][x] | {"action_mask": observations[x]["action_mask"]} for x in observations}
+        return {x: observations[x]["time"] for x in observations}, *rest[:-1], infos
+
+
 def turn_based():
     return pettingzoo.utils.conversions.parallel_to_aec(Relay())

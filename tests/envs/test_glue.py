@@ -25,8 +25,6 @@ SAME_STEP = gym.vector.AutoresetMode.SAME_STEP
 def same_step(num_envs):
     """Its members' episodes end at different times."""
     makers = [lambda i=i: Counter(i % 3 + 1, ["terminated", "truncated"][i % 2]) for i in range(num_envs)]
-    # Gymnasium hands on the final observation without a copy, and a `Counter` would overwrite it.
-    makers = [lambda make=make: gym.wrappers.TransformObservation(make(), np.copy, None) for make in makers]
     return gym.vector.SyncVectorEnv(makers, autoreset_mode=SAME_STEP)
 
 

@@ -110,3 +110,41 @@ def test_observations_that_would_be_misread_are_errors(space, observation, messa
 )
 def test_images_are_recognised_with_channels_first_or_last(shape, layout):
     assert image_layout(spaces.Box(0, 255, shape, np.uint8)) == layout
+
+
+def test_an_id_that_only_an_entry_point_registers_is_found(tmp_path, monkeypatch):
+    (tmp_path / "plugged.py").write_text(
+        "import gymnasium as gym\ndef register(): gym.register('Plugged/Counter-v0', 'tests.toy_envs:Counter')"
+    )
+    (about := tmp_path / "plugged-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: plugged\nVersion: 1")
+    (about / "entry_points.txt").write_text("[gymnasium.envs]\nPlugged = plugged:register\nBroken = absent:register")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert make_source(RuntimeConfig(env_name="Plugged/Counter-v0")).name == "Plugged/Counter-v0"
+    with pytest.raises(UserError, match="Registering the ids of absent failed with ModuleNotFoundError"):
+        make_source(RuntimeConfig(env_name="Broken/Counter-v0"))
+
+
+class TwoRewards(Counter):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, np.float32([reward, -1]), *rest
+
+
+class Weighed(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward @ [3, 1]
+
+
+def test_a_vector_reward_is_refused_and_the_remedy_works():
+    with pytest.raises(BadData, match=r"weigh its parts in .* a gymnasium.RewardWrapper.*--env_wrappers"):
+        started(make_source(RuntimeConfig(), TwoRewards)).step()
+    group = started(make_source(RuntimeConfig(env_wrappers=f"{__name__}:Weighed"), TwoRewards))
+    group.step()
+    assert group.steps.reward.tolist() == [2]
+
+
+def test_a_vector_only_source_says_how_to_get_a_single_environment():
+    with pytest.raises(UserError, match=r"give --env_name an id or a function that makes one gymnasium\.Env"):
+        make_source(RuntimeConfig(env_name="tests.toy_envs:reporting_vector")).make()
+    assert isinstance(make_source(RuntimeConfig(env_name="tests.toy_envs:Reporting")).make(), gym.Env)

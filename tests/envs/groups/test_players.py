@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
 
-from seed_rl_lite.agents import UserError, evaluate
+from seed_rl_lite.agents import TrainingError, UserError, evaluate
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.source import make_source
+from tests.envs.stepping import source_of, stepped
 from tests.harness import checkpoint, metrics, train
+from tests.toy_games import Relay
 
 RELAY = "tests.toy_games:Relay"
 MEAN_RETURN, MEAN_LENGTH = (2 + 50 + 100) / 3, (2 + 5 + 1) / 3
@@ -46,3 +48,27 @@ def test_a_game_trains_in_actors_and_is_evaluated_and_filmed(tmp_path, capsys, a
 def test_a_game_that_one_policy_cannot_play_is_refused_with_a_remedy(settings, message):
     with pytest.raises(UserError, match=message):
         make_source(RuntimeConfig(**settings))
+
+
+class TeamPrize(Relay):
+    """Pays the early player, who ends at time 2, a prize at `when`. All other steps list it with a reward of 0."""
+
+    def __init__(self, when):
+        super().__init__()
+        self.when = when
+
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | {"early": 7.0 * (self.time == self.when)}, *rest
+
+
+def test_a_reward_for_a_player_who_has_left_is_refused_and_one_in_its_last_step_counts():
+    def played(when, **settings):
+        def act(steps):
+            steps.action[0][:] = range(3)
+
+        return stepped(source_of(lambda: TeamPrize(when), **settings), 5, act=act).reward[:, 0].sum()
+
+    with pytest.raises(TrainingError, match=r"reward 7.0 to the player 'early', who has left.*step in which that"):
+        played(5)
+    assert (played(2), played(5, env_mode="as_given")) == (7, 0)
