@@ -93,20 +93,31 @@ def _of_id(spec: EnvSpec, config: RuntimeConfig) -> Makers:
 
 def _of_atari_id(spec: EnvSpec, kwargs: dict[str, Any], config: RuntimeConfig, may_vectorise: bool) -> Makers:
     """Returns makers with ale-py's preprocessing if the settings allow that, and otherwise without."""
-    standard, as_given = config.atari_mode == "standard", config.env_mode == "as_given"
-    if config.env_wrappers and may_vectorise:
-        may_vectorise = standard and not as_given and not _preprocesses_atari(spec, kwargs, config)
+    standard, as_given, repeats = (
+        config.atari_mode == "standard",
+        config.env_mode == "as_given",
+        config.num_action_repeats,
+    )
+    if config.env_wrappers:
+        preprocess, wrappers_skip = _atari_wrappers(spec, kwargs, config) if standard else (True, 1)
+        may_vectorise &= not (preprocess or as_given or "obs_type" in kwargs)
+        if standard and "AtariPreprocessing" in config.env_wrappers:  # It requires that the emulator skips no frame.
+            kwargs.setdefault("frameskip", 1)
+        elif standard and repeats > 1:  # The wrappers' own skip is part of the repeats.
+            kwargs.setdefault("frameskip", max(1, repeats // wrappers_skip))
     if may_vectorise and standard:
         spec = atari.with_vector_version(spec, kwargs.keys() - (set() if as_given else {"max_episode_steps"}))
-    if not may_vectorise or not spec.vector_entry_point:
-        make = _raw_atari(spec, kwargs, config)
-        return _of_single(f"{spec.id} (unpreprocessed)", 1 if standard else config.num_action_repeats, make, config)
+    is_vectorised = may_vectorise and spec.vector_entry_point
+    if standard or is_vectorised:
+        kwargs["frameskip"], repeats = atari.frame_skip(spec, kwargs, repeats), 1
+    if not is_vectorised:
+        return _of_single(f"{spec.id} (unpreprocessed)", repeats, _registered_single(spec, kwargs), config)
 
-    kwargs["frameskip"] = skip = atari.frame_skip(spec, kwargs, config.num_action_repeats)
     make_vector = functools.partial(_registered_vector, spec, **atari.vector_arguments(kwargs, standard))
-    make = functools.partial(atari.Preprocessed, make_vector, skip)
+    make = functools.partial(atari.Preprocessed, make_vector, kwargs["frameskip"])
     if not config.env_wrappers:
-        return dataclasses.replace(_of_vector(spec.id, make_vector, config, _OR_SINGLE), make=make, own_repeats=skip)
+        vector = _of_vector(spec.id, make_vector, config, _OR_SINGLE)
+        return dataclasses.replace(vector, make=make, own_repeats=kwargs["frameskip"])
     try:
         with _explained(spec.id):
             return _of_single(spec.id, 1, make, config)
@@ -114,24 +125,12 @@ def _of_atari_id(spec: EnvSpec, kwargs: dict[str, Any], config: RuntimeConfig, m
         raise UserError(f"{error}; if the wrappers need the emulator or the raw screen, pass {_SINGLE}") from error
 
 
-def _raw_atari(spec: EnvSpec, kwargs: dict[str, Any], config: RuntimeConfig) -> EnvFactory:
-    if config.atari_mode == "standard":
-        # AtariPreprocessing repeats actions itself, so the emulator must not skip frames.
-        single = {"frameskip": 1} if "AtariPreprocessing" in config.env_wrappers else {}
-        kwargs = kwargs | {"frameskip": atari.frame_skip(spec, single | kwargs, config.num_action_repeats)}
-    return _registered_single(spec, kwargs)
-
-
-def _preprocesses_atari(spec: EnvSpec, kwargs: dict[str, Any], config: RuntimeConfig) -> bool:
-    """Returns whether `--env_wrappers` or `--env_kwargs` ask for other observations than the standard ones."""
-    if "obs_type" in kwargs:
-        return True
-    with (
-        contextlib.suppress(Exception),
-        contextlib.closing(_wrapped(_raw_atari(spec, kwargs, config), config)()) as env,
-    ):
-        return atari.changes_observations(env)
-    return False
+def _atari_wrappers(spec: EnvSpec, kwargs: dict[str, Any], config: RuntimeConfig) -> tuple[bool, int]:
+    """Returns whether `--env_wrappers` do their own preprocessing, and for how many steps they repeat an action."""
+    make = _wrapped(_registered_single(spec, kwargs | {"frameskip": 1}), config)
+    with contextlib.suppress(Exception), contextlib.closing(make()) as env:  # Making it again reports any fault.
+        return atari.changes_observations(env), atari.frames_in_a_step(env)
+    return False, 1
 
 
 def _registered_single(spec: EnvSpec, kwargs: Mapping[str, Any]) -> EnvFactory:

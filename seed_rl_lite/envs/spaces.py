@@ -164,7 +164,7 @@ class Spaces:
     """
 
     def __init__(self, observation: gym.Space, action: gym.Space, mask: MaskInput | MaskEntries | None = None) -> None:
-        self.observation, self.action = observation, action
+        self.observation, self.action, self.mask = observation, action, mask
         self.observation_leaves = self.own_leaves = _checked_leaves(observation, "observation")
         self.action_leaves = _checked_leaves(action, "action")
         self.mask_input = mask if isinstance(mask, MaskInput) else None

@@ -42,6 +42,12 @@ def test_wrappers_that_preprocess_get_the_screen_and_the_name_says_so():
     assert (source.name, source.spaces.observation.shape) == ("ALE/Pong-v5 (unpreprocessed)", (210, 160))
 
 
+def test_the_skip_of_a_wrapper_is_the_same_when_the_run_is_opened_again():
+    wrappers = "gymnasium.wrappers:MaxAndSkipObservation,gymnasium.wrappers:GrayscaleObservation"
+    for stored in (1, 4):
+        assert source_of("PongNoFrameskip-v4", env_wrappers=wrappers, num_action_repeats=stored).own_repeats == 4
+
+
 def test_a_wrapper_that_needs_the_emulator_is_refused_and_the_remedy_works():
     wrapper = f"{__name__}:NeedsEmulator"
     with pytest.raises(UserError, match="need the emulator or the raw screen, pass --vectorization=python"):
