@@ -5,17 +5,22 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.spaces import MaskEntries, MaskInput, Spaces
 
 
 def to_json(spaces: Spaces) -> dict[str, Any]:
     """Returns a description of the spaces. The bounds of a Box are shortened to what broadcasts to them."""
-    return {"observation": _encoded(spaces.observation), "action": _encoded(spaces.action)}
+    described: dict[str, Any] = {"observation": _encoded(spaces.observation), "action": _encoded(spaces.action)}
+    if isinstance(spaces.mask, MaskEntries):
+        described["mask_entries"] = [[list(path), entries.tolist()] for path, entries in spaces.mask.parts]
+    return described | ({"mask_input": list(spaces.mask_input)} if spaces.mask_input else {})
 
 
 def from_json(stored: dict[str, Any]) -> Spaces:
     """Returns the spaces that `to_json` described."""
-    return Spaces(_decoded(stored["observation"]), _decoded(stored["action"]))
+    parts = [(tuple(path), np.array(entries)) for path, entries in stored.get("mask_entries", ())]
+    mask = MaskInput(*stored["mask_input"]) if "mask_input" in stored else MaskEntries(parts) if parts else None
+    return Spaces(_decoded(stored["observation"]), _decoded(stored["action"]), mask)
 
 
 def _encoded(space: Any) -> dict[str, Any]:

@@ -19,13 +19,17 @@ class Contract(StepChecker):
         super().__init__(source, Steps.allocate(source, 1), 0)
         self._write = self.writer()
 
-    def checked(self, observation: Any, reward: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Returns the observation's leaves by name and the reward, each [1, ...], or raises a `UserError`."""
+    def checked(
+        self, observation: Any, reward: Any, mask: dict[str, np.ndarray]
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Returns the leaves and the `mask` by name, and the reward, each [1, ...], or raises a `UserError`."""
         with np.errstate(over="ignore"):
             self._write(0, observation)
             self.put_rewards([reward])
+        for entries in mask.values():
+            self._steps.observation[-1][:] = entries
         self.check()
-        return {leaf.name("observation"): rows for leaf, rows in self._observed}, self._steps.reward
+        return {leaf.name("observation"): rows for leaf, rows in self._observed} | mask, self._steps.reward
 
     def _bad(self, rows: int | slice, fault: str, remedy: str) -> Any:
         return UserError(f"the policy was given {fault}: pass one observation of the space that it was trained on")

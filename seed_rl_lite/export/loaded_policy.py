@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from seed_rl_lite.envs.masks import mask_input
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.export.contract import Contract
 from seed_rl_lite.export.manifest import read_manifest
@@ -63,7 +64,7 @@ class LoadedPolicy:
         """Resets the recurrent state for a new episode. Call it whenever the environment is reset."""
         self._state = self.initial_state(1)
 
-    def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False) -> Any:
+    def act(self, observation: Any, reward: float = 0.0, *, sample: bool = False, action_mask: Any = None) -> Any:
         """Returns the action for one observation, and advances the recurrent state.
 
         Args:
@@ -72,15 +73,16 @@ class LoadedPolicy:
             reward: The reward that came with the observation, or 0 after a reset. It is ignored unless the policy was
                 trained to read it, as with `--use_last_reward`.
             sample: Whether to sample the action instead of acting greedily.
+            action_mask: The current mask, if the environment gives it through `info` or `action_masks()`.
 
         Returns:
             An action for `env.step`, with the shape and nesting of the action space, and without a batch axis.
         """
         seed = self._rng.integers(2**31, size=2, dtype=np.int32) if sample else None
-        outputs, self._state = self.act_batch(*self._one(observation, reward), self._state, sample, seed)
+        outputs, self._state = self.act_batch(*self._one(observation, reward, action_mask), self._state, sample, seed)
         return _filled(self._action_names, outputs)
 
-    def inspect(self, observation: Any, reward: float = 0.0) -> dict[str, np.ndarray]:
+    def inspect(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> dict[str, np.ndarray]:
         """Returns the policy's internal outputs for an observation, without advancing the recurrent state.
 
         Call it before `act` on the same observation.
@@ -88,13 +90,14 @@ class LoadedPolicy:
         Args:
             observation: One observation, as for `act`.
             reward: The reward that came with it, as for `act`.
+            action_mask: The current mask, as for `act`.
 
         Returns:
             Arrays by name, without a batch axis. A Discrete action has `probabilities`, shape [num_actions], and a Box
             action has `mean` and `std`, with the action's shape. Q agents add `q_values`, shape [num_actions]. `value`
             is the scalar state value, if the export has a value function.
         """
-        leaves, rewards = self._one(observation, reward)
+        leaves, rewards = self._one(observation, reward, action_mask)
         inputs = leaves | {"reward": rewards, "state": self._state}
         return {name: x[0] for name, x in sorted(self._call("inspect", inputs).items())}
 
@@ -143,10 +146,11 @@ class LoadedPolicy:
         typed = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
         return {name: tensor.numpy() for name, tensor in self._function(function, typed, *seed).items()}
 
-    def _one(self, observation: Any, reward: float) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """Returns the leaves of one observation by name, and its reward, as batches of size 1."""
+    def _one(self, observation: Any, reward: float, action_mask: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Returns the leaves of one observation and its mask by name, and its reward, as batches of size 1."""
+        mask = mask_input(action_mask, self.manifest.get("action_mask"), self._action_names)
         if self._contract:
-            return self._contract.checked(observation, reward)
+            return self._contract.checked(observation, reward, mask)
         leaves = named_leaves(self._observation_names, observation)
         return {name: np.asarray(value)[None] for name, value in leaves}, np.array([reward])
 

@@ -1,6 +1,7 @@
 """An action mask is used wherever the environment keeps it."""
 
 import functools
+import json
 
 import gymnasium as gym
 import keras
@@ -13,6 +14,7 @@ from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 from seed_rl_lite.agents import TrainingError, UserError, evaluate, load_policy
 from seed_rl_lite.agents.commands.evaluate import record
 from seed_rl_lite.agents.commands.export import export
+from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.masks import flat_mask
 from seed_rl_lite.envs.spaces import read_alike
 from tests.envs.stepping import source_of, stepped
@@ -107,6 +109,9 @@ def test_the_current_mask_is_found(place):
     masks = masks_of(source, played(source, 6, 2))
     assert (masks == np.eye(3)[[0, 1, 2, 0, 1, 0, 1], None]).all()
     assert (source.spaces.mask_input is not None) == is_input
+    stored = space_json.from_json(json.loads(json.dumps(space_json.to_json(source.spaces))))
+    assert (stored.mask_input, stored.mask_leaves) == (source.spaces.mask_input, source.spaces.mask_leaves)
+    assert np.array_equal(stored.mask_entries, source.spaces.mask_entries)
 
 
 @pytest.mark.parametrize("where", ["info", "method"])
@@ -247,6 +252,8 @@ def test_the_mask_is_an_input_of_every_export_and_is_recorded_and_cloned(tmp_pat
         policy.act(time)
     with pytest.raises(UserError, match="must have 3 entries, each 0 or 1"):
         policy.act(time, action_mask=[0, 1, 2])
+    with pytest.raises(UserError, match="allows no action"):
+        policy.act(time, action_mask=[0, 0, 0])
 
     inputs = {"observation": np.zeros((3, 1), "f"), "action_mask": np.eye(3, dtype="b"), "state": np.zeros((3, 8), "f")}
     lite, onnx = (str(export(run, tmp_path / kind, format=kind)) for kind in ("litert", "onnx"))

@@ -20,7 +20,13 @@ from seed_rl_lite.training import run as run_module
 from tests.harness import checkpoint, flat, saved, train
 
 NAME = "tests.storage.test_choice:Lever"
-QUICK = {"agent": "a2c", "learning_rate": 0.02, "entropy_cost": 0.3, "normalize_advantages": True, "deterministic": True}
+QUICK = {
+    "agent": "a2c",
+    "learning_rate": 0.02,
+    "entropy_cost": 0.3,
+    "normalize_advantages": True,
+    "deterministic": True,
+}
 
 
 class Lever(gym.Env):
