@@ -103,6 +103,7 @@ class Dataset:
         if own.get("env_name"):
             own["env_kwargs"] |= config.env_kwargs
             own |= {name: x for name in ("observation_keys", "env_wrappers") if (x := getattr(config, name))}
+            own |= {"env_mode": config.env_mode} if config.env_mode == "as_given" else {}
             return make_source(RuntimeConfig(**own, info_keys=config.info_keys))
         spec = self._minari.env_spec
         if spec is None:
