@@ -48,7 +48,9 @@ class Adapter:
         """Returns `env` as the run steps it. One that needs nothing is returned as it is."""
         chain = layers(env)
         if isinstance(core := chain[-1], gym.vector.SyncVectorEnv):
-            core.envs[:] = [Tap(x, _with_final_copy) if _is_same_step(core) else x for x in map(self.adapt, core.envs)]
+            members: list[Any] = list(map(self.adapt, core.envs))
+            members = [Tap(member, _with_final_copy) for member in members] if _is_same_step(core) else members
+            core.envs[:] = members
         if self._as_given:
             return env
         if (names := tuple(type(layer).__qualname__ for layer in chain)) not in self._normalisers:

@@ -34,6 +34,8 @@ _IN_INFO = f'info["{MASK_KEY}"]'
 
 def flat_mask(mask: Any, action: Any = None) -> np.ndarray:
     """Returns the entries of a mask as one vector. The parts of a dict follow the order of the keys of `action`."""
+    if type(mask) is np.ndarray:
+        return mask.ravel()
     if isinstance(mask, Mapping):
         order = action if isinstance(action, Mapping) and set(mask) <= set(action) else dict.fromkeys(mask)
         parts = [flat_mask(mask[key], order[key]) for key in order if key in mask]
@@ -47,7 +49,9 @@ def flat_mask(mask: Any, action: Any = None) -> np.ndarray:
 
 def is_binary(entries: np.ndarray) -> bool:
     """Returns whether all entries are 0 or 1. A list of actions or of logits would otherwise pass for a mask."""
-    return entries.dtype == bool or (entries.dtype.kind in "iuf" and bool((entries == (entries != 0)).all()))
+    if entries.dtype.char in "?bB":  # For one byte an entry, this is far faster than NumPy's reductions.
+        return not entries.tobytes().strip(b"\x00\x01")
+    return entries.dtype.kind in "iuf" and bool((entries == (entries != 0)).all())
 
 
 def mask_input(mask: Any, described: Mapping[str, Any] | None, action: Any) -> dict[str, np.ndarray]:

@@ -17,8 +17,9 @@ from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.masks import flat_mask
 from seed_rl_lite.envs.spaces import read_alike
+from seed_rl_lite.storage.folder import RunFolder
 from tests.envs.stepping import source_of, stepped
-from tests.harness import train, write_dataset
+from tests.harness import ROOT, train, write_dataset
 from tests.toy_envs import Counter, Masked
 from tests.toy_games import Relay, RelayWithInfo
 
@@ -191,6 +192,7 @@ def giving(first, later, action=None):
         ({"action_mask": [1, 1, 1]}, {}, UserError, r"has 3 entries, but .* 2 discrete choices.*action_masks\(\)"),
         ({"action_mask": [1, 1]}, {}, TrainingError, "is missing: with every observation"),
         ({"action_mask": [1, 1]}, {"action_mask": [0, -np.inf]}, TrainingError, "each 1 for an allowed choice"),
+        ({"action_mask": [1, 1]}, {"action_mask": np.int8([0, 2])}, TrainingError, "each 1 for an allowed choice"),
         ({"action_mask": [1, 1]}, {"action_mask": [0, 0]}, TrainingError, "allows no action"),
         ({}, {"action_mask": [0, 1]}, TrainingError, r"return it from reset\(\) too"),
     ],
@@ -232,7 +234,8 @@ def test_a_vector_version_without_the_mask_is_not_used():
 
 def test_an_older_run_reads_no_mask_and_its_weights_fit_a_new_one():
     taxi = next(name for name in gym.registry if name.startswith("Taxi-"))
-    old, new = source_of(taxi, env_mode="as_given"), source_of(taxi)
+    (mode,) = {RunFolder(run).read_flags()["env_mode"] for run in ROOT.glob("tests/storage/migrations/released/*/a2c")}
+    old, new = source_of(taxi, env_mode=mode), source_of(taxi)
     assert len(stepped(old, 2).observation) == 1 and new.spaces.mask_input.size == 6
     assert read_alike(old.spaces.summary(), new.spaces.summary())
 
