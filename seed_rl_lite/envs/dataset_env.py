@@ -137,6 +137,7 @@ class DatasetEnv:
             env_wrappers=config.env_wrappers or wrappers.flag_text(applied),
             observation_keys=config.observation_keys or own.observation_keys,
             info_keys=config.info_keys,
+            env_mode="as_given" if config.env_mode == "as_given" else own.env_mode,
         )
 
     def _check_spec(self, spec: EnvSpec, remedy: str) -> None:

@@ -16,7 +16,7 @@ from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.columns import FromInfo
 from seed_rl_lite.envs.dataset_env import DatasetEnv
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source, no_env
-from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces, nest, selected
+from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, MaskInput, Spaces, mask_sizes, nest, selected
 from seed_rl_lite.errors import UserError, import_extra, missing_extra, one_line, require
 
 _log = logging.getLogger(__name__)
@@ -81,10 +81,8 @@ class Dataset:
 
         The order of keys and the dtypes may differ, and so may the bounds by a rounding error.
         """
-        for role in ("observation", "action"):
-            ours, theirs = (
-                {_path(leaf): leaf for leaf in getattr(side, f"{role}_leaves")} for side in (self.spaces, spaces)
-            )
+        for role, leaves in (("observation", "own_leaves"), ("action", "action_leaves")):
+            ours, theirs = ({_path(leaf): leaf for leaf in getattr(side, leaves)} for side in (self.spaces, spaces))
             for path in {**theirs, **ours}:
                 if path not in ours or path not in theirs or not _alike(ours[path], theirs[path]):
                     own, other = (_shown(side[path].space) if path in side else "none" for side in (ours, theirs))
@@ -101,7 +99,10 @@ class Dataset:
         """
         with self._readable(f"episode {index}"):
             (data,) = self._storage.get_episodes([index])
-            observation = [_picked(leaf, data["observations"]) for leaf in spaces.observation_leaves]
+            observation = [_picked(leaf, data["observations"]) for leaf in spaces.own_leaves]
+            if spaces.mask_input:  # Without stored masks, every action counts as allowed.
+                everything = np.ones((len(data["rewards"]) + 1, spaces.mask_input.size), np.int8)
+                observation.append(np.asarray((data.get("infos") or {}).get(MASK_KEY, everything)))
             action = [_picked(leaf, data["actions"]) for leaf in spaces.action_leaves]
             reward = np.asarray(data["rewards"]).reshape(-1)
             terminated = np.asarray(data["terminations"], bool).reshape(reward.shape)
@@ -114,6 +115,13 @@ class Dataset:
         self._check_action_bounds(action, spaces, where)
         infos = [_from_infos(data.get("infos") or {}, column, length, where) for column in columns]
         return Episode(observation, infos, action, reward, terminated)
+
+    def stored_mask(self) -> MaskInput | None:
+        """Returns the action mask that the dataset stores in its `infos`, if it has one that fits its actions."""
+        masks = (self.examples(1)[0].get("infos") or {}).get(MASK_KEY)
+        size = int(np.prod(np.shape(masks)[1:])) if isinstance(masks, np.ndarray) else 0
+        fits = size > 0 and size in mask_sizes(self.spaces.action_leaves) and not self.spaces.mask_leaves
+        return MaskInput(size, f'info["{MASK_KEY}"]') if fits else None
 
     def examples(self, count: int) -> list[Any]:
         """Returns up to `count` of the first episodes, each a dict with Minari's `observations` and `actions`."""
@@ -188,7 +196,10 @@ def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory |
     except UserError as error:
         require(not (config.env_kwargs or config.env_wrappers), str(error))
         _log.warning("the policy is trained, but plays no episodes, because %s", error)
-    return EnvSource(f"the dataset {first.name}", first.spaces, 1, no_env)
+    mask = first.stored_mask() if config.env_mode != "as_given" else None
+    return EnvSource(
+        f"the dataset {first.name}", Spaces(first.spaces.observation, first.spaces.action, mask), 1, no_env
+    )
 
 
 def _path(leaf: Leaf) -> tuple[str, ...]:
@@ -297,19 +308,5 @@ def _is_allowed(observation: list[np.ndarray], action: list[np.ndarray], spaces:
     steps = len(action[0])
     if not spaces.mask_leaves or not steps:
         return True
-    mask = np.concatenate([observation[i][:-1].reshape(steps, -1) for i in spaces.mask_leaves], 1) != 0
-    parts = iter(np.split(mask, np.cumsum([part.size for part in spaces.mask_parts]), 1))
-    for leaf, rows in zip(spaces.action_leaves, action, strict=True):
-        taken = rows.reshape(steps, -1).astype(np.int64)
-        if leaf.choices is not None:
-            places = taken - np.ravel(leaf.space.start) + np.cumsum(leaf.choices) - leaf.choices
-            allowed = np.take_along_axis(next(parts), places, 1)
-        elif isinstance(leaf.space, gym.spaces.MultiBinary) and spaces.entries_per_bit:
-            part = next(parts)
-            may_be_off, may_be_on = (part[:, ::2], part[:, 1::2]) if spaces.entries_per_bit == 2 else (True, part)
-            allowed = np.where(taken != 0, may_be_on, may_be_off)
-        else:
-            continue
-        if not allowed.all():
-            return False
-    return True
+    mask = np.concatenate([observation[i][:-1].reshape(steps, -1) for i in spaces.mask_leaves], 1)
+    return bool(spaces.allows(mask if spaces.mask_entries is None else mask[:, spaces.mask_entries], action).all())

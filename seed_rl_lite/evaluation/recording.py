@@ -17,7 +17,7 @@ import numpy as np
 from seed_rl_lite.envs.dataset_env import minari_spec, own_metadata
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.spaces import nest
+from seed_rl_lite.envs.spaces import MASK_KEY, nest
 from seed_rl_lite.errors import import_extra, require
 from seed_rl_lite.evaluation.dataset_writer import DatasetWriter
 from seed_rl_lite.evaluation.playing import PlayConfig, Played, Purpose, play
@@ -90,6 +90,7 @@ class _Recorder:
         self._writer, self._draft, self._path = writer, str(draft), path
         self._observed = len(source.spaces.observation_leaves)
         self._own_spaces = _with_text_keys(source.spaces.observation), _with_text_keys(source.spaces.action)
+        self._has_mask = source.spaces.mask_input is not None
         self._episodes: dict[int, IO[bytes]] = {}
 
     def __call__(self, group: EnvGroup, wanted: np.ndarray) -> None:
@@ -127,6 +128,7 @@ class _Recorder:
             rewards=rewards[1:],
             terminations=terminations[1:],
             truncations=(is_last & ~terminations)[1:],
+            infos={MASK_KEY: observations[-1]} if self._has_mask else None,
         )
 
 

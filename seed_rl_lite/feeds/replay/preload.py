@@ -29,7 +29,14 @@ def dataset_rounds(
     length, rows = config.unroll_length, Rows(layout, config.time_limits == "terminal")
     require(not policy.has_memory or isinstance(policy, TowerPolicy), "with a memory, --dataset needs a TowerPolicy")
     advance = tf.function(lambda history: policy.burnt_in(history, length).state, autograph=False)  # type: ignore[attr-defined]
-    places = [(x, index) for x in open_datasets(config.dataset, config, make_env) for index in range(len(x))]
+    datasets = open_datasets(config.dataset, config, make_env)
+    for dataset in datasets if policy.spaces.mask_input else ():  # Targets would bootstrap from forbidden actions.
+        require(
+            dataset.stored_mask() is not None,
+            f"the environment has an action mask, but the dataset {dataset.name} stores none: make it again with "
+            "`seed-rl-lite record` from a new run, or with Minari's DataCollector(record_infos=True)",
+        )
+    places = [(x, index) for x in datasets for index in range(len(x))]
     with contextlib.closing(EpisodeFile(rows.dtype, Path(config.logdir).expanduser())) as file:
         for dataset, index in (places[i] for i in rng.permutation(len(places))):
             file.append(episode := rows.of(dataset, index))
