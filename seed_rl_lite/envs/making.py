@@ -24,7 +24,7 @@ _OR_SINGLE = f", or try {_SINGLE}"
 
 
 def no_env(**_: Any) -> gym.Env:
-    """Raises `UserError`. This is the `make` of a vector that cannot make a single environment."""
+    """Raises `UserError`. This is the `make` of a source that cannot make a single environment."""
     raise UserError(
         "this needs a single environment, but the run has only a vector environment, or none at all: give --env_name "
         "an id or a function that makes one gymnasium.Env"

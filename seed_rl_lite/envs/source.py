@@ -12,6 +12,7 @@ from seed_rl_lite.envs import registry
 from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
 from seed_rl_lite.envs.info import GAME_COLUMNS, metric_columns
 from seed_rl_lite.envs.making import EnvFactory, Makers, makers_of, no_env
+from seed_rl_lite.envs.suites import atari
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.fingerprints import fingerprint
 
@@ -49,6 +50,11 @@ class EnvSource(Makers):
     def has_env(self) -> bool:
         """Whether an environment can be made. A run on a dataset may have only the spaces."""
         return self.make is not no_env or self.make_vector is not None
+
+    def preprocessing(self) -> dict[str, Any]:
+        """Returns what this package does to the environment's steps, which the user of an export must do too."""
+        emulator = atari.preprocessing(self.name, self.settings.get("env_kwargs", {}), self.own_repeats)
+        return {"action_repeats": self.repeats} | ({"atari": emulator} if emulator else {})
 
     def to_bytes(self) -> bytes:
         """Serialises the source, together with Gymnasium's registry, to be sent to an actor."""

@@ -54,7 +54,7 @@ class RunState:
             "spaces": self._spaces.summary(),
             "space_json": space_json.to_json(self._spaces),
             "factory": run_spec.source.factory,
-            "preprocessing": {"action_repeats": run_spec.source.repeats},
+            "preprocessing": run_spec.source.preprocessing(),
             "settings": run_spec.settings(),
             "custom_encoder": run_spec.encoder is not None,
             "add_ons": [add_on.name for add_on in run_spec.add_ons],

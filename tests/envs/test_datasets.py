@@ -18,6 +18,7 @@ from minari.data_collector import EpisodeBuffer
 from seed_rl_lite.agents import TrainingError, UserError
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.commands.evaluate import record
+from seed_rl_lite.agents.policy import TrainedPolicy
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.columns import FromInfo, FromPolicy
 from seed_rl_lite.envs.datasets import Dataset, source_of
@@ -154,7 +155,7 @@ def test_every_space_is_recorded_exactly_and_read_back(key):
 
     seen, both = [], (spaces.Dict({key: spaces.Tuple(OBSERVATIONS)}), spaces.Dict({key: spaces.Tuple(ACTIONS)}))
     source, policy = make_source(RuntimeConfig(), lambda: Remembering(*both)), make_agent(*both, cnn="small").policy
-    live = Exporter(policy, {"spaces": []}).live([weight.value for weight in policy.weights], 0)
+    live = Exporter(policy, {"spaces": []}).live([weight.value for weight in policy.weights], 0, TrainedPolicy)
     recording.record(live, source, PlayConfig(num_episodes=1, sample=True, seed=1), "all-v0")
     Dataset("all-v0").check_fits(source.spaces, "the environment")
     episode = Dataset("all-v0").episode(0, source.spaces)

@@ -17,6 +17,7 @@ from seed_rl_lite.errors import require
 # With these arguments, an observation is the plain colour screen.
 _SCREEN_ARGUMENTS = {"grayscale": False, "stack_num": 1, "img_height": 210, "img_width": 160}
 _VECTOR_ENTRY_POINT = "ale_py.vector_env:AtariVectorEnv"
+_SHAPING = (*_SCREEN_ARGUMENTS, "frameskip", "maxpool", "full_action_space", "continuous", "use_fire_reset")
 _USUAL_SKIP = 4
 _FRAME_LIMIT, _USUAL_FRAME_LIMIT = "max_num_frames_per_episode", 108_000
 
@@ -116,6 +117,14 @@ def vector_arguments(kwargs: Mapping[str, Any], standard: bool) -> dict[str, Any
         frames = arguments.pop("max_episode_steps") * arguments["frameskip"]
         arguments[_FRAME_LIMIT] = min(frames, arguments.get(_FRAME_LIMIT, _USUAL_FRAME_LIMIT))
     return arguments
+
+
+def preprocessing(name: str, kwargs: Mapping[str, Any], skip: int) -> dict[str, Any] | None:
+    """Returns the arguments that shape the vector environment's observations and actions, if `name` is an Atari id."""
+    if name not in gym.registry or not is_atari(spec := gym.spec(name)):
+        return None
+    usual = {key: x.default for key, x in inspect.signature(load_env_creator(_VECTOR_ENTRY_POINT)).parameters.items()}
+    return {key: x for key, x in (usual | spec.kwargs | dict(kwargs) | {"frameskip": skip}).items() if key in _SHAPING}
 
 
 def changes_observations(env: gym.Env) -> bool:
