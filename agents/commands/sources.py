@@ -20,7 +20,7 @@ from ..catalog import AGENTS
 from ..config import RunConfig
 
 CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address")  # These lead to code, so the gate checks them.
-_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size")
+_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size", "image_channels")
 
 
 def environment_of(config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:

@@ -90,6 +90,10 @@ class RuntimeConfig(Settings):
     cnn: Annotated[
         Literal["small", "nature", "impala", "grid"], About("The image encoder. grid is for small boards.", fixed=True)
     ] = "nature"
+    image_channels: Annotated[
+        Literal["auto", "first", "last", "widest"],
+        About("Where images and grids have their channels. widest takes the longest axes as sides.", fixed=True),
+    ] = "auto"
     core: Annotated[Literal["none", "lstm", "gru"], About("The recurrent core.", fixed=True)] = "none"
     core_size: Annotated[int, About("The number of units in the recurrent core.", least=1, fixed=True)] = 64
     use_last_action: Annotated[bool, About("Give the network its previous action.", fixed=True)] = False
