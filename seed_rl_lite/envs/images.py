@@ -8,8 +8,11 @@ import numpy as np
 
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces
+from seed_rl_lite.errors import require
 
-_SMALLEST_SIDE = 16  # A smaller grid is better served by the MLP.
+_SMALLEST_IMAGE, _SMALLEST_GRID = 16, 3  # The shortest side. An image below the first is better served by the MLP.
+_FEW_CHANNELS = 4  # An axis of at most this length holds channels, unless the shape allows nothing else.
+_FAR_SHORTER = 3  # So does an axis that is this many times shorter than two neighbouring ones.
 
 
 class ImageLayout(NamedTuple):
@@ -21,20 +24,32 @@ class ImageLayout(NamedTuple):
     after: int
 
 
-def image_layout(space: gym.Space) -> ImageLayout | None:
-    """Returns the layout of an image space, or None if the space is not an image.
+def image_layout(space: gym.Space, channels: str = "auto") -> ImageLayout | None:
+    """Returns the layout of an image space, or None if the space is not an image, which `channels` never changes.
 
     It recognises [H, W, C], [C, H, W], frame stacks [K, H, W, C] or [K, C, H, W], and uint8 [H, W].
     """
-    if not isinstance(space, gym.spaces.Box):
-        return None
-    shape = space.shape
-    if not (len(shape) in (3, 4) or (len(shape) == 2 and space.dtype == np.uint8)):
-        return None
-    axis = max(range(len(shape) - 1), key=lambda i: min(shape[i : i + 2]))
-    if min(shape[axis : axis + 2]) < _SMALLEST_SIDE:
-        return None
-    return ImageLayout(math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :]))
+    return next(iter(_image_layouts(space, channels)), None)
+
+
+def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
+    """Returns the layout of a leaf that `--cnn=grid` reads as a grid, or None for any other leaf.
+
+    A grid has 2 to 4 axes, of which two neighbouring ones have at least 3 cells each.
+    """
+    return next(iter(_grid_layouts(config, leaf)), None)
+
+
+def layout_of(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
+    """Returns the layout of a grid or an image, or None for any other leaf. An ambiguous shape is a `UserError`."""
+    layouts = _grid_layouts(config, leaf) or _image_layouts(leaf.space, config.image_channels)
+    readings = " or ".join(f"{x.height} by {x.width} with {x.before * x.after} channels" for x in layouts)
+    require(
+        len(layouts) < 2,
+        f"the {leaf.name('observation')} of shape {leaf.space.shape} may have its channels last or first ({readings}): "
+        "pass --image_channels=last or --image_channels=first",
+    )
+    return next(iter(layouts), None)
 
 
 def has_images(spaces: Spaces) -> bool:
@@ -47,16 +62,47 @@ def has_convolutions(config: RuntimeConfig, spaces: Spaces) -> bool:
     return has_images(spaces) or any(grid_layout(config, leaf) for leaf in spaces.observation_leaves)
 
 
-def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
-    """Returns the layout of a leaf that `--cnn=grid` reads as a grid, or None for any other leaf.
+def _image_layouts(space: gym.Space, channels: str) -> list[ImageLayout]:
+    shape = space.shape if isinstance(space, gym.spaces.Box) else ()
+    if not (len(shape) in (3, 4) or (len(shape) == 2 and space.dtype == np.uint8)):
+        return []
+    if channels == "widest":
+        return sorted(_possible(shape, _SMALLEST_IMAGE).values(), key=lambda x: -_side(x))[:1]
+    return _likely(shape, _SMALLEST_IMAGE, channels)
 
-    A grid has 2 to 4 axes, of which two neighbouring ones have at least 3 cells each.
-    """
+
+def _grid_layouts(config: RuntimeConfig, leaf: Leaf) -> list[ImageLayout]:
     is_array = isinstance(leaf.space, gym.spaces.Box | gym.spaces.MultiBinary)
     shape = leaf.space.shape if is_array and config.cnn == "grid" and leaf.path[:1] != (MASK_KEY,) else ()
     if not 2 <= len(shape) <= 4:
-        return None
-    axis = max(range(len(shape) - 1), key=lambda i: (min(shape[i : i + 2]), shape[i] == shape[i + 1]))
-    if min(shape[axis : axis + 2]) < 3:
-        return None
-    return ImageLayout(math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :]))
+        return []
+    if config.image_channels == "widest":
+        return sorted(_possible(shape, _SMALLEST_GRID).values(), key=lambda x: (-_side(x), x.height != x.width))[:1]
+    # A small cube, such as MinAtar's (10, 10, 10), follows Gymnasium's convention.
+    is_cube = config.image_channels == "auto" and len(set(shape)) == 1 and shape[0] < _SMALLEST_IMAGE
+    return _likely(shape, _SMALLEST_GRID, "last" if is_cube else config.image_channels)
+
+
+def _possible(shape: tuple[int, ...], smallest: int) -> dict[int, ImageLayout]:
+    """Returns a layout for each pair of neighbouring axes that are long enough, by the first axis of the pair."""
+    return {
+        axis: ImageLayout(math.prod(shape[:axis]), shape[axis], shape[axis + 1], math.prod(shape[axis + 2 :]))
+        for axis in range(len(shape) - 1)
+        if min(shape[axis : axis + 2]) >= smallest
+    }
+
+
+def _likely(shape: tuple[int, ...], smallest: int, channels: str) -> list[ImageLayout]:
+    """Returns the layouts that the shape leaves open. `--image_channels` applies to each shape that allows it."""
+    layouts = _possible(shape, smallest)
+    if layouts and channels != "auto":
+        wanted = len(shape) - (2 if channels == "first" else 3)
+        return [layouts[min(layouts, key=lambda axis: abs(axis - wanted))]]
+    widest = max(map(_side, layouts.values()), default=0)
+    plausible = [x for x in layouts.values() if _side(x) > _FEW_CHANNELS] or list(layouts.values())
+    plausible = [x for x in plausible if _FAR_SHORTER * _side(x) > widest]
+    return [x for x in plausible if x.height == x.width] or plausible
+
+
+def _side(layout: ImageLayout) -> int:
+    return min(layout.height, layout.width)

@@ -1,13 +1,13 @@
 """Encoders, which turn the preprocessed leaves of an observation into one feature vector."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 import tensorflow as tf
 
 from seed_rl_lite.config.runtime import RuntimeConfig
-from seed_rl_lite.envs.images import ImageLayout, grid_layout, image_layout
+from seed_rl_lite.envs.images import ImageLayout, layout_of
 from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.errors import require
 from seed_rl_lite.named_state import Part
@@ -20,6 +20,7 @@ _PLAIN_CNNS = {  # Filters, size and stride of each convolution, then the units 
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015.
     "grid": (((16, 3, 1), (32, 3, 1)), 128),  # A stride of 1 skips no cell of the grid.
 }
+_MADE_BY_FIT = ("train_function", "test_function", "predict_function")  # A pretrained model has these, unused here.
 
 
 def relu_norm(x: tf.Tensor) -> tf.Tensor:
@@ -101,7 +102,7 @@ class Encoder(Part):
             fits = custom is None or isinstance(self.custom, keras.Layer)
             require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
             plain = custom is not None or config.image_encoder() is not None
-            layouts = [grid_layout(config, leaf) or image_layout(leaf.space) for leaf in spaces.observation_leaves]
+            layouts = [layout_of(config, leaf) for leaf in spaces.observation_leaves]
             self.cnns = [_cnn(config, layout) if layout and not plain else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
@@ -113,13 +114,48 @@ class Encoder(Part):
     def encode(self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]) -> tf.Tensor:
         """Returns float32 features [N, F], given the `leaves` [N, ...] and the additional inputs `context` [N, C]."""
         if self.custom is not None:
-            parts = [self.custom(nest(self._spaces.observation, leaves))]
+            parts = [_own_features(self.custom, nest(self._spaces.observation, leaves))]
         else:
             parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=True)]
         x = tf.concat([*(tf.cast(flattened(part), tf.float32) for part in parts), *context], -1)
         for layer in self.mlp:
             x = layer(x)
         return tf.cast(x, tf.float32)
+
+
+def _own_features(encoder: keras.Layer, observation: Any) -> tf.Tensor:
+    """Calls the user's encoder, and checks it."""
+    try:
+        features = encoder(observation)
+    finally:  # Only now do all its layers exist, and a `tf.function` may itself be why the call failed.
+        require(
+            not _has_tf_function(encoder, set()),
+            "the encoder has a tf.function, whose weights target networks and exports could not replace: take "
+            "@tf.function off its layers, which are compiled anyway",
+        )
+    got = f"shape {features.shape}" if tf.is_tensor(features) else f"a {type(features).__name__}"
+    require(
+        tf.is_tensor(features) and features.shape.rank > 0 and features.shape[1:].is_fully_defined(),
+        f"the encoder returns {got}: return one tensor [N, ...] whose other axes have fixed sizes",
+    )
+    return features
+
+
+def _has_tf_function(node: object, seen: set[int]) -> bool:
+    """Returns whether a layer, or any layer inside it, has a `tf.function` as a method or an attribute.
+
+    Such a function keeps the values that it captured on its first call, which Keras may make before weights exist.
+    """
+    if id(node) in seen:
+        return False
+    seen.add(id(node))
+    if isinstance(node, keras.Layer):
+        methods = {name: x for cls in reversed(type(node).__mro__) for name, x in vars(cls).items()}
+        children = [x for name, x in (methods | vars(node)).items() if name not in _MADE_BY_FIT]
+    else:
+        children = list(node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ())
+    is_function = isinstance(node, tf.types.experimental.PolymorphicFunction)
+    return is_function or any(_has_tf_function(child, seen) for child in children)
 
 
 def pooled_by_slices(x: tf.Tensor) -> tf.Tensor:

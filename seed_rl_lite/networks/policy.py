@@ -1,9 +1,9 @@
 """The interface of all policies. `Policy.act` is the one function that both inference and exports compile."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import keras
@@ -175,6 +175,13 @@ class Policy(Part, abc.ABC):
         """Returns a boolean scalar that is true if one of the normalisers has not yet seen any data."""
         return tf.constant(False)
 
+    def limited(self, change: Callable[[], dict[str, tf.Tensor]], logs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Calls `change`, which follows an update and may change the weights, and returns `logs` with its own added.
+
+        A policy whose update had a KL bound keeps only as much of the change as that bound allows.
+        """
+        return logs | change()
+
     def prepared(self, history: History) -> History:
         """Returns `history` for an update. An override may add columns to cache what each epoch would recompute."""
         return history
@@ -209,6 +216,10 @@ class Policy(Part, abc.ABC):
         low, high = float(space.low.min()), float(space.high.max())
         low = low if low > -NO_BOUND else min(high, 1.0) - 2
         return np.array(low), np.array(high if high < NO_BOUND else low + 2)
+
+    def needs_float64(self, weights: Iterable[Any]) -> bool:
+        """Returns whether, with these values for `self.weights`, rounding an observation to float32 would spoil it."""
+        return False
 
     def signatures(self) -> Mapping[str, Signature]:
         """Returns the functions that the export offers in addition to acting and `inspect`, by name."""
@@ -317,6 +328,11 @@ class Policy(Part, abc.ABC):
         neutral = neutral_parameters(self.distribution, std=1.0)
         random = self.distribution.perturb(tf.where(tf.abs(parameters) >= -MASKED, parameters, neutral), noise.values)
         return tf.where(noise.at_random[:, None], random, chosen)
+
+
+def in_float32(leaves: Iterable[tf.Tensor]) -> list[tf.Tensor]:
+    """Rounds the float64 tensors among `leaves` to float32, so that `Policy.act` does no float64 arithmetic."""
+    return [tf.cast(x, tf.float32) if x.dtype == tf.float64 else x for x in leaves]
 
 
 def _param_size(leaf: Leaf) -> int:

@@ -10,15 +10,15 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.config.runtime import RuntimeConfig
-from seed_rl_lite.distributions import NO_BOUND
-from seed_rl_lite.envs.images import ImageLayout, grid_layout, image_layout
-from seed_rl_lite.envs.spaces import Leaf, Spaces
+from seed_rl_lite.envs.images import ImageLayout, grid_layout, layout_of
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.named_state import Part
+from seed_rl_lite.networks.normaliser import Normaliser
+from seed_rl_lite.networks.pixels import PixelScale, channels_last, observe_cells, sampled_frames
 from seed_rl_lite.networks.policy import History
 from seed_rl_lite.networks.statistics import RunningMoments, Scalar
 
 _CLIP = 10.0  # In standard deviations. A feature that has been constant so far must not swamp the others.
-_MIN_STD = 1e-6
 _MIN_IMAGE_STD = 0.03  # As a fraction of the pixels' range.
 _MAX_GAIN = 32.0
 _LATENT = "latent/{}"
@@ -37,11 +37,19 @@ class Preprocessor(Part):
         self._spaces, self._config = spaces, config
         discrete = any(leaf.choices is not None for leaf in spaces.observation_leaves)
         self.amplified = Scalar(float(amplify and config.normalize_observations)) if discrete else None
-        self.moments = [_moments(leaf, config) for leaf in spaces.observation_leaves]
-        layouts = enumerate(image_layout(leaf.space) for leaf in spaces.observation_leaves)
+        leaves = spaces.observation_leaves
+        self._layouts = [layout_of(config, leaf) for leaf in leaves]
+        images = {i: layout for i, layout in enumerate(self._layouts) if layout and not grid_layout(config, leaves[i])}
+        self.scales = {i: PixelScale(leaves[i].space, x, config.normalize_observations) for i, x in images.items()}
+        self.moments = [self._new_moments(index) for index in range(len(leaves))]
         # An add-on trains these image encoders, keyed by leaf. Each returns a list whose first entry is the encoding.
         make = config.image_encoder()
-        self.latents = {i: make(layout) for i, layout in layouts if layout and make}
+        self.latents = {i: make(layout) for i, layout in images.items() if make}
+
+    @property
+    def statistics(self) -> list[RunningMoments]:
+        """Returns all the running statistics."""
+        return [x for x in (*self.moments, *(scale.normaliser for scale in self.scales.values())) if x is not None]
 
     def transform(
         self, observation: Sequence[tf.Tensor], columns: Mapping[str, tf.Tensor] = MappingProxyType({})
@@ -78,16 +86,22 @@ class Preprocessor(Part):
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         """Updates the statistics from leaves [T, B, ...]. Nothing else changes them."""
-        for leaf, moments, x in zip(self._spaces.observation_leaves, self.moments, observation, strict=True):
-            if moments is None:
-                continue
-            if grid := grid_layout(self._config, leaf):  # All cells share statistics, as they share a kernel.
-                cells = tf.reshape(_channels_last(grid, x), [*real.shape, grid.height * grid.width, -1])
-                moments.observe(cells, tf.broadcast_to(real[..., None], cells.shape[:-1]))
-            elif layout := image_layout(leaf.space):  # Successive frames are much alike, so one row is enough.
-                self._fused(functools.partial(_observe_images, moments, leaf.space, layout), x[-1], real[-1:])
-            else:
-                moments.observe(tf.cast(x, tf.float32), real)
+        for index, (layout, moments, x) in enumerate(zip(self._layouts, self.moments, observation, strict=True)):
+            if scale := self.scales.get(index):
+                if counter := moments or scale.normaliser:
+                    frames = sampled_frames(x, real, counter.count.value)
+                    self._fused(functools.partial(_observe_images, scale, moments), *frames)
+            elif isinstance(moments, Normaliser) and layout:  # All cells share statistics, as they share a kernel.
+                observe_cells(moments, layout, x, real)
+            elif moments is not None:
+                moments.observe(x, real)
+
+    def _new_moments(self, index: int) -> RunningMoments | None:
+        space, layout = self._spaces.observation_leaves[index].space, self._layouts[index]
+        if layout and index in self.scales:
+            return RunningMoments(_shape(layout)) if self._config.normalize_images else None
+        wanted = self._config.normalize_observations and (layout or isinstance(space, gym.spaces.Box))
+        return Normaliser(_shape(layout)[2:] if layout else space.shape, space.dtype) if wanted else None
 
     def _transform(self, index: int, x: tf.Tensor) -> tf.Tensor:
         leaf, moments = self._spaces.observation_leaves[index], self.moments[index]
@@ -96,19 +110,17 @@ class Preprocessor(Part):
             one_hots = tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)
             gains = np.minimum(np.sqrt(np.repeat(leaf.choices, leaf.choices)), _MAX_GAIN).astype(np.float32)
             return one_hots if self.amplified is None else one_hots * (1 + self.amplified.amount * (gains - 1))
-        if grid := grid_layout(self._config, leaf):
-            x = _channels_last(grid, x)
-        elif layout := image_layout(leaf.space):
+        if index in self.scales:
 
             def image(x: tf.Tensor, mean: tf.Tensor | float, scale: tf.Tensor | float) -> tf.Tensor:
                 dtype = tf.bfloat16 if self._config.mixed_precision else tf.float32
-                return tf.cast((_image(leaf.space, layout, x) - mean) * scale, dtype)
+                return tf.cast((self.scales[index](x) - mean) * scale, dtype)
 
-            return self._fused(image, x, *self.pixel_units(index))
-        x = tf.cast(x, tf.float32)
-        if moments is None:
-            return x
-        return tf.clip_by_value((x - moments.mean) / moments.std(_MIN_STD), -_CLIP, _CLIP) * tf.sign(moments.count)
+            # XLA cannot read the scale's variables from another device.
+            run = image if self.scales[index].weights else functools.partial(self._fused, image)
+            return run(x, *self.pixel_units(index))
+        x = channels_last(layout, x) if (layout := self._layouts[index]) else x
+        return moments.standardised(x, _CLIP) if isinstance(moments, Normaliser) else tf.cast(x, tf.float32)
 
     def _fused(self, function: Callable[..., Any], pixels: tf.Tensor, *others: Any) -> Any:
         """Calls `function` under XLA, which reads the pixels once instead of four times.
@@ -119,30 +131,11 @@ class Preprocessor(Part):
         return (tf.function(function, autograph=False, jit_compile=True) if fuse else function)(pixels, *others)
 
 
-def _observe_images(
-    moments: RunningMoments, space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor, real: tf.Tensor
-) -> None:
-    moments.observe(_image(space, layout, x)[None], real)
+def _observe_images(scale: PixelScale, moments: RunningMoments | None, images: tf.Tensor, real: tf.Tensor) -> None:
+    scale.observe(images, real)
+    if moments is not None:
+        moments.observe(scale(images), real)
 
 
-def _moments(leaf: Leaf, config: RuntimeConfig) -> RunningMoments | None:
-    space = leaf.space
-    if grid := grid_layout(config, leaf):
-        return RunningMoments((grid.before * grid.after,)) if config.normalize_observations else None
-    if layout := image_layout(space):
-        shape = (layout.height, layout.width, layout.before * layout.after)
-        return RunningMoments(shape) if config.normalize_images else None
-    return RunningMoments(space.shape) if config.normalize_observations and isinstance(space, gym.spaces.Box) else None
-
-
-def _image(space: gym.spaces.Box, layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
-    """Returns the images as [N, H, W, C], scaled to [0, 1] if the space is bounded."""
-    x = _channels_last(layout, x)
-    low, high = float(space.low.min()), float(space.high.max())
-    return (x - low) * (1 / (high - low)) if 0 < high - low < NO_BOUND else x
-
-
-def _channels_last(layout: ImageLayout, x: tf.Tensor) -> tf.Tensor:
-    before, height, width, after = layout
-    x = tf.transpose(tf.reshape(x, [-1, before, height * width, after]), [0, 2, 1, 3])
-    return tf.cast(tf.reshape(x, [-1, height, width, before * after]), tf.float32)
+def _shape(layout: ImageLayout) -> tuple[int, int, int]:
+    return layout.height, layout.width, layout.before * layout.after

@@ -42,9 +42,9 @@ def count(real: tf.Tensor) -> tf.Tensor:
     return tf.reduce_sum(tf.cast(real, tf.float32))
 
 
-def statistic(value: float, shape: tuple[int, ...] = ()) -> keras.Variable:
-    """Creates a float32 variable that is not trainable."""
-    return keras.Variable(tf.fill(shape, value), dtype="float32", trainable=False, autocast=False)
+def statistic(value: float, shape: tuple[int, ...] = (), dtype: str = "float32") -> keras.Variable:
+    """Creates a variable that is not trainable."""
+    return keras.Variable(tf.fill(shape, tf.constant(value, dtype)), dtype=dtype, trainable=False, autocast=False)
 
 
 class RunningMoments(Part):

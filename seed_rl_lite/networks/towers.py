@@ -1,6 +1,7 @@
 """The usual architecture: preprocessing, an encoder, a recurrent core, and a head."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
+from seed_rl_lite.networks.normaliser import Normaliser
 from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
 from seed_rl_lite.networks.preprocessing import Preprocessor
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
@@ -89,13 +91,24 @@ class TowerPolicy(Policy):
 
     def typical_range(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         moments, space = self.preprocessor.moments[index], self.spaces.observation_leaves[index].space
-        if moments is None or space.dtype.kind != "f" or len(space.shape) > 1:
+        if not isinstance(moments, Normaliser) or space.dtype.kind != "f" or len(space.shape) > 1:
             return super().typical_range(index)
-        mean, std = moments.mean.numpy(), np.sqrt(moments.variance.numpy())
-        return mean - 2 * std, mean + 2 * std
+        (mean, std), most = moments.raw_moments(), float(np.finfo(space.dtype).max) / 2
+        return np.clip(mean - 2 * std, -most, most), np.clip(mean + 2 * std, -most, most)
+
+    def needs_float64(self, weights: Iterable[Any]) -> bool:
+        flags = self._float64_flags
+        return bool(flags) and any(value for place, value in enumerate(weights) if place in flags)
+
+    @functools.cached_property
+    def _float64_flags(self) -> set[int]:
+        """Returns the places in `weights` of the variables that say whether a normaliser needs float64."""
+        normalisers = [x for x in self.preprocessor.statistics if isinstance(x, Normaliser)]
+        flags = {id(x.needs_float64) for x in normalisers if x.gain.dtype == "float64"}
+        return {place for place, weight in enumerate(self.weights) if id(weight) in flags}
 
     def is_blind(self) -> tf.Tensor:
-        return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.moments if x is not None] or False)
+        return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.statistics] or False)
 
     def features(self, history: History, tower: int = 0) -> tf.Tensor:
         """Returns one tower's features [T, B, F] for a whole history. Each row equals what `step` computes."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import keras
 import tensorflow as tf
 
-from seed_rl_lite.envs.images import ImageLayout, image_layout
+from seed_rl_lite.envs.images import ImageLayout, layout_of
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.sizes import sizes_of
 from seed_rl_lite.feeds.unroll import Unroll
@@ -64,7 +64,7 @@ class VAE(AddOn):
         self.decoders = {
             index: Decoder(layout, encoder.filters)
             for index, encoder in policy.preprocessor.latents.items()
-            if (layout := image_layout(self._leaves[index].space))
+            if (layout := layout_of(config, self._leaves[index]))
         }
         for decoder in self.decoders.values():
             decoder(tf.zeros([1, config.vae_latent_size]))
