@@ -3,6 +3,7 @@ import functools
 import tensorflow as tf
 
 from seed_rl_lite.learner.reports import Logs
+from seed_rl_lite.learner.trainer import takes_own_steps
 from seed_rl_lite.networks.weight_copy import using
 
 from ..extend import Descent, Loss, Report, Setup, Unroll, trainable
@@ -12,7 +13,7 @@ from ..parts.policy_gradient.diagnostics import diagnostics
 from ..parts.policy_gradient.epochs import epochs
 from ..parts.policy_gradient.estimators import chosen_estimator
 from ..parts.policy_gradient.loss import importance_weights, surrogate_loss, total_loss
-from ..parts.policy_gradient.network import ActorCritic
+from ..parts.policy_gradient.network import SIDE_SHARE, STEP_KL, ActorCritic
 from .config import TRPOConfig
 from .natural_gradient import Search, trust_region_step
 
@@ -32,6 +33,7 @@ class TRPO(ActorCriticAgent):
         value_weights = policy.value_weights
         parts = {"policy": value_weights, "bonuses": self.baseline.bonuses, "entropy": self.entropy, "kl": self.kl}
         self.descent = Descent(config, parts, self.add_ons, self.policy.speeds)
+        self._own_share = 1 - SIDE_SHARE * any(map(takes_own_steps, setup.add_ons))
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:
         """Makes one TRPO update on a batch of unrolls.
@@ -39,7 +41,8 @@ class TRPO(ActorCriticAgent):
         1. `baseline.targets` computes the advantages and the value targets, by default with GAE.
         2. The observation normalisers are updated, and the policy takes a `trust_region_step`. Together they stay
            within the KL bound. The bound decays with the learning-rate schedule, because steps of a constant size would
-           move the policy away from an optimum.
+           move the policy away from an optimum. Part of it is left for any add-on that takes its own steps, such as
+           the VAE.
         3. `epochs` fits the value function on shuffled minibatches, and PopArt's statistics are updated.
 
         Args:
@@ -54,8 +57,9 @@ class TRPO(ActorCriticAgent):
         before = self.policy.evaluate(unroll.history)
         targets = self.baseline.targets(unroll, before)
         max_kl = self.config.max_kl * pace
-        self.policy.observe_within(unroll, max_kl)
-        logs = self._improve_policy(unroll, targets, before.parameters[:-1], max_kl)
+        self.policy.observe_within(unroll, max_kl, origin=before.parameters[:-1])
+        unroll = self.policy.refreshed(unroll)
+        logs = self._improve_policy(unroll, targets, before.parameters[:-1], self._own_share * max_kl)
         fit = functools.partial(self.descent.step, self.loss, pace=pace)
         sizes = self.config.num_epochs, self.config.minibatch_size
         logs |= epochs(fit, unroll, lambda: targets, self.policy, *sizes, seed)
@@ -101,4 +105,4 @@ class TRPO(ActorCriticAgent):
         step = trust_region_step(loss, local_kl, functools.partial(kl, before), start, max_kl, search)
         for weight, value in zip(weights, unflattened(step.weights), strict=True):
             weight.assign(value)
-        return {"policy/step_kl": step.kl, "policy/step_fraction": step.fraction}
+        return {STEP_KL: step.kl, "policy/step_fraction": step.fraction}

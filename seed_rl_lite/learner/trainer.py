@@ -13,6 +13,7 @@ from seed_rl_lite.feeds.feed import Batch, Feed
 from seed_rl_lite.feeds.unroll import Rollout, Unroll
 from seed_rl_lite.hardware.devices import Placement
 from seed_rl_lite.hardware.zero_copy_call import ZeroCopyCall
+from seed_rl_lite.learner.add_ons import AddOn
 from seed_rl_lite.learner.agent import Agent
 from seed_rl_lite.learner.reports import SKIPPED, Logs, Report, packed, repeat
 from seed_rl_lite.named_state import size_of, storage
@@ -167,10 +168,15 @@ def clipped(rewards: tf.Tensor, limit: float) -> tf.Tensor:
     return tf.clip_by_value(rewards, -limit, limit) if limit else rewards
 
 
+def takes_own_steps(add_on: Any) -> bool:
+    """Returns whether an add-on overrides `learn`, in which it may change the policy after the agent's update."""
+    return getattr(add_on.learn, "__func__", None) is not AddOn.learn
+
+
 def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> Report:
     """Builds the graph of one compiled call, which updates the agent on one batch or on each batch of a stack.
 
-    Before each update, the rewards are clipped and the add-ons' bonuses are added.
+    Before each update, the rewards are clipped and the add-ons' bonuses are added. After it, the add-ons learn.
     """
 
     def one(batch: Batch, seed: tf.Tensor) -> Report:
@@ -186,9 +192,13 @@ def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.T
         report = agent.update(feed.with_unroll(batch, prepared), progress, seed)
         require(isinstance(report, Report), f"the update of {type(agent).__name__} must return a Report")
         agent.add_ons.check_losses_used()
-        for unroll in unrolls:
-            logs |= agent.add_ons.learn(unroll, progress, seed)
-        return report._replace(logs=report.logs | logs)
+        if not any(map(takes_own_steps, agent.add_ons.members().values())):
+            return report._replace(logs=report.logs | logs)
+
+        def learn() -> Logs:
+            return {name: x for unroll in unrolls for name, x in agent.add_ons.learn(unroll, progress, seed).items()}
+
+        return report._replace(logs=agent.policy.limited(learn, report.logs | logs))
 
     if not feed.stacked:
         return one(batch, seed)

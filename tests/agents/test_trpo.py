@@ -3,8 +3,12 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from seed_rl_lite.agents.add_ons.vae.add_on import VAE
+from seed_rl_lite.agents.extend import AddOn
 from seed_rl_lite.agents.parts.policy_gradient.network import behaviour
 from seed_rl_lite.agents.trpo.natural_gradient import Search, trust_region_step
+from seed_rl_lite.learner.trainer import updated
+from seed_rl_lite.named_state import named
 from tests.harness import flat, make_agent, random_unroll, update
 
 SEARCH = Search(iterations=10, damping=0.1, attempts=10, shrink=0.8)
@@ -63,3 +67,50 @@ def test_the_agent_keeps_its_kl_bound(action_space, core):
         float(agent.policy.kl_from(behaviour(unroll), unroll)), abs=1e-6
     )
     assert (flat(agent.policy.encoders[1].weights) != before).any()
+
+
+class Shaking(AddOn):
+    """Changes the policy in steps of its own."""
+
+    def build(self, config, policy):
+        self._move = lambda: policy.head.bias.assign_add([3.0, 0.0, -3.0])
+
+    def learn(self, unroll, progress, seed):
+        self._move()
+        return {}
+
+
+@pytest.mark.parametrize(
+    ("name", "add_on", "settings"),
+    [
+        ("trpo", VAE, {"max_kl": 0.001, "num_epochs": 1, "vae_latent_size": 4}),
+        ("trpo", Shaking, {"max_kl": 0.001, "num_epochs": 1}),
+        ("vpg", VAE, {"desired_kl": 0.001, "learning_rate": 0, "vae_latent_size": 4}),
+    ],
+)
+def test_the_bound_covers_what_add_ons_do_to_the_policy(name, add_on, settings):
+    space = spaces.Box(0, 1, (16, 16, 1)) if add_on is VAE else spaces.Box(-3, 3, (3,))
+    agent = make_agent(space, spaces.Discrete(3), name, add_ons=[add_on()], **settings)
+    policy, feed = agent.policy, agent.feed(agent.config, agent.layout, np.random.default_rng(0))
+    policy.head.projection.kernel.assign(policy.head.projection.kernel * 300)
+    for moments in policy.preprocessor.statistics:
+        moments.count.assign(5.0)
+    changed = named(policy.preprocessor.latents or policy.head)
+    unroll, before = random_unroll(agent), flat(changed)
+    logs, _ = tf.function(updated, autograph=False)(agent, feed, unroll, tf.constant(0.0), tf.constant([0, 0]))
+    kl = float(policy.kl_from(behaviour(unroll), unroll))
+    assert 0 < kl <= 0.001 and float(logs["policy/step_kl"]) == pytest.approx(kl, abs=1e-6)
+    assert (flat(changed) != before).any()
+
+
+def test_the_bound_holds_while_the_normalisers_change_their_units():
+    agent = make_agent(spaces.Box(-np.inf, np.inf, (3,)), spaces.Discrete(3), "trpo", num_epochs=1)
+    policy, unroll = agent.policy, random_unroll(agent)
+    policy.head.projection.kernel.assign(policy.head.projection.kernel * 100)
+    policy.preprocessor.moments[0].count.assign(0.0)
+    policy.observe([unroll.now.observation[0] * 6e-5], unroll.real)
+    unroll = unroll._replace(history=unroll.history._replace(observation=[unroll.history.observation[0] * 3e-4]))
+    before, gain = policy.parameters(unroll.now)[0], policy.preprocessor.moments[0].gain.numpy()
+    update(agent, unroll)
+    assert 0 < float(policy.kl_from(before, unroll)) <= 0.01
+    assert (policy.preprocessor.moments[0].gain.numpy() != gain).all()

@@ -1,22 +1,26 @@
 """The actor-critic network, which is a policy with a value function."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from seed_rl_lite.envs.images import has_convolutions
+from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.heads import PolicyHead, ValueHead
+from seed_rl_lite.networks.normaliser import Normaliser
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 from ...extend import History, Observation, Setup, TowerPolicy, Unroll, masked_mean, trainable
 from .config import BEHAVIOUR, ActorCriticConfig
 
-_NORMALISERS_SHARE = 0.25  # The fraction of a KL bound that updating the normalisers may use up.
+SIDE_SHARE = 0.25  # The fraction of a KL bound that the normalisers may use up, and again the add-ons.
+STEP_KL = "policy/step_kl"
 
 
 class Outputs(NamedTuple):
@@ -26,10 +30,17 @@ class Outputs(NamedTuple):
     value_features: tf.Tensor  # [T, B, F], the same if the towers are shared
 
 
+class _Bound(NamedTuple):
+    unroll: Unroll
+    max_kl: tf.Tensor | float
+    origin: tf.Tensor | None  # The parameters from which a strict bound is measured.
+
+
 class ActorCritic(TowerPolicy):
     """A policy head and a value head, on one shared tower or on one tower each."""
 
     config: ActorCriticConfig
+    _bound: _Bound | None = None  # That of the update which is being traced.
 
     def __init__(
         self, config: ActorCriticConfig, setup: Setup, may_share: bool = True, core: Callable[[Any], Core] = Core
@@ -69,8 +80,14 @@ class ActorCritic(TowerPolicy):
         """Returns the mean KL from the policy with `parameters` [T, B, param_size] to the current one, a scalar."""
         return masked_mean(self.distribution.kl(parameters, self.parameters(unroll.now)[0]), unroll.real)
 
-    def observe_within(self, unroll: Unroll, *kl_bounds: tf.Tensor | float | None) -> None:
-        """Updates the observation normalisers, but only as far as the KL bounds allow.
+    def refreshed(self, unroll: Unroll) -> Unroll:
+        """Returns `unroll` with what `prepared` cached computed anew, as it must be after the preprocessor changes."""
+        return unroll._replace(history=self.prepared(unroll.history))
+
+    def observe_within(
+        self, unroll: Unroll, *kl_bounds: tf.Tensor | float | None, origin: tf.Tensor | None = None
+    ) -> None:
+        """Updates the observation normalisers as far as the KL bounds allow, and keeps those bounds for `limited`.
 
         New statistics change the policy too. Their change is therefore halved until its KL is at most a quarter of the
         smallest bound. The first batch is exempt, because the initial statistics that it replaces mean nothing.
@@ -78,26 +95,63 @@ class ActorCritic(TowerPolicy):
         Args:
             unroll: The batch whose observations update the statistics.
             *kl_bounds: The agent's bounds on the KL of one update. Those that are None are ignored.
+            origin: If the bound is strict, the parameters [T, B, param_size] from which it is measured.
         """
-        statistics = list(named(self.preprocessor.moments).values())
         max_kl = min((bound for bound in kl_bounds if bound is not None), default=None)
-        if max_kl is None or not statistics:
+        self._bound = None if max_kl is None else _Bound(unroll, max_kl, origin)
+        all_moments = self.preprocessor.statistics
+        if max_kl is None or not all_moments:
             return self.observe(unroll.now.observation, unroll.real)
         before, first = self.parameters(unroll.now)[0], self.is_blind()
-        old = [tf.identity(x.value) for x in statistics]
+        statistics = [variable for x in all_moments for variable in (x.count, x.mean, x.variance)]
+        old = {id(x): tf.identity(x.value) for x in statistics}
+        estimates = {x: x.estimate() for x in all_moments if isinstance(x, Normaliser)}
         self.observe(unroll.now.observation, unroll.real)
-        new = [tf.identity(x.value) for x in statistics]
+        for x, estimate in estimates.items():  # Moving a frame changes no action, so the new frames stay.
+            old[id(x.mean)], old[id(x.variance)] = x.in_frame(estimate)
+        limit = tf.where(first, math.inf, SIDE_SHARE * max_kl)
+        self._pull_back(statistics, list(old.values()), unroll, before, limit)
+
+    def limited(self, change: Callable[[], Logs], logs: Logs) -> Logs:
+        """Halves what the add-ons' `change` does to the policy, such as a VAE's steps, until it fits the KL bound.
+
+        It may use a quarter of a bound that is only a target, and all that the update has left of a strict one.
+        """
+        bound, self._bound = self._bound, None
+        if bound is None:
+            return super().limited(change, logs)
+        unroll, max_kl, origin = bound
+        before = self.parameters(self.refreshed(unroll).now)[0] if origin is None else origin
+        others = set(map(id, self.value_weights.values()))
+        weights = [x for x in self.weights if x.dtype == "float32" and id(x) not in others]
+        old = [tf.identity(x.value) for x in weights]
+        logs = logs | change()
+        self._pull_back(weights, old, unroll, before, SIDE_SHARE * max_kl if origin is None else max_kl)
+        if STEP_KL in logs:
+            logs[STEP_KL] = self.kl_from(behaviour(unroll) if origin is None else origin, self.refreshed(unroll))
+        return logs
+
+    def _pull_back(
+        self,
+        variables: Sequence[keras.Variable],
+        old: Sequence[tf.Tensor],
+        unroll: Unroll,
+        before: tf.Tensor,
+        limit: tf.Tensor | float,
+    ) -> None:
+        """Halves the change of `variables` from `old` until the KL from the parameters `before` is within `limit`."""
+        new = [tf.identity(x.value) for x in variables]
 
         def part_way(fraction: tf.Tensor) -> list[tf.Tensor]:
-            return [b - (1 - fraction) * (b - a) for a, b in zip(old, new, strict=True)]
+            return [tf.where(fraction < 1, b - (1 - fraction) * (b - a), b) for a, b in zip(old, new, strict=True)]
 
         def too_far(fraction: tf.Tensor) -> tf.Tensor:
-            with using(statistics, part_way(fraction)):
-                return (self.kl_from(before, unroll) > _NORMALISERS_SHARE * max_kl) & (fraction > 0) & ~first
+            with using(variables, part_way(fraction)):
+                return (self.kl_from(before, self.refreshed(unroll)) > limit) & (fraction > 0)
 
         (fraction,) = tf.while_loop(too_far, lambda x: [tf.where(x > 1e-3, x / 2, 0.0)], [tf.ones(())])
-        for statistic, start, value in zip(statistics, old, part_way(fraction), strict=True):
-            statistic.assign(tf.where(fraction > 0, value, start))
+        for variable, start, value in zip(variables, old, part_way(fraction), strict=True):
+            variable.assign(tf.where(fraction > 0, value, start))
 
     @property
     def value_weights(self) -> dict[str, keras.Variable]:
