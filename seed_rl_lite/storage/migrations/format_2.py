@@ -22,12 +22,17 @@ _ADDED_VARIABLES = {
     # DQN's values stay in the units of the rewards, as if one reward of 1 had set its unit.
     r"policy/scale/(unit|rewards/count|rewards/mean|targets/variance)": 1.0,
     r"policy/scale/(rewards/variance|targets/count|targets/mean)": 0.0,
+    # Observations keep their own units and origin, and an image keeps one range for all its channels.
+    r"(.*/preprocessor/(moments|scales)/.*|gaps)/(origin|adapts|needs_float64|by_channel)": 0.0,
+    r"(.*/preprocessor/(moments|scales)/.*|gaps)/gain": 1.0,
+    r".*/preprocessor/scales/.*/mean": 0.0,
+    r".*/preprocessor/scales/.*/(count|variance)": 1.0,
 }
 
 
 def flags(stored: dict[str, str]) -> dict[str, str]:
     """Returns a run's stored flags, with a value for each one that was added later."""
-    added = {"atari_mode": "standard", "normalize_images": "false"}
+    added = {"atari_mode": "standard", "normalize_images": "false", "image_channels": "widest"}
     for agents, values in _ADDED_SETTINGS:
         added |= values if stored.get("agent") in agents.split() else {}
     if stored.get("target_entropy", "none") != "none" and "entropy_fraction" in stored and stored["agent"] == "vtrace":
@@ -45,7 +50,7 @@ def variables(stored: dict[str, np.ndarray], live: Mapping[str, Any]) -> dict[st
     """Returns a checkpoint's arrays, with a value for each `live` variable that was added later."""
     own_names = {id(variable): name for name, variable in reversed(list(live.items()))}.values()
     return stored | {
-        name: np.full((), value, np.float32)
+        name: np.full(live[name].shape, value, live[name].numpy().dtype)
         for pattern, value in _ADDED_VARIABLES.items()
         for name in own_names
         if name not in stored and re.fullmatch(pattern, name)
