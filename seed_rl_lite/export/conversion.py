@@ -11,7 +11,7 @@ import numpy as np
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.errors import UserError, missing_extra, one_line, require
 from seed_rl_lite.export.converters import CONVERTERS, Converter, ModelRunner, Unsupported
-from seed_rl_lite.export.loaded_policy import PORTABLE, load_model
+from seed_rl_lite.export.loaded_policy import IN_FLOAT32, PORTABLE, load_model
 from seed_rl_lite.export.manifest import read_manifest
 from seed_rl_lite.hardware.devices import silenced
 from seed_rl_lite.storage.files import replacing
@@ -54,6 +54,12 @@ def _convert(source: Path, kind: str, file: Path, first_state: np.ndarray) -> No
     require(PORTABLE in functions, "this run's export cannot be converted: call train() again to update it")
     inputs, outputs = functions[PORTABLE], model.signatures["serving_default"].structured_outputs
     spaces = manifest["space_json"] and space_json.from_json(manifest["space_json"])
+    rounds = "float64" in converter.substitutes
+    require(
+        not (rounds and manifest.get("needs_float64")),
+        f"{converter.title} has no float64, and float32 cannot hold this policy's observations: use --format=onnx",
+    )
+    portable = getattr(model, IN_FLOAT32 if rounds and hasattr(model, IN_FLOAT32) else PORTABLE)
 
     def moved(arrays: Mapping[str, Any], sign: int) -> dict[str, Any]:
         return {**arrays, "state": arrays["state"] + sign * first_state} if first_state.any() else dict(arrays)
@@ -68,7 +74,7 @@ def _convert(source: Path, kind: str, file: Path, first_state: np.ndarray) -> No
     def act(*given: tf.Tensor) -> dict[str, tf.Tensor]:
         dtypes = (tf.int64 if spec.dtype == tf.uint64 else spec.dtype for spec in inputs.values())
         typed = dict(zip(inputs, map(tf.cast, given, dtypes), strict=True))
-        results = moved(getattr(model, PORTABLE)(moved(typed, 1)), -1)
+        results = moved(portable(moved(typed, 1)), -1)
         results = {_renamed(name): tf.cast(x, dtype(outputs[name])) for name, x in results.items()}
         return guards.only_if(guards.are_valid(dict(zip(inputs, given, strict=True)), spaces), results)
 

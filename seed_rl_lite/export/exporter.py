@@ -12,10 +12,10 @@ from seed_rl_lite.distributions.base import without_nan
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.spaces import nest
 from seed_rl_lite.export import guards
-from seed_rl_lite.export.loaded_policy import PORTABLE, SEEDED, LoadedPolicy
+from seed_rl_lite.export.loaded_policy import IN_FLOAT32, PORTABLE, SEEDED, LoadedPolicy
 from seed_rl_lite.export.manifest import MANIFEST
 from seed_rl_lite.named_state import named
-from seed_rl_lite.networks.policy import Observation, Policy, Signature
+from seed_rl_lite.networks.policy import Observation, Policy, Signature, in_float32
 from seed_rl_lite.networks.weight_copy import WeightCopy
 from seed_rl_lite.storage.files import replacing
 from seed_rl_lite.storage.folder import FORMAT_VERSION
@@ -47,6 +47,12 @@ class Exporter:
         decide = greedy.python_function if signed else greedy
         portable = tf.function(lambda inputs: self._portable(*decide(inputs)), [by_name | signed], autograph=False)
         setattr(self._module, PORTABLE, portable)
+
+        def rounded(inputs: Tensors) -> Tensors:
+            return self._portable(*self._decide(dict(zip(inputs, in_float32(inputs.values()), strict=True)), None))
+
+        if any(spec.dtype == tf.float64 for spec in specs):
+            setattr(self._module, IN_FLOAT32, tf.function(rounded, [by_name | signed], autograph=False))
         self._signatures = {
             "serving_default": Signature(lambda inputs: self._checked(inputs, *greedy(inputs)), specs),
             "sample": Signature(lambda inputs: seeded(inputs, _fresh_seed()), specs),
@@ -60,6 +66,7 @@ class Exporter:
         """Writes a SavedModel with these `weights`, and these further `entries` in its manifest, all or nothing."""
         self._load(weights)
         signatures = {name: self._traced(name) for name in self._signatures}
+        entries = {**entries, "needs_float64": self._policy.needs_float64(self._weights.variables)}
         with replacing(directory, tf.errors.OpError) as draft:
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             tf.saved_model.save(self._module, str(draft), signatures, options)

@@ -15,6 +15,7 @@ from seed_rl_lite.hardware.devices import import_tensorflow
 # These two are attributes of the SavedModel instead of signatures, because its set of signatures is fixed.
 SEEDED = "sample_with_seed"  # Samples with a given seed, which makes `evaluate --sample` reproducible.
 PORTABLE = "act_portably"  # Acts greedily, using only operations of LiteRT and ONNX. It takes int64 for uint64.
+IN_FLOAT32 = "act_in_float32"  # The same for a runtime without float64. Only a policy with float64 inputs has it.
 
 
 class DamagedExport(UserError):

@@ -10,7 +10,7 @@ import tensorflow as tf
 from seed_rl_lite.hardware.devices import Placement, silenced
 from seed_rl_lite.hardware.zero_copy_call import ZeroCopyCall
 from seed_rl_lite.named_state import named
-from seed_rl_lite.networks.policy import Policy
+from seed_rl_lite.networks.policy import Policy, in_float32
 from seed_rl_lite.networks.snapshot import Snapshot
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
@@ -89,7 +89,7 @@ class LiteRtEngine:
         from ai_edge_litert.interpreter import Interpreter
 
         specs = [tf.TensorSpec(weight.shape, weight.dtype) for weight in graph.policy.weights]
-        function = tf.function(lambda weights, inputs: graph.function(weights, *inputs), autograph=False)
+        function = tf.function(lambda weights, inputs: graph.function(weights, *in_float32(inputs)), autograph=False)
         traced = function.get_concrete_function(specs, graph.inputs)
         with silenced():
             model = tf.lite.TFLiteConverter.from_concrete_functions([traced], function).convert()

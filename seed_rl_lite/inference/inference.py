@@ -81,6 +81,8 @@ class Inference:
 
     def load(self, weights: Snapshot, version: int) -> None:
         """Acts with `weights` from now on. Steps record their `version`, from which the policy lag is measured."""
+        if isinstance(self.engine, LiteRtEngine) and self._agent.policy.needs_float64(weights.arrays()):
+            self.engine = TensorFlowEngine(self.graph, self._num_groups, self._placement)
         self.engine.load(weights)
         self._weights, self._loads, self.version = weights, self._loads + 1, version
 
