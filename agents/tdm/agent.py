@@ -6,7 +6,7 @@ import tensorflow as tf
 from seed_rl_lite.envs.goals import goal_leaves
 from seed_rl_lite.learner.reports import SKIPPED, merged
 from seed_rl_lite.learner.trainer import clipped
-from seed_rl_lite.networks.statistics import RunningMoments
+from seed_rl_lite.networks.normaliser import Normaliser
 
 from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll
 from ..parts.off_policy.critics import Critics
@@ -35,7 +35,7 @@ class TDM(Agent[Sample]):
         super().__init__(config, setup, HorizonPolicy(config, setup))
         self._goal_leaves = goal_leaves(setup.spaces)
         self._goal_size = math.prod(setup.spaces.observation_leaves[self._goal_leaves[0]].space.shape)
-        self.gaps = RunningMoments()
+        self.gaps = Normaliser((), np.float64)
         self.critics = Critics(config, setup, self.policy, self.add_ons, count=1, size=self._goal_size + 1)
         self.descent = self.critics.actor_descent(config, self.add_ons)
 
@@ -84,7 +84,7 @@ class TDM(Agent[Sample]):
         """
         moves, bonuses = tf.split(self.critics.outputs(row, draws), [self._goal_size, 1], -1)
         achieved, desired = self._goals(row)
-        return tf.concat([minus_distance(moves, (desired - achieved) / self._unit), bonuses], -1)
+        return tf.concat([minus_distance(moves, self._in_units(desired - achieved)), bonuses], -1)
 
     def targets(self, step: Unroll, tau: tf.Tensor) -> tf.Tensor:
         """Returns the critic's targets, [1, B, G + 1].
@@ -102,14 +102,15 @@ class TDM(Agent[Sample]):
         with self.critics.target.in_use():
             later_values = self.values(later, actions) * [*[1.0] * self._goal_size, self.config.discounting]
         before = [[0, 0], [0, 0], [self._goal_size, 0]]
-        reached = tf.pad(minus_distance(*self._goals(later)) / self._unit, [[0, 0], [0, 0], [0, 1]])
+        reached = tf.pad(self._in_units(minus_distance(*self._goals(later))), [[0, 0], [0, 0], [0, 1]])
         bonus = step.rewards - clipped(later.reward, self.config.max_abs_reward)
         return horizon_targets(reached, later_values, tau, step.terminated) + tf.pad(bonus[..., None], before)
 
     def _critic_loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         values = self.values(step.now, step.actions)
         loss = tf.reduce_mean(weights * tf.reduce_sum(huber(values - targets, 1.0), -1))
-        logs = {"losses/Q": loss, "Q/value": tf.reduce_mean(tf.reduce_sum(values[..., :-1], -1)) * self._unit}
+        value = tf.reduce_mean(tf.reduce_sum(values[..., :-1], -1)) * tf.cast(self._unit, tf.float32)
+        logs = {"losses/Q": loss, "Q/value": value}
         return Loss(loss, logs, self.critics.features(step), feedback=tf.reduce_sum(tf.abs(values - targets), -1)[0])
 
     def _actor_loss(self, step: Unroll) -> Loss:
@@ -122,9 +123,14 @@ class TDM(Agent[Sample]):
     @property
     def _unit(self) -> tf.Tensor:
         """The typical distance to a goal, which is the root mean square of the distances seen so far."""
-        return tf.maximum(tf.sqrt(self.gaps.variance + tf.square(self.gaps.mean)), 1e-8)
+        gain = self.gaps.gain.value
+        mean, std = (x * gain for x in self.gaps.raw_moments())
+        return tf.maximum(tf.sqrt(tf.square(std) + tf.square(mean)), 1e-8) / gain
+
+    def _in_units(self, distances: tf.Tensor) -> tf.Tensor:
+        return tf.cast(distances / self._unit, tf.float32)
 
     def _goals(self, history: History) -> list[tf.Tensor]:
-        """Returns the achieved goals and the desired goals, each [T, B, G]."""
+        """Returns the achieved goals and the desired goals, each float64 [T, B, G]."""
         leaves = (history.observation[index] for index in self._goal_leaves)
-        return [tf.reshape(tf.cast(leaf, tf.float32), [*history.done.shape, self._goal_size]) for leaf in leaves]
+        return [tf.reshape(tf.cast(leaf, tf.float64), [*history.done.shape, self._goal_size]) for leaf in leaves]
