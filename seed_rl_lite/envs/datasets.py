@@ -279,7 +279,8 @@ def _checked(rows: np.ndarray, space: Any, count: int, has: str, name: str) -> n
     rows = rows.reshape(shape)
     with np.errstate(all="ignore"):
         typed = rows.astype(space.dtype, copy=False)
-        good = np.isfinite(rows.astype(np.float32)) & np.isfinite(typed) if rows.dtype.kind == "f" else np.True_
+        computed = typed if name.startswith("observation") else rows.astype(np.float32)
+        good = np.isfinite(computed) & np.isfinite(typed) if rows.dtype.kind == "f" else np.True_
     require(bool(good.all()), f"{has} a NaN or infinite {name}, at step {_first_false(good)}")
     good = np.True_ if typed.dtype.kind == "f" or typed is rows else typed == rows
     if (choices := Leaf((), space).choices) is not None:
