@@ -9,7 +9,7 @@ import tensorflow as tf
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.images import ImageLayout, layout_of
 from seed_rl_lite.envs.spaces import Spaces, nest
-from seed_rl_lite.errors import require
+from seed_rl_lite.errors import UserError, one_line, require
 from seed_rl_lite.named_state import Part
 
 # A custom encoder is a layer, which all towers share, or a function that creates a layer for each tower.
@@ -127,6 +127,13 @@ def _own_features(encoder: keras.Layer, observation: Any) -> tf.Tensor:
     """Calls the user's encoder, and checks it."""
     try:
         features = encoder(observation)
+    except Exception as error:  # Such as a convolution that gets a VAE's latents, or a dense layer that gets a dict.
+        shapes = tf.nest.map_structure(lambda x: f"[{', '.join(['N', *map(str, x.shape[1:])])}]", observation)
+        reason = one_line(error).replace("\x1b[1m", "").replace("\x1b[0m", "")
+        raise UserError(
+            f"the encoder fails on its input {shapes}, with {reason:.300}: make it read that input, in which "
+            "--vae_latent_size replaces each image by its latents"
+        ) from error
     finally:  # Only now do all its layers exist, and a `tf.function` may itself be why the call failed.
         require(
             not _has_tf_function(encoder, set()),
@@ -151,7 +158,8 @@ def _has_tf_function(node: object, seen: set[int]) -> bool:
     seen.add(id(node))
     if isinstance(node, keras.Layer):
         methods = {name: x for cls in reversed(type(node).__mro__) for name, x in vars(cls).items()}
-        children = [x for name, x in (methods | vars(node)).items() if name not in _MADE_BY_FIT]
+        seen.update(id(getattr(node, name, None)) for name in _MADE_BY_FIT)
+        children = list((methods | vars(node)).values())
     else:
         children = list(node.values() if isinstance(node, dict) else node if isinstance(node, list | tuple) else ())
     is_function = isinstance(node, tf.types.experimental.PolymorphicFunction)

@@ -1,8 +1,10 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
+from seed_rl_lite.agents import UserError
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.named_state import named, trainable
@@ -11,7 +13,7 @@ from seed_rl_lite.networks.heads import ValueHead
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.preprocessing import Preprocessor
 from seed_rl_lite.networks.statistics import RunningMoments
-from tests.harness import flat, make_agent, random_unroll, update
+from tests.harness import BOX, flat, make_agent, random_unroll, update
 
 RNG = np.random.default_rng(0)
 TWO = spaces.Discrete(2)
@@ -125,3 +127,35 @@ def test_relu_norm_standardises_each_row_but_leaves_a_narrow_layer_its_signal(dt
     assert relu_norm(x).dtype == dtype
     np.testing.assert_allclose(tf.cast(relu_norm(x), tf.float32), expected, atol=tolerance)
     assert relu_norm(tf.constant([[2.0], [-1.0]])).numpy().tolist() == [[2], [0]]
+
+
+class Compiled(keras.Layer):
+    """Keras calls it before its weights exist, and the function would keep the values from then."""
+
+    def __init__(self):
+        super().__init__()
+        self.inner = keras.layers.Dense(4)
+
+    @tf.function
+    def call(self, x):
+        return self.inner(x)
+
+
+@pytest.mark.parametrize("name", ["ddpg", "ppo"])
+@pytest.mark.parametrize("encoder", [Compiled, lambda: keras.Sequential([Compiled()])], ids=["outer", "inner"])
+def test_an_encoder_with_a_tf_function_is_refused(name, encoder):
+    with pytest.raises(UserError, match=r"take @tf\.function off"):
+        make_agent(BOX, BOX, name, encoder=encoder)
+
+
+def test_an_encoder_that_does_not_fit_is_refused_in_one_line():
+    with pytest.raises(UserError, match=r"^the encoder fails on its input \[N, 2\], .*--vae_latent_size.*$"):
+        make_agent(spaces.Box(0, 1, (16, 16, 1)), TWO, encoder=keras.layers.Conv2D(2, 3), vae_latent_size=2)
+    with pytest.raises(UserError, match="the encoder returns a dict: return one tensor"):
+        make_agent(spaces.Dict(x=BOX), TWO, encoder=keras.layers.Identity())
+
+
+def test_a_model_that_has_been_used_elsewhere_is_a_valid_encoder():
+    model = keras.Sequential([keras.layers.Dense(5)])
+    model.predict(np.ones((1, 3)), verbose=0)
+    assert make_agent(BOX, TWO, encoder=model).policy.column_shapes["features"] == (5,)
