@@ -79,7 +79,7 @@ def _grid_layouts(config: RuntimeConfig, leaf: Leaf) -> list[ImageLayout]:
     if config.image_channels == "widest":
         return sorted(_possible(shape, _SMALLEST_GRID).values(), key=lambda x: (-_side(x), x.height != x.width))[:1]
     # A small cube, such as MinAtar's (10, 10, 10), follows Gymnasium's convention.
-    is_cube = config.image_channels == "auto" and len(set(shape)) == 1 and shape[0] < _SMALLEST_IMAGE
+    is_cube = config.image_channels == "auto" and min(shape) == max(shape) < _SMALLEST_IMAGE
     return _likely(shape, _SMALLEST_GRID, "last" if is_cube else config.image_channels)
 
 

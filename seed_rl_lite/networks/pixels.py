@@ -13,6 +13,7 @@ from seed_rl_lite.networks.statistics import count, statistic
 
 _CLIP = 100.0  # In standard deviations. A single bright pixel among 84 by 84 dark ones is 84 of them from the mean.
 _MEAN, _STD = 0.5, 0.25  # What a standardised channel gets, so that it resembles a bounded one.
+_WIDEST = 2.0**24  # Wider bounds, such as those of int32, say nothing about the pixels.
 _LEAST_FRAMES = 32
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
@@ -20,7 +21,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 class PixelScale(Part):
     """Scales each channel of an image by its own bounds, or by its running statistics if it has none.
 
-    Bounds that are equal, or too close together for float32, count as none.
+    Bounds that are equal, or too close together or far apart for float32, count as none.
 
     Args:
         space: The image's space.
@@ -39,7 +40,7 @@ class PixelScale(Part):
         self._own, self._common = _scaling(low, high), _scaling(low.min(keepdims=True), high.max(keepdims=True))
         with np.errstate(all="ignore"):
             width = high - low
-            self._bounded = (width < NO_BOUND) & (width > np.maximum(abs(low) / MAX_OFFSET, 1 / NO_BOUND))
+            self._bounded = (width <= _WIDEST) & (width > np.maximum(abs(low) / MAX_OFFSET, 1 / NO_BOUND))
         self.normaliser = Normaliser(low.shape, space.dtype) if normalize and not self._bounded.all() else None
         self.by_channel = statistic(1.0) if self.normaliser or (self._own != self._common).any() else None
 

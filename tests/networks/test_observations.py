@@ -97,7 +97,7 @@ def test_each_channel_is_scaled_by_its_own_bounds():
     space = spaces.Box(np.broadcast_to(low, high.shape).astype(np.float32), high)
     expected = plain.reshape(4, 4, 16, 16).transpose(0, 2, 3, 1)
     np.testing.assert_allclose(inputs_after(space, low + plain * width), expected, atol=1e-6)
-    high[2] = np.inf
+    high[2] = 2.0**31
     seen = inputs_after(spaces.Box(space.low, high), low + plain * width)
     np.testing.assert_allclose(np.delete(seen, 2, -1), np.delete(expected, 2, -1), atol=1e-6)
     np.testing.assert_allclose([seen[..., 2].mean(), seen[..., 2].std()], [0.5, 0.25], atol=1e-4)
