@@ -168,9 +168,12 @@ def with_observations(unroll, leaves):
 def test_curiosity_and_tdms_distances_do_not_depend_on_the_units():
     box = unbounded((2,), np.float64)
     space = spaces.Dict(dict.fromkeys(goal_space(box), box))
+    agent = make_state(space, spaces.Box(-1, 1, (2,)), "tdm", add_ons=[rnd := RND()]).agent
+    fresh = [(x, x.numpy()) for x in agent.weights]
 
     def outputs(factor, offset):
-        agent = make_state(space, spaces.Box(-1, 1, (2,)), "tdm", add_ons=[rnd := RND()]).agent
+        for variable, value in fresh:
+            variable.assign(value)
         unroll = with_observations(random_unroll(agent, done=False), digits(3, 7, 4, 2) * factor + offset)
         agent.observe(unroll)
         rnd.observe(unroll)
