@@ -11,7 +11,9 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import UserError, load_policy
 from seed_rl_lite.agents.commands.export import export
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import space_json
+from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.export.exporter import Exporter
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
@@ -115,3 +117,10 @@ def test_spaces_survive_as_json_and_those_of_an_old_manifest_keep_their_contract
     names = {"observation": repr(dict.fromkeys(observation, "name")), "action": repr(("a", "b"))}
     old = migrations.manifest({"format_version": 2, "spaces": both.summary(), **names})
     assert space_json.from_json(old["space_json"]).summary()[:-1] == both.summary()[:-1]
+
+
+def test_the_manifest_of_an_atari_game_has_its_preprocessing():
+    config = RuntimeConfig(env_name="ALE/Pong-v5", env_kwargs={"stack_num": 2}, num_action_repeats=3)
+    described = make_source(config).preprocessing()
+    expected = {"stack_num": 2, "frameskip": 3, "grayscale": True, "img_height": 84, "maxpool": True}
+    assert described["action_repeats"] == 1 and expected.items() <= described["atari"].items()

@@ -11,6 +11,7 @@ from gymnasium import spaces
 
 from seed_rl_lite.agents import TrainingError, UserError, evaluate, load_policy
 from seed_rl_lite.agents.catalog import AGENTS
+from seed_rl_lite.agents.policy import TrainedPolicy
 from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.export.exporter import Exporter
 from seed_rl_lite.training import periodic_eval, run
@@ -138,7 +139,7 @@ def test_inspect_gives_what_the_agent_has(name):
         weight.assign(weight + 0.1 * weight.trainable)
     history = random_unroll(agent, 1, 1).now
     policy, leaves = agent.policy, [x[0, 0].numpy() for x in history.observation]
-    live = Exporter(policy, {}).live([weight.value for weight in policy.weights], 0)
+    live = Exporter(policy, {}).live([weight.value for weight in policy.weights], 0, TrainedPolicy)
     observation = dict(zip(policy.spaces.observation, leaves, strict=True)) if name == "tdm" else leaves[0]
     seen, action = live.inspect(observation, history.reward[0, 0]), live.act(observation, history.reward[0, 0])
     if name in ("dqn", "c51", "r2d2"):
@@ -155,7 +156,7 @@ def test_inspect_describes_each_part_of_an_action_in_its_own_units(tmp_path):
     action = spaces.Dict(gear=spaces.Discrete(3), horn=spaces.MultiBinary(1), wheel=spaces.Box(0, 10, (1,)))
     policy = make_agent(spaces.Dict(action_mask=spaces.MultiBinary(3)), action, initial_std=0.5).policy
     policy.head.projection.kernel.assign(0 * policy.head.projection.kernel)
-    Exporter(policy, {}).write(tmp_path / "model", [weight.value for weight in policy.weights], 0)
+    Exporter(policy, {}).write(tmp_path / "model", [weight.value for weight in policy.weights], {"steps": 0})
     seen = load_policy(tmp_path / "model").inspect({"action_mask": [1, 0, 1]})
     expected = {"probabilities_gear": [0.5, 0, 0.5], "probabilities_horn": [0.5], "mean_wheel": [5], "std_wheel": [2.5]}
     assert {name: seen[name].tolist() for name in expected} == {k: pytest.approx(x) for k, x in expected.items()}
