@@ -23,7 +23,9 @@ class RunConfig(RuntimeConfig):
     title = "Add-ons"
 
     curiosity: Annotated[Literal["none", "rnd"], About("Add an intrinsic reward for novel observations.")] = "none"
-    curiosity_weight: Annotated[float, About("The initial weight of curiosity, in reward units.", least=0)] = 1.5
+    curiosity_weight: Annotated[
+        float | None, About("The initial weight of curiosity, in reward units. none follows the rewards.", least=0)
+    ] = None
     curiosity_discounting: Annotated[float, About("The discount of the intrinsic return.", least=0, most=0.9999)] = 0.99
     curiosity_fraction: Annotated[
         float | None, About("The weight decays to 0 over this fraction of the run. none keeps it constant.", above=0)
