@@ -13,7 +13,7 @@ from seed_rl_lite.errors import require
 from seed_rl_lite.training.health_checks import Review
 
 from ...config import RunConfig
-from ...health_checks import collapse, unsuited_scale
+from ...health_checks import collapse
 
 BEHAVIOUR = "behaviour"  # The column with the parameters of the distribution that each action was drawn from.
 
@@ -53,9 +53,7 @@ class ActorCriticConfig(RunConfig):
         return super().unread(spaces, custom_encoder) | unread
 
     def concerns(self, review: Review) -> Mapping[str, str]:
-        is_scaled = self.normalize_values or self.scale_rewards
-        scale = {} if is_scaled else unsuited_scale(review, "--normalize_values")
-        return {**super().concerns(review), **collapse(review), **scale}
+        return {**super().concerns(review), **collapse(review)}
 
     def columns(self) -> Mapping[str, Column]:
         return {**super().columns(), BEHAVIOUR: FromPolicy("parameters")}
