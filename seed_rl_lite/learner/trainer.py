@@ -187,6 +187,7 @@ def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.T
         require(isinstance(report, Report), f"the update of {type(agent).__name__} must return a Report")
         agent.add_ons.check_losses_used()
         for unroll in unrolls:
+            agent.policy.observe_rewards(unroll.history.reward[1:], unroll.real)
             logs |= agent.add_ons.learn(unroll, progress, seed)
         return report._replace(logs=report.logs | logs)
 

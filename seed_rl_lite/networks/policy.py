@@ -171,6 +171,9 @@ class Policy(Part, abc.ABC):
             real: [T, B], the mask that is false on padding.
         """
 
+    def observe_rewards(self, rewards: tf.Tensor, real: tf.Tensor) -> None:
+        """Sees the environment's `rewards` [T, B] and the mask `real` after each update, to scale the last reward."""
+
     def is_blind(self) -> tf.Tensor:
         """Returns a boolean scalar that is true if one of the normalisers has not yet seen any data."""
         return tf.constant(False)

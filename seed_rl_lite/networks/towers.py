@@ -13,6 +13,7 @@ from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
 from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
 from seed_rl_lite.networks.preprocessing import Preprocessor
+from seed_rl_lite.networks.reward_size import RewardSize
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 
@@ -49,6 +50,7 @@ class TowerPolicy(Policy):
     ) -> None:
         super().__init__(spaces, distribution or get_parametric_distribution_for_action_space(spaces.action))
         self.config, self.reads_reward = config, config.use_last_reward
+        self.reward_size = RewardSize() if config.use_last_reward else None
         self.preprocessor = Preprocessor(spaces, config, amplify=encoder is None)
         self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
         self.cores = [core(config) for _ in range(towers)]
@@ -83,6 +85,10 @@ class TowerPolicy(Policy):
 
     def observe(self, observation: Sequence[tf.Tensor], real: tf.Tensor) -> None:
         self.preprocessor.observe(observation, real)
+
+    def observe_rewards(self, rewards: tf.Tensor, real: tf.Tensor) -> None:
+        if self.reward_size is not None:
+            self.reward_size.observe(rewards, real)
 
     def prepared(self, history: History) -> History:
         return history._replace(columns=history.columns | self.preprocessor.encoded(history))
@@ -139,8 +145,9 @@ class TowerPolicy(Policy):
         context = [note[:, : self.distribution.feature_size]] if self.config.use_last_action else []
         if self.config.use_time_step:
             context.append(tf.math.log(1 + note[:, -1:]) / 2)
-        if self.config.use_last_reward:
-            context.append((tf.sign(reward) * tf.math.log(1 + tf.abs(reward)))[:, None])
+        if self.reward_size is not None:  # Until the size of the rewards is known, only their sign counts.
+            size = tf.where(self.reward_size.amount.value > 0, tf.abs(reward) / self.reward_size.value, 1.0)
+            context.append((tf.sign(reward) * tf.math.log(1 + size))[:, None])
         return context
 
     def next_note(self, note: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:

@@ -76,7 +76,7 @@ class WarmStart(Part):
         """Returns the parts of the network that determine the actions."""
         policy = self._policy
         towers = {"encoders": policy.encoders[:1], "cores": policy.cores[:1]}
-        return {"preprocessor": policy.preprocessor, "head": policy.head, **towers}
+        return {"preprocessor": policy.preprocessor, "reward_size": policy.reward_size, "head": policy.head, **towers}
 
     def _raise_entropy(self, unroll: Unroll) -> None:
         """Shrinks the logits and raises the standard deviations until the policy is random enough to explore."""
