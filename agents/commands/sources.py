@@ -14,7 +14,7 @@ from seed_rl_lite.storage.folder import RunFolder
 from ..catalog import AGENTS
 from ..config import RunConfig
 
-_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size")
+_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size", "min_value", "max_value")
 
 
 def sources_for(cls: type[RunConfig], passed: Mapping[str, Any], preset: Mapping[str, Any] = {}) -> Sources[RunConfig]:

@@ -33,6 +33,7 @@ _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return")
 # If one of these changes, earlier scores cannot be compared with later ones.
 _TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory"}
 _EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset"}
+_OF_VALUES = ("policy/scale", "policy/copied")  # These belong to one agent's values, and pass to no other agent.
 
 
 class RunState:
@@ -138,7 +139,7 @@ class RunState:
         """Returns the last or the best policy's weights for an export, which needs no add-ons or training state."""
         self._check_fit(checkpoint.record, "or start a new run in another --logdir")
         checkpoint = self._migrated(checkpoint, "policy")
-        arrays = checkpoint.best if best and checkpoint.best else checkpoint.variables
+        arrays = checkpoint.variables | (checkpoint.best if best else {})
         _assign(self._policy, _under(("policy",), arrays))
         return self._policy_weights({})
 
@@ -153,12 +154,14 @@ class RunState:
         try:
             checkpoint = self._migrated(checkpoint, "networks" if same_agent else "policy")
             offered = _under(("policy",), checkpoint.variables)
-            lacking = self._policy.keys() - offered.keys()
+            own = _under(() if same_agent else _OF_VALUES, self._policy | offered)
+            offered = {name: x for name, x in offered.items() if name not in own}
+            lacking = self._policy.keys() - offered.keys() - own.keys()
             require(
                 not lacking or self.agent.start_without(lacking),
                 f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}",
             )
-            _assign({name: x for name, x in self._policy.items() if name not in lacking}, offered)
+            _assign({name: x for name, x in self._policy.items() if name not in lacking and name not in own}, offered)
         except UserError:
             self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # Its error names the flag.
             raise
