@@ -72,8 +72,8 @@ def test_dqn_learns_the_same_whatever_the_units_of_the_rewards():
 
 def test_a_new_unit_changes_no_value():
     policy, seen = make_agent(BOX, THREE, "dqn").policy, (Observation([tf.ones([1, 3])], None), tf.zeros([1, 0]))
-    policy.scale.keep_reward_units()
-    policy.scale.observe(tf.constant([[-50.0, 50.0]]))
+    policy.scale.rewards.observe(tf.ones([1, 1]), tf.ones([1, 1], bool))
+    policy.scale.observe_targets(tf.constant([[-50.0, 50.0]]))
     before = policy.inspect(*seen)["q_values"]
     policy.rescale()
     assert policy.scale.unit.numpy() == pytest.approx(50)
