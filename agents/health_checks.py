@@ -13,7 +13,6 @@ from seed_rl_lite.training.health_checks import Review
 
 _STUCK_ENTROPY = -8.0  # Per dimension. The smallest standard deviation gives -5.5; only a saturated tanh gets here.
 _NO_ENTROPY = 0.01
-_SMALLEST_RETURN, _LARGEST_VALUE = 0.1, 1e4
 _LONG, _SHORT = 8.0, 1 / 3  # Episode lengths, as multiples of the horizon 1 / (1 - discounting).
 _IDLE = 0.02  # A policy counts as idle once its penalties fall below this fraction of those in its first episodes.
 _DIVERGED = 10.0  # Values have diverged at this multiple of the largest value that the returns could explain.
@@ -32,19 +31,6 @@ def collapse(review: Review) -> dict[str, str]:
         return {}
     remedy = "lower --learning_rate, or raise --entropy_cost"
     return {"collapse": f"the policy has collapsed, and no longer explores: its entropy is {entropy:,.4g}; {remedy}"}
-
-
-def unsuited_scale(review: Review, other_remedy: str = "") -> dict[str, str]:
-    """Warns if the returns are too large or too small for an agent that learns unnormalised values."""
-    largest_return, largest_value = (np.abs(x).max(initial=0) for x in (review.returns, review.values))
-    if largest_value > _LARGEST_VALUE:
-        fault = f"discounted returns reach about {largest_value:.2g}, far more than"
-    elif 1e-12 < largest_return < _SMALLEST_RETURN:
-        fault = f"returns are at most {largest_return:.2g}, far less than"
-    else:
-        return {}
-    remedy = "scale the rewards to about 1" + f", or pass {other_remedy}" * bool(other_remedy)
-    return {"scale": f"{fault} this agent learns well: {remedy}"}
 
 
 def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, str]:

@@ -16,6 +16,7 @@ _MUJOCO_REPLAY = {
     "replay_buffer_size": 1_000_000,
     "replay_buffer_min_size": 10_000,
     "learning_rate": 3e-4,
+    "normalize_values": False,  # As in the papers, whose settings suit the units of these tasks' rewards.
 }
 _ATARI = {
     "total_environment_frames": 40_000_000,
@@ -44,6 +45,7 @@ _ATARI_REPLAY = _ATARI | {
     "update_target_every_n_step": 500,
     "exploration_persistence": 1,
     "exploration_temperature": 0.0,
+    "normalize_values": False,  # The rewards are clipped, or else r2d2's value rescaling is made for game scores.
 }
 
 PRESETS: dict[str, dict[str, dict[str, Any]]] = {
@@ -79,8 +81,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": _ATARI_ACTOR_CRITIC | {"unroll_length": 32, "cg_iterations": 4, "num_epochs": 2, "minibatch_size": 128},
         "ppo": _ATARI_ACTOR_CRITIC
         | {"unroll_length": 64, "num_epochs": 3, "minibatch_size": 128, "learning_rate": 5e-4},
-        "dqn": _ATARI_REPLAY
-        | {"n_steps": 3, "huber_delta": 1.0, "normalize_values": False, "exploration_fraction": 0.2},
+        "dqn": _ATARI_REPLAY | {"n_steps": 3, "huber_delta": 1.0, "exploration_fraction": 0.2},
         "c51": _ATARI_REPLAY
         | {"min_value": -10.0, "max_value": 10.0, "exploration_fraction": 0.2, "learning_rate": 2.5e-4},
         # The paper's long sequences would leave room for few updates in this budget.

@@ -185,9 +185,9 @@ class SlowCartPole(gym.Wrapper):
         return self.env.step(np.int64(action))
 
 
-def cartpole_paying(reward: float) -> gym.Env:
-    """CartPole with its rewards in other units."""
-    return gym.wrappers.TransformReward(gym.make("CartPole-v1", disable_env_checker=True), lambda x: float(x) * reward)
+def paying(name: str, factor: float) -> gym.Env:
+    """A task with its rewards in other units."""
+    return gym.wrappers.TransformReward(gym.make(name, disable_env_checker=True), lambda x: float(x) * factor)
 
 
 def door_key() -> gym.Env:
@@ -196,8 +196,12 @@ def door_key() -> gym.Env:
     return wrappers.ImgObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0", disable_env_checker=True))
 
 
-gym.register("CartPoleMilli-v0", lambda: cartpole_paying(1e-3))
-gym.register("CartPoleMega-v0", lambda: cartpole_paying(1e6))
+gym.register("CartPoleMilli-v0", lambda: paying("CartPole-v1", 1e-3))
+gym.register("CartPoleMega-v0", lambda: paying("CartPole-v1", 1e6))
+gym.register("CartPoleSmall-v0", lambda: paying("CartPole-v1", 1e-4))
+gym.register("CartPoleLarge-v0", lambda: paying("CartPole-v1", 1e4))
+gym.register("PendulumSmall-v0", lambda: paying("Pendulum-v1", 1e-4))
+gym.register("PendulumLarge-v0", lambda: paying("Pendulum-v1", 1e4))
 gym.register("Recall-v0", "benchmarks.tasks:Recall")
 gym.register("LongRecall-v0", "benchmarks.tasks:Recall", kwargs={"delay": 40})
 gym.register("Lure-v0", "benchmarks.tasks:Lure", max_episode_steps=100)

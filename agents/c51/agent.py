@@ -1,26 +1,34 @@
 import numpy as np
 import tensorflow as tf
 
+from seed_rl_lite.networks.statistics import Scalar
+
 from ..extend import Agent, Descent, Loss, Replay, Report, Sample, Setup, Unroll, WeightCopy, trainable
 from ..parts.off_policy.exploration import linear_epsilon
-from ..parts.off_policy.q_network import ERROR, QNetwork
+from ..parts.off_policy.q_network import ERROR
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import C51Config
 from .loss import categorical_loss, project
+from .network import CategoricalQ
 
 
 class C51(Agent[Sample]):
-    """Categorical Q-learning (Bellemare et al., 2017), which learns the distribution of each action's return."""
+    """Categorical Q-learning (Bellemare et al., 2017), which learns the distribution of each action's return.
+
+    Attributes:
+        overshoot: The largest magnitude of a target past the support since the target network was renewed, or 0.
+        target_unit: The unit that the target network was trained in, divided by the current one.
+    """
 
     feed = Replay
     config: C51Config
-    policy: QNetwork
+    policy: CategoricalQ
 
     def __init__(self, config: C51Config, setup: Setup) -> None:
-        self._support = np.linspace(config.min_value, config.max_value, config.num_atoms, dtype=np.float32)
-        super().__init__(config, setup, QNetwork(config, setup, self._support))
+        super().__init__(config, setup, CategoricalQ(config, setup))
         self.persistence, self.target = config.exploration_persistence, WeightCopy(trainable(self.policy))
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
+        self.overshoot, self.target_unit = Scalar(0.0), Scalar(1.0)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
         """Returns epsilon, the probability of a random action, which falls linearly with the number of `steps`."""
@@ -33,7 +41,8 @@ class C51(Agent[Sample]):
            `project` discounts it, adds the n-step reward, and projects the result onto the support.
         2. The network takes a gradient step on `loss`.
         3. The exploration temperature adapts to the TD error.
-        4. Every `--update_target_every_n_step` updates, the weights are copied to the target network.
+        4. Every `--update_target_every_n_step` updates, the weights are copied to the target network, and the
+           support widens if a target lay past it.
 
         Args:
             batch: B replayed unrolls of n steps, with their importance weights [1, B].
@@ -43,13 +52,25 @@ class C51(Agent[Sample]):
         Returns:
             A report with the logs. Its feedback is the new replay priorities, [B].
         """
+        policy, target_unit = self.policy, self.target_unit.amount
+        policy.scale.observe_rewards(batch.unroll, self.descent.steps, policy.first_unit(batch.unroll))
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
-        targets = project(tf.nn.softmax(self.policy.double_q(later, self.target)), reward, discount, self._support)
+        probs = tf.nn.softmax(policy.double_q(later, self.target))
+        returns = policy.scale.normalised(reward)[..., None] + discount[..., None] * policy.support(target_unit)
+        overshoot = policy.overshoot(tf.reduce_sum(probs * returns, -1))
+        self.overshoot.amount.assign(tf.maximum(self.overshoot.amount, overshoot))
+        targets = project(probs, returns, policy.support())
         step = batch.unroll.first_step()
         report = self.descent.step(self.loss, step, targets, batch.weights, pace=self.descent.schedule(progress))
         self.policy.adapt_temperature(report.logs[ERROR], progress)
-        self.target.follow_if(self.descent.steps % self.config.update_target_every_n_step == 0)
+        tf.cond(self.descent.steps % self.config.update_target_every_n_step == 0, self.renew_target, lambda: None)
         return report
+
+    def renew_target(self) -> None:
+        """Copies the weights to the target network, which keeps the old support while the online one learns the new."""
+        self.target.follow()
+        self.target_unit.amount.assign(self.policy.widen(self.overshoot.amount))
+        self.overshoot.amount.assign(0.0)
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         """Returns the weighted mean KL from the targets to the predictions. Its feedback is each one's KL, [B].
@@ -64,6 +85,7 @@ class C51(Agent[Sample]):
         losses = categorical_loss(logits, targets)
         loss = tf.reduce_mean(weights * losses)
         values = self.policy.means(logits)
-        errors = tf.reduce_sum(targets * self._support, -1) - values
-        logs = {"losses/Q": loss, "Q/value": tf.reduce_mean(values), ERROR: tf.reduce_mean(tf.abs(errors))}
+        errors = tf.reduce_sum(targets * self.policy.support(), -1) - values
+        value = self.policy.in_reward_units(tf.reduce_mean(values))
+        logs = {"losses/Q": loss, "Q/value": value, ERROR: tf.reduce_mean(tf.abs(errors))}
         return Loss(loss, logs, features, feedback=losses[0])

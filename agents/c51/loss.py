@@ -4,23 +4,22 @@ import numpy as np
 import tensorflow as tf
 
 
-def project(probs: tf.Tensor, reward: tf.Tensor, discount: tf.Tensor, support: np.ndarray) -> tf.Tensor:
-    """Projects the distribution of reward + discount * Z onto the support (equation 7).
+def project(probs: tf.Tensor, returns: tf.Tensor, support: tf.Tensor) -> tf.Tensor:
+    """Projects a distribution of returns onto the support (equation 7).
 
     Each atom collects probability through a triangular kernel, so a target that lands exactly on an atom needs no
     special case.
 
     Args:
-        probs: The probabilities of the later return Z, [T, B, atoms].
-        reward: The rewards, [T, B].
-        discount: The discounts on Z, [T, B].
+        probs: The probabilities of the returns, [T, B, atoms].
+        returns: The reward plus the discounted value of each later atom, [T, B, atoms].
         support: The evenly spaced values of the atoms, [atoms].
 
     Returns:
         The target probabilities, [T, B, atoms].
     """
-    last = len(support) - 1
-    places = (reward[..., None] + discount[..., None] * support - support[0]) * (last / (support[-1] - support[0]))
+    last = support.shape[0] - 1
+    places = (returns - support[0]) * (last / (support[-1] - support[0]))
     distances = tf.abs(tf.clip_by_value(places, 0, last)[..., None, :] - np.arange(last + 1, dtype=np.float32)[:, None])
     return tf.reduce_sum(tf.nn.relu(1 - distances) * probs[..., None, :], -1)
 

@@ -1,3 +1,5 @@
+import functools
+
 import numpy as np
 import tensorflow as tf
 
@@ -7,6 +9,7 @@ from ..extend import Agent, Loss, Replay, Report, Sample, Setup, Unroll, WeightC
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.deterministic import DeterministicPolicy
 from ..parts.off_policy.exploration import random_until_learning
+from ..parts.off_policy.scale import Scale
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import DDPGConfig
 from .loss import deterministic_policy_loss, smoothed
@@ -22,8 +25,10 @@ class DDPG(Agent[Sample]):
 
     def __init__(self, config: DDPGConfig, setup: Setup) -> None:
         policy = DeterministicPolicy(config, setup, config.exploration_noise)
+        policy.scale = Scale(config, config.normalize_values)
         super().__init__(config, setup, policy)
         self.critics = Critics(config, setup, policy, self.add_ons, count=1 + config.twin_critics)
+        policy.carry(self.critics.first(), functools.partial(self.critics.first_value, policy.scale))
         self.descent = self.critics.actor_descent(config, self.add_ons)
         self.target_actor = WeightCopy(trainable(policy))
 
@@ -40,6 +45,8 @@ class DDPG(Agent[Sample]):
         3. Every `--policy_delay` updates, the actor takes a gradient step to raise the first critic's value, and all
            target networks move by Polyak averaging.
 
+        Values are in the unit of `policy.scale`, and the critics are rescaled whenever it moves.
+
         Args:
             batch: B replayed unrolls of n steps, with their importance weights [1, B].
             progress: The fraction of the run that is over, a scalar.
@@ -49,13 +56,17 @@ class DDPG(Agent[Sample]):
             A report with the logs. Its feedback is the new replay priorities, [B].
         """
         config, step, pace = self.config, batch.unroll.first_step(), self.descent.schedule(progress)
+        scale = self.policy.scale
+        scale.observe_rewards(batch.unroll, self.critics.descent.steps)
+        self.critics.rescale(scale.follow_rewards())
         reward, discount, later = n_step_transitions(batch.unroll, config.discounting)
         with self.target_actor.in_use():
             actions = self.policy.distribution.greedy(self.policy.parameters(later)[0])
         noise = tf.random.stateless_normal(actions.shape, seed)
         actions = smoothed(actions, noise, config.target_noise, config.target_noise_clip)
-        targets = reward + discount * self.critics.target_value(later, actions)
-        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace)
+        targets = scale.normalised(reward) + discount * self.critics.target_value(later, actions)
+        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace, scale)
+        self.policy.copy_critic()
 
         @tf.function(autograph=False)
         def improve_actor() -> Logs:

@@ -3,7 +3,7 @@ from typing import Annotated
 from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.envs.spaces import Spaces
 
-from ..parts.off_policy.config import CriticConfig, ExplorationNoise, has_bounded_actions
+from ..parts.off_policy.config import CriticConfig, ExplorationNoise, NormalizeValues, has_bounded_actions
 
 
 @settings
@@ -15,6 +15,7 @@ class DDPGConfig(CriticConfig):
     title = "DDPG and TD3"
 
     mlp_sizes: tuple[int, ...] = (256, 256)
+    normalize_values: NormalizeValues = True
     exploration_noise: ExplorationNoise = 0.1
     twin_critics: Annotated[bool, About("Bootstrap from the lesser of two critics.", fixed=True)] = True
     target_noise: Annotated[float, About("The standard deviation of the noise on target actions.", least=0)] = 0.2

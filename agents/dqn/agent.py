@@ -30,7 +30,7 @@ class DQN(Agent[Sample]):
         """Makes one DQN update on a batch of replayed transitions.
 
         1. The target is the n-step reward plus the discounted value that the target network gives to the online
-           network's greedy action. With `--normalize_values`, the targets are divided by their running scale.
+           network's greedy action. It is in the running unit of the network's outputs.
         2. The network takes a gradient step on `loss`.
         3. The exploration temperature adapts to the TD error.
         4. Every `--update_target_every_n_step` updates, the target network is renewed.
@@ -44,28 +44,23 @@ class DQN(Agent[Sample]):
             A report with the logs. Its feedback is the new replay priorities, [B].
         """
         policy, scale = self.policy, self.policy.scale
-        if self.config.normalize_values:
-            scale.prime(batch.unroll)
-        else:  # A resumed run may turn --normalize_values on, and must then keep the learned values.
-            scale.keep_reward_units()
+        scale.observe_rewards(batch.unroll, self.descent.steps)
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
-        targets = reward + discount * policy.in_reward_units(policy.double_q(later, self.target)[..., 0])
-        if self.config.normalize_values:
-            scale.observe(targets)
-        step, targets = batch.unroll.first_step(), targets / scale.unit
+        targets = scale.normalised(reward) + discount * policy.double_q(later, self.target)[..., 0]
+        scale.observe_targets(targets)
+        step = batch.unroll.first_step()
         report = self.descent.step(self.loss, step, targets, batch.weights, pace=self.descent.schedule(progress))
         self.policy.adapt_temperature(report.logs[ERROR], progress)
         tf.cond(self.descent.steps % self.config.update_target_every_n_step == 0, self.renew_target, lambda: None)
         return report
 
     def renew_target(self) -> None:
-        """Updates the scale of the values, if they are normalised, and copies the weights to the target network."""
-        if self.config.normalize_values:
-            self.policy.rescale()
+        """Updates the scale of the values, and copies the weights to the target network."""
+        self.policy.rescale()
         self.target.follow()
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
-        """Returns the Huber loss of the TD errors. Its feedback is their absolute values in reward units, [B].
+        """Returns the Huber loss of the TD errors. Its feedback is their magnitudes in units of `scale.base`, [B].
 
         Args:
             step: The transitions, [1, B, ...].
@@ -77,4 +72,4 @@ class DQN(Agent[Sample]):
         loss, errors = q_learning_loss(values, targets, weights, self.config.huber_delta)
         value = policy.in_reward_units(tf.reduce_mean(values))
         logs = {"losses/Q": loss, "Q/value": value, ERROR: tf.reduce_mean(errors)}
-        return Loss(loss, logs, features, feedback=policy.in_reward_units(errors[0]))
+        return Loss(loss, logs, features, feedback=errors[0] * policy.scale.unit)

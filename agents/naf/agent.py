@@ -21,6 +21,7 @@ from ..extend import (
 from ..parts.off_policy.critics import critic_loss
 from ..parts.off_policy.deterministic import DeterministicPolicy
 from ..parts.off_policy.exploration import random_until_learning
+from ..parts.off_policy.scale import Scale, multiply
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import NAFConfig
 from .loss import action_values, cholesky_factor
@@ -35,6 +36,7 @@ class QuadraticQ(DeterministicPolicy):
 
     def __init__(self, config: NAFConfig, setup: Setup) -> None:
         super().__init__(config, setup, config.exploration_noise, towers=2)
+        self.scale = Scale(config, config.normalize_values)
         size = self.distribution.draw_size
         self.value, self.diagonal = dense(1, gain=1.0), dense(size, gain=0.1)
         self.below = None if config.diagonal else dense(size**2, gain=0.01)
@@ -50,7 +52,7 @@ class QuadraticQ(DeterministicPolicy):
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Adds the state `value`, [B], to what the policy reports about an observation."""
         value = self.value(self.step_features(observation, state, tower=1))[:, 0]
-        return super().inspect(observation, state) | {"value": value}
+        return super().inspect(observation, state) | {"value": self.scale.in_reward_units(value)}
 
     def of_actions(self, history: History) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the Q values [T, B] of the actions that were taken, and the first tower's features [T, B, F]."""
@@ -83,6 +85,8 @@ class NAF(Agent[Sample]):
         2. The network takes a gradient step on `loss`.
         3. The target network moves towards the online network by Polyak averaging.
 
+        Values are in the unit of `policy.scale`. V is rescaled whenever it moves, and the curvature is left to follow.
+
         Args:
             batch: B replayed unrolls of n steps, with their importance weights [1, B].
             progress: The fraction of the run that is over, a scalar.
@@ -91,9 +95,12 @@ class NAF(Agent[Sample]):
         Returns:
             A report with the logs. Its feedback is the new replay priorities, [B].
         """
+        scale, head = self.policy.scale, trainable({"value": self.policy.value})
+        scale.observe_rewards(batch.unroll, self.descent.steps)
+        multiply([*head.values(), *(self.target.members()[name] for name in head)], scale.follow_rewards())
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         with self.target.in_use():
-            targets = reward + discount * self.policy.values(later)
+            targets = scale.normalised(reward) + discount * self.policy.values(later)
         pace = self.descent.schedule(progress)
         report = self.descent.step(self.loss, batch.unroll.first_step(), targets, batch.weights, pace=pace)
         self.target.follow((1 - self.config.polyak) * (1 - report.logs[SKIPPED]))
@@ -109,4 +116,5 @@ class NAF(Agent[Sample]):
         """
         values, features = self.policy.of_actions(step.now)
         loss, errors = critic_loss(values, targets, weights), tf.abs(values - targets)[0]
-        return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, features, feedback=errors)
+        value = self.policy.scale.in_reward_units(tf.reduce_mean(values))
+        return Loss(loss, {"losses/Q": loss, "Q/value": value}, features, feedback=errors)

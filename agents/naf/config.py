@@ -3,7 +3,7 @@ from typing import Annotated
 from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.envs.spaces import Spaces
 
-from ..parts.off_policy.config import CriticConfig, ExplorationNoise, has_bounded_actions
+from ..parts.off_policy.config import CriticConfig, ExplorationNoise, NormalizeValues, has_bounded_actions
 
 
 @settings
@@ -16,6 +16,7 @@ class NAFConfig(CriticConfig):
 
     batch_size: int = 128
     clip_norm: float | None = 10.0
+    normalize_values: NormalizeValues = True
     exploration_noise: ExplorationNoise = 0.3
     diagonal: Annotated[bool, About("Give the advantage no terms between two actions.", fixed=True)] = False
 

@@ -39,6 +39,10 @@ class Multiplier(Part):
         """The current weight, as a scalar."""
         return tf.exp(self._speed * self.parameter.value) if self._fixed is None else self._fixed
 
+    def multiply(self, factor: tf.Tensor) -> None:
+        """Multiplies a learned weight by the scalar `factor`."""
+        self.parameter.assign_add(tf.math.log(factor) / self._speed)
+
 
 def adjustment_loss(cost: tf.Tensor, slack: tf.Tensor) -> tf.Tensor:
     """Returns the loss that trains a Lagrange multiplier.

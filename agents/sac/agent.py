@@ -1,13 +1,17 @@
+import functools
+
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.learner.reports import SKIPPED, merged
 from seed_rl_lite.networks.heads import PolicyHead
 
-from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, TowerPolicy, Unroll
+from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll
 from ..parts.multiplier import Multiplier
+from ..parts.off_policy.actor import Actor
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.exploration import random_until_learning
+from ..parts.off_policy.scale import Scale
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import SACConfig
 from .loss import actor_loss, soft_targets, temperature_loss
@@ -19,13 +23,15 @@ class SAC(Agent[Sample]):
     feed = Replay
     transferable = ("critics/encoders", "critics/heads", "temperature")
     config: SACConfig
-    policy: TowerPolicy
+    policy: Actor
 
     def __init__(self, config: SACConfig, setup: Setup) -> None:
-        policy = TowerPolicy(config, setup.spaces, setup.encoder)
+        policy = Actor(config, setup.spaces, setup.encoder)
         policy.head = PolicyHead(policy.distribution, initial_std=0.9, state_dependent_std=True)
+        policy.scale = Scale(config, config.normalize_values)
         super().__init__(config, setup, policy)
         self.critics = Critics(config, setup, policy, self.add_ons, count=2)
+        policy.carry(self.critics.first(), functools.partial(self.critics.first_value, policy.scale))
         self.temperature = Multiplier(config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed)
         self.descent = self.critics.actor_descent(config, self.add_ons, temperature=self.temperature)
         dimensions = sum(int((leaf.space.low != leaf.space.high).sum()) for leaf in setup.spaces.action_leaves)
@@ -44,6 +50,8 @@ class SAC(Agent[Sample]):
         3. The actor and the temperature take a gradient step on `actor_loss` and `temperature_loss`.
         4. The target critics move towards the critics by Polyak averaging.
 
+        Values and the temperature are in the unit of `policy.scale`, and are rescaled whenever it moves.
+
         Args:
             batch: B replayed unrolls of n steps, with their importance weights [1, B].
             progress: The fraction of the run that is over, a scalar.
@@ -52,15 +60,20 @@ class SAC(Agent[Sample]):
         Returns:
             A report with the logs. Its feedback is the new replay priorities, [B].
         """
-        step, pace = batch.unroll.first_step(), self.descent.schedule(progress)
+        scale, step, pace = self.policy.scale, batch.unroll.first_step(), self.descent.schedule(progress)
+        scale.observe_rewards(batch.unroll, self.critics.descent.steps)
+        factor = scale.follow_rewards()
+        self.critics.rescale(factor)
+        self.temperature.multiply(factor)
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         noise, later_noise = tf.unstack(self.policy.distribution.noise([2, *reward.shape], seed))
         later_draws, later_log_probs, _ = self._sample(later, later_noise)
         later_values = self.critics.target_value(later, later_draws)
-        targets = soft_targets(reward, discount, later_values, later_log_probs, self.temperature.cost)
-        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace)
+        targets = soft_targets(scale.normalised(reward), discount, later_values, later_log_probs, self.temperature.cost)
+        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace, scale)
         actor_logs, _ = self.descent.step(self._actor_loss, step, noise, pace=pace)
         self.critics.target.follow((1 - self.config.polyak) * (1 - critic_logs[SKIPPED]))
+        self.policy.copy_critic()
         return Report(merged(critic_logs, actor_logs), errors)
 
     def _actor_loss(self, step: Unroll, noise: tf.Tensor) -> Loss:
@@ -68,7 +81,8 @@ class SAC(Agent[Sample]):
         draws, log_probs, features = self._sample(step.now, noise)
         temperature = self.temperature.cost
         loss = actor_loss(tf.reduce_min(self.critics.values(step.now, draws), 0, keepdims=True), log_probs, temperature)
-        logs = {"losses/policy": loss, "policy/entropy": -tf.reduce_mean(log_probs), "policy/entropy_cost": temperature}
+        logs = {"losses/policy": loss, "policy/entropy": -tf.reduce_mean(log_probs)}
+        logs["policy/entropy_cost"] = self.policy.scale.in_reward_units(temperature)
         return Loss(loss + temperature_loss(log_probs, temperature, self._target_entropy), logs, features)
 
     def _sample(self, history: History, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

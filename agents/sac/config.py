@@ -6,7 +6,7 @@ from seed_rl_lite.config.runtime import Activation
 from seed_rl_lite.training.health_checks import Review
 
 from ..health_checks import collapse
-from ..parts.off_policy.config import CriticConfig
+from ..parts.off_policy.config import CriticConfig, NormalizeValues
 
 
 @settings
@@ -18,7 +18,8 @@ class SACConfig(CriticConfig):
     title = "SAC"
 
     activation: Activation = "relu_norm"
-    entropy_cost: Annotated[float, About("The initial temperature, alpha.", above=0)] = 1.0
+    normalize_values: NormalizeValues = True
+    entropy_cost: Annotated[float, About("The initial temperature, alpha, in the unit of the values.", above=0)] = 1.0
     target_entropy: Annotated[float | None, About("The entropy to hold. none is -1 for each action dimension.")] = None
     entropy_cost_adjustment_speed: Annotated[float, About("How fast alpha is tuned.", above=0, fixed=True)] = 1.0
 

@@ -6,6 +6,7 @@ import tensorflow as tf
 from seed_rl_lite.envs.goals import goal_leaves
 from seed_rl_lite.learner.reports import SKIPPED, merged
 from seed_rl_lite.learner.trainer import clipped
+from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.statistics import RunningMoments
 
 from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll
@@ -38,6 +39,7 @@ class TDM(Agent[Sample]):
         self.gaps = RunningMoments()
         self.critics = Critics(config, setup, self.policy, self.add_ons, count=1, size=self._goal_size + 1)
         self.descent = self.critics.actor_descent(config, self.add_ons)
+        self.policy.carry(self.critics.first() | named({"gaps": self.gaps}), self._value)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
         """Returns the probability of a random action, which is 1 until learning starts and 0 afterwards."""
@@ -73,6 +75,7 @@ class TDM(Agent[Sample]):
         )
         actor_logs, _ = self.descent.step(self._actor_loss, step, pace=pace)
         self.critics.target.follow((1 - config.polyak) * (1 - critic_logs[SKIPPED]))
+        self.policy.copy_critic()
         return Report(merged(critic_logs, actor_logs), errors)
 
     def values(self, row: History, draws: tf.Tensor) -> tf.Tensor:
@@ -106,6 +109,10 @@ class TDM(Agent[Sample]):
         bonus = step.rewards - clipped(later.reward, self.config.max_abs_reward)
         return horizon_targets(reached, later_values, tau, step.terminated) + tf.pad(bonus[..., None], before)
 
+    def _value(self, row: History, draws: tf.Tensor) -> tf.Tensor:
+        """Returns minus the predicted distance [B], summed over the goal's dimensions and in its own units."""
+        return tf.reduce_sum(self.values(row, draws)[0, :, :-1], -1) * self._unit
+
     def _critic_loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         values = self.values(step.now, step.actions)
         loss = tf.reduce_mean(weights * tf.reduce_sum(huber(values - targets, 1.0), -1))
@@ -127,4 +134,4 @@ class TDM(Agent[Sample]):
     def _goals(self, history: History) -> list[tf.Tensor]:
         """Returns the achieved goals and the desired goals, each [T, B, G]."""
         leaves = (history.observation[index] for index in self._goal_leaves)
-        return [tf.reshape(tf.cast(leaf, tf.float32), [*history.done.shape, self._goal_size]) for leaf in leaves]
+        return [tf.reshape(tf.cast(leaf, tf.float32), [history.done.shape[0], -1, self._goal_size]) for leaf in leaves]

@@ -24,6 +24,7 @@ class TDMConfig(CriticConfig):
     hindsight_ratio: float = 0.8
     batch_size: int = 128
     polyak: float = 0.98
+    curiosity_weight: float | None = 1.5  # The bonus is added to distances, so it must not follow the rewards.
     exploration_noise: ExplorationNoise = 0.3
     max_horizon: Annotated[int, About("The largest horizon, tau.", least=0, most=1000, fixed=True)] = 10
     horizon_encoding: Annotated[
@@ -49,5 +50,5 @@ class TDMConfig(CriticConfig):
 
     def concerns(self, review: Review) -> Mapping[str, str]:
         """Leaves out the warnings about rewards and discounting, because TDM learns from distances."""
-        beside_the_point = ("scale", "reward", "horizon", "divergence")
+        beside_the_point = ("reward", "horizon", "divergence")
         return {key: warning for key, warning in super().concerns(review).items() if key not in beside_the_point}

@@ -12,7 +12,9 @@ from tests.toy_envs import AnySpaces
 
 @pytest.mark.parametrize("diagonal", [False, True])
 def test_q_is_the_value_less_a_quadratic_and_its_target_is_the_target_networks_value(diagonal):
-    agent = make_agent(BOX, BOX, "naf", diagonal=diagonal, n_steps=2, discounting=0.9, polyak=0.75)
+    agent = make_agent(
+        BOX, BOX, "naf", diagonal=diagonal, n_steps=2, discounting=0.9, polyak=0.75, normalize_values=False
+    )
     policy, rng = agent.policy, np.random.default_rng(0)
     unroll = random_unroll(agent, length=2, done=False)
     later_values = policy.values(unroll.history).numpy()[2]

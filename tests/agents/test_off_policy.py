@@ -102,14 +102,16 @@ def test_the_projection_and_its_loss_follow_algorithm_1():
         b = np.clip(rewards[i] + discounts[i] * SUPPORT[j], -2, 2) + 2
         lower = min(int(b), 3)
         expected[i, lower : lower + 2] += probs[i, j] * np.array([lower + 1 - b, b - lower])
-    np.testing.assert_allclose(project(probs, rewards, discounts, SUPPORT), expected, atol=1e-6)
+    np.testing.assert_allclose(
+        project(probs, rewards[:, None] + discounts[:, None] * SUPPORT, SUPPORT), expected, atol=1e-6
+    )
     log_probs = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
     kl = np.sum(expected * (np.log(expected + 1e-30) - log_probs), -1)
     np.testing.assert_allclose(categorical_loss(logits, np.float32(expected)), kl, atol=1e-5)
 
 
 def test_the_projection_keeps_its_mass_when_a_target_lands_on_an_atom():
-    projected = project(np.float32([[0.1, 0.2, 0.3, 0.25, 0.15]]), np.float32([1]), np.float32([1]), SUPPORT)
+    projected = project(np.float32([[0.1, 0.2, 0.3, 0.25, 0.15]]), 1 + SUPPORT[None], SUPPORT)
     np.testing.assert_allclose(projected, [[0, 0.1, 0.2, 0.3, 0.4]], atol=1e-7)
 
 
@@ -131,7 +133,9 @@ def h_inverse(y):
 def test_r2d2s_update_equals_the_papers_loss_and_priority_worked_out_step_by_step():
     """The reference runs each network through the acting function, and sums each return in a plain loop."""
     burn_in, length, n, gamma = 2, 9, 3, 0.9
-    agent = make_agent(BOX, spaces.Discrete(3), "r2d2", burn_in=burn_in, n_steps=n, discounting=gamma)
+    agent = make_agent(
+        BOX, spaces.Discrete(3), "r2d2", burn_in=burn_in, n_steps=n, discounting=gamma, normalize_values=False
+    )
     with_other_targets(agent, agent.target)
     done = np.zeros((length + 1, 4), bool)
     done[5, 0] = done[6, 1] = done[1, 2] = True
@@ -176,7 +180,7 @@ def rows(unroll):
 
 
 def test_sac_targets_actor_loss_and_temperature():
-    agent = make_agent(BOX, ACTIONS, "sac", entropy_cost=0.3, polyak=0.9)
+    agent = make_agent(BOX, ACTIONS, "sac", entropy_cost=0.3, polyak=0.9, normalize_values=False)
     unroll, reward, discount = with_other_targets(agent, agent.critics.target)
     (now, later), distribution = rows(unroll), agent.policy.distribution
 
@@ -210,7 +214,9 @@ def test_sac_targets_actor_loss_and_temperature():
 
 @pytest.mark.parametrize("twin", [False, True])
 def test_ddpg_targets_and_delayed_policy_updates(twin):
-    agent = make_agent(BOX, ACTIONS, "ddpg", twin_critics=twin, target_noise=0.0, policy_delay=2)
+    agent = make_agent(
+        BOX, ACTIONS, "ddpg", twin_critics=twin, target_noise=0.0, policy_delay=2, normalize_values=False
+    )
     unroll, reward, discount = with_other_targets(agent, agent.critics.target, agent.target_actor)
     now, later = rows(unroll)
     with agent.target_actor.in_use():

@@ -199,7 +199,7 @@ def test_another_keras_backend_gets_one_line(tmp_path, monkeypatch):
         ("CartPole-v1", "vtrace", {}, {"activation": "relu"}, r"--activation=relu_norm \(now relu\)"),
         ("CartPole-v1", "vtrace", {"normalize_observations": False}, {}, "--normalize_observations=false"),
         ("Pendulum-v1", "vtrace", {}, {"action_bounding": "clip"}, "--action_bounding=tanh"),
-        ("CartPole-v1", "c51", {}, {"max_value": 10}, "--max_value=100"),
+        ("CartPole-v1", "c51", {}, {"max_value": 10}, "--max_value=none"),
         ("CartPole-v1", "vtrace", {"use_last_reward": True}, {"use_time_step": True}, "--use_last_reward=true"),
     ],
 )

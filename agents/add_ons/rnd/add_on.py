@@ -8,10 +8,12 @@ from seed_rl_lite.feeds.sizes import sizes_of
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.add_ons import AddOn
 from seed_rl_lite.learner.reports import Logs
+from seed_rl_lite.learner.trainer import clipped
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.encoders import Encoder, dense
 from seed_rl_lite.networks.policy import Policy
 from seed_rl_lite.networks.preprocessing import Preprocessor
+from seed_rl_lite.networks.reward_size import RewardSize
 from seed_rl_lite.networks.statistics import RunningMoments, count, masked_mean, statistic
 
 from .loss import prediction_errors, running_returns
@@ -23,6 +25,7 @@ _OUTPUTS = 64
 _CLIP = 5.0  # Standardised observations are clipped at this many standard deviations.
 _TRACKS = 64  # How many of a batch's unrolls carry their return on to the next batch.
 _MEMORY = 2_000  # The return statistics span this many steps. Errors fall a thousandfold, so old ones must fade.
+_WEIGHT = 15.0  # The default weight, as a multiple of the size of the first rewards.
 _LEAST_STD = 0.25  # A floor, relative to the mean return, for when all observations are equally novel.
 
 
@@ -60,6 +63,7 @@ class RND(AddOn):
         self.returns = RunningMoments(rate=min(1.0, steps_per_batch / _MEMORY))
         self.steps, self._config = keras.Variable(0, dtype="int64", trainable=False), config
         self.latest_returns = statistic(0.0, (_TRACKS,))
+        self.reward_size = RewardSize()
 
     def observe(self, unroll: Unroll) -> None:
         """Updates the observation normaliser, and the statistics of the intrinsic return that scale the bonus."""
@@ -73,6 +77,8 @@ class RND(AddOn):
 
     def reward(self, unroll: Unroll) -> tf.Tensor:
         """Returns the bonus [T, B]: the prediction error, divided by the intrinsic return's standard deviation."""
+        # Not in `observe`: the weight must take on the rewards' units in the same update as the agent's values do.
+        self.reward_size.observe(clipped(unroll.history.reward[1:], self._config.max_abs_reward), unroll.real)
         std = self.returns.std(_LEAST_STD * self.returns.mean)
         return tf.math.divide_no_nan(self._errors(unroll), std)
 
@@ -86,10 +92,11 @@ class RND(AddOn):
         The weight decays cubically, so that it spends some time at each order of magnitude that the rewards might have.
         """
         config = self._config
+        weight = _WEIGHT * self.reward_size.value if config.curiosity_weight is None else config.curiosity_weight
         if config.curiosity_fraction is None:
-            return config.curiosity_weight
+            return weight
         steps = config.curiosity_fraction * config.total_environment_frames / config.num_action_repeats
-        return config.curiosity_weight * tf.nn.relu(1 - tf.cast(self.steps.value, tf.float32) / steps) ** 3
+        return weight * tf.nn.relu(1 - tf.cast(self.steps.value, tf.float32) / steps) ** 3
 
     def _errors(self, unroll: Unroll) -> tf.Tensor:
         """Returns the prediction error [T, B] on the observation that each step led to."""

@@ -1,6 +1,5 @@
 """Settings that the replay agents share."""
 
-from collections.abc import Mapping
 from typing import Annotated
 
 import gymnasium as gym
@@ -12,13 +11,12 @@ from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
-from seed_rl_lite.training.health_checks import Review
 
 from ...config import RunConfig
-from ...health_checks import unsuited_scale
 
 FinalEpsilon = Annotated[float, About("Epsilon falls linearly from 1 to this.", least=0, most=1)]
 ExplorationFraction = Annotated[float, About("Epsilon falls over this fraction of the run.", above=0, most=1)]
+NormalizeValues = Annotated[bool, About("Learn values in a running unit that follows the rewards.")]
 # As a fraction of half the action's range.
 ExplorationNoise = Annotated[float, About("The standard deviation of the noise on actions.", least=0.002)]
 
@@ -36,6 +34,7 @@ class QConfig(ReplayBufferConfig, RunConfig):
     activation: Activation = "relu"
     learning_rate: float = 1e-3
     clip_norm: float | None = 10.0
+    normalize_values: NormalizeValues = True
     dueling: Annotated[bool, About("Split Q into a state value and advantages.", fixed=True)] = True
     update_target_every_n_step: Annotated[int, About("Updates between copies to the target network.", least=1)] = 100
     eval_epsilon: Annotated[float, About("The epsilon of the export's sample signature.", least=0, most=1)] = 0.01
@@ -49,9 +48,6 @@ class QConfig(ReplayBufferConfig, RunConfig):
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
         return isinstance(spaces.action, gym.spaces.Discrete)
-
-    def concerns(self, review: Review) -> Mapping[str, str]:
-        return {**super().concerns(review), **unsuited_scale(review)}
 
 
 @settings
@@ -75,9 +71,6 @@ class CriticConfig(ReplayBufferConfig, RunConfig):
     @classmethod
     def handles(cls, spaces: Spaces) -> bool:
         return all(isinstance(x.space, gym.spaces.Box) and x.space.dtype.kind == "f" for x in spaces.action_leaves)
-
-    def concerns(self, review: Review) -> Mapping[str, str]:
-        return {**super().concerns(review), **unsuited_scale(review)}
 
     def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
         return (super().unread(spaces, custom_encoder) | {"twin_critics"}) - {"activation"}  # Critics always have one.

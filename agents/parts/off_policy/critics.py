@@ -1,14 +1,18 @@
 """The critics of continuous actions that SAC, DDPG and TDM use, with their target networks and their optimizer."""
 
+from typing import Any
+
 import keras
 import tensorflow as tf
 
 from seed_rl_lite.learner.add_ons import AddOns
+from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.encoders import Encoder, dense
 
 from ...extend import Descent, History, Loss, Part, Report, Setup, TowerPolicy, Unroll, WeightCopy, trainable
 from ..regression import squared
 from .config import CriticConfig
+from .scale import Scale, multiply
 
 _CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer after it must combine the two.
 
@@ -54,6 +58,19 @@ class Critics(Part):
         parts = {"policy": trainable(self._policy, excluding=self.encoders), **others}
         return Descent(config, parts, None if self._shares else add_ons)
 
+    def first(self) -> dict[str, Any]:
+        """Returns the variables of the first critic, by their paths in an agent that holds this part as `critics`."""
+        return named({"critics": {"encoders": self.encoders[:1], "heads": self.heads[:1]}})
+
+    def first_value(self, scale: Scale, history: History, draws: tf.Tensor) -> tf.Tensor:
+        """Returns the first critic's Q values [B] in the units of the rewards, for the arguments of `values`."""
+        return scale.in_reward_units(self.outputs(history, draws, count=1)[0, :, 0])
+
+    def rescale(self, factor: tf.Tensor) -> None:
+        """Multiplies the outputs of the critics and of their target networks by the scalar `factor`."""
+        last = trainable({"heads": [{len(head) - 1: head[-1]} for head in self.heads]})
+        multiply([*last.values(), *(self.target.members()[name] for name in last)], factor)
+
     def values(self, history: History, draws: tf.Tensor) -> tf.Tensor:
         """Returns each critic's Q values, [critics, B].
 
@@ -63,15 +80,15 @@ class Critics(Part):
         """
         return self.outputs(history, draws)[..., 0]
 
-    def outputs(self, history: History, draws: tf.Tensor) -> tf.Tensor:
-        """Returns all the outputs of each critic, [critics, B, size]. The arguments are those of `values`."""
+    def outputs(self, history: History, draws: tf.Tensor, count: int | None = None) -> tf.Tensor:
+        """Returns all the outputs of the first `count` critics, [critics, B, size], for the arguments of `values`."""
         inputs = self._policy.preprocessor.transform(history.observation, history.columns)
         context = [
             self._policy.distribution.features(draws[0]),
             *self._policy.context(history.reward[0], history.state[0]),
         ]
         values = []
-        for encoder, head in zip(self.encoders, self.heads, strict=True):
+        for encoder, head in zip(self.encoders[:count], self.heads[:count], strict=True):
             x = encoder.encode(inputs, context)
             for layer in head:
                 x = layer(x)
@@ -83,7 +100,7 @@ class Critics(Part):
         with self.target.in_use():
             return tf.reduce_min(self.values(history, draws), 0, keepdims=True)
 
-    def fit(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor, pace: tf.Tensor) -> Report:
+    def fit(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor, pace: tf.Tensor, scale: Scale) -> Report:
         """Takes one gradient step on `critic_loss`.
 
         Args:
@@ -91,11 +108,13 @@ class Critics(Part):
             targets: Their targets, [1, B].
             weights: The importance weights of prioritised replay, [1, B].
             pace: The factor on the learning rate, a scalar.
+            scale: The scale of the targets, with which `Q/value` is logged in the units of the rewards.
 
         Returns:
             A report whose feedback is each transition's absolute TD error, averaged over the critics, [B].
         """
-        return self.descent.step(self._loss, step, targets, weights, pace=pace)
+        logs, errors = self.descent.step(self._loss, step, targets, weights, pace=pace)
+        return Report(logs | {"Q/value": scale.in_reward_units(logs["Q/value"])}, errors)
 
     def features(self, step: Unroll) -> tf.Tensor | None:
         """Returns the features [1, B, F] for the add-ons' losses, or None unless the critics train the encoder."""

@@ -7,7 +7,8 @@ from seed_rl_lite.networks.encoders import dense
 from seed_rl_lite.networks.heads import neutral_parameters
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
-from ...extend import Part, Setup, TowerPolicy
+from ...extend import Part, Setup
+from .actor import Actor
 from .config import CriticConfig
 
 
@@ -22,7 +23,7 @@ class MeanHead(Part):
         return tf.where(self._is_mean, self.projection(features), self._scales)
 
 
-class DeterministicPolicy(TowerPolicy):
+class DeterministicPolicy(Actor):
     """A deterministic actor that explores by adding Gaussian noise with the standard deviation `noise`."""
 
     def __init__(self, config: CriticConfig, setup: Setup, noise: float, towers: int = 1) -> None:

@@ -1,6 +1,5 @@
 """The Q network that DQN, C51 and R2D2 share."""
 
-import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.networks.heads import ActionValueHead
@@ -8,24 +7,24 @@ from seed_rl_lite.networks.statistics import Scalar
 
 from ...extend import History, Observation, Setup, TowerPolicy, WeightCopy
 from .config import QConfig
+from .scale import Scale
 
 ERROR = "Q/error"  # The tag under which the mean absolute TD error is logged, in the units of the network's outputs.
 _TEMPERATURE_RATE = 0.01
 
 
 class QNetwork(TowerPolicy):
-    """A policy whose parameters are Q values. Given a `support`, each is the mean of a distribution over it.
+    """A policy whose parameters are Q values, in the units of its `scale`.
 
-    `q_head` outputs "atoms", [T, B, actions, atoms]. With a support they are logits over it. Without one, the last axis
-    has size 1 and holds the Q value.
+    `q_head` outputs "atoms", [T, B, actions, atoms]. A single atom is the Q value. A subclass with more overrides
+    `means`.
     """
 
     config: QConfig
 
-    def __init__(self, config: QConfig, setup: Setup, support: np.ndarray | None = None) -> None:
+    def __init__(self, config: QConfig, setup: Setup, scale: Scale, atoms: int = 1) -> None:
         super().__init__(config, setup.spaces, setup.encoder)
-        self.sampling_epsilon, self._support = config.eval_epsilon, support
-        atoms = 1 if support is None else len(support)
+        self.sampling_epsilon, self.scale = config.eval_epsilon, scale
         self.q_head = ActionValueHead(self.distribution.param_size, atoms, config.dueling)
         self.head = lambda features: self.means(self.q_head(features))
         self.temperature = Scalar(0.0)
@@ -50,16 +49,18 @@ class QNetwork(TowerPolicy):
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
         """Returns the `q_values` [B, actions] and their maximum, `value` [B], in the units of the rewards."""
-        values = self.masked(self.in_reward_units(self.step(observation, state).parameters), observation.leaves)
-        return {"q_values": values, "value": tf.reduce_max(values, -1)}
+        outputs = self.step(observation, state).parameters
+        best = tf.reduce_max(self.masked(outputs, observation.leaves), -1)
+        values = self.masked(self.in_reward_units(outputs), observation.leaves)
+        return {"q_values": values, "value": self.in_reward_units(best)}
 
     def in_reward_units(self, outputs: tf.Tensor) -> tf.Tensor:
-        """Converts the network's outputs to the units of the rewards. A subclass that scales values overrides it."""
-        return outputs
+        """Converts the network's outputs to the units of the rewards."""
+        return self.scale.in_reward_units(outputs)
 
     def means(self, atoms: tf.Tensor) -> tf.Tensor:
         """Returns the Q values [...] that `atoms` [..., atoms] represent."""
-        return atoms[..., 0] if self._support is None else tf.reduce_sum(tf.nn.softmax(atoms) * self._support, -1)
+        return atoms[..., 0]
 
     def of_actions(self, features: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         """Returns the atoms [T, B, atoms] of the `actions` [T, B, 1], computed from `features` [T, B, F]."""

@@ -54,7 +54,8 @@ def variables(lists: _Lists, settings: Mapping[str, Any], live: Mapping[str, Any
     """Returns the arrays of the two lists under the names of the `live` variables, as far as `scope` asks."""
     named, arrays = _policy(lists, live), _listed(lists, "training")
     grown = _grown(live) if settings["use_last_reward"] else set()
-    if scope == "networks":
+    gives_value = settings["agent"] in ("sac", "ddpg") and "training/0" in lists and "critics/descent/steps" in live
+    if scope == "networks" or (scope == "policy" and gives_value):
         return named | _critics(arrays, live, grown, count=1 + settings.get("twin_critics", True))
     for section in _TRAINING if scope == "all" else ():
         if f"{section}/steps" in live:

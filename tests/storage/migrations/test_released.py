@@ -11,7 +11,7 @@ import pytest
 from seed_rl_lite.agents import evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.commands.export import export
-from seed_rl_lite.named_state import Part, walk
+from seed_rl_lite.named_state import Part, named, walk
 from seed_rl_lite.storage import checkpoints
 from seed_rl_lite.storage.folder import RunFolder, checkpoint_steps
 from seed_rl_lite.storage.migrations import format_1
@@ -31,6 +31,7 @@ LATER_SETTINGS = {
     "exploration_persistence": "1",
     "exploration_temperature": "0.0",
     "normalize_values": "false",
+    "curiosity_weight": "1.5",
 }
 
 
@@ -80,6 +81,20 @@ def test_a_released_run_folder_still_evaluates_exports_and_learns_on(released, t
     counts = [int(key[9:]) for key, x in old.variables.items() if key.startswith("training/") and x.dtype.kind == "i"]
     rates = [old.variables[f"training/{i + 1}"] for i in counts]  # Format 1 also held each optimizer's last rate.
     assert np.isin(flat(old.variables), flat([flat(opened.variables), *rates])).all()
+
+
+@pytest.mark.no_export
+@pytest.mark.parametrize(("name", "best"), [("format-1/ddpg", True), ("format-2/sac", False)])
+def test_the_export_of_a_released_run_gives_its_first_critics_value(name, best, tmp_path, restored):
+    run = shutil.copytree(FOLDER / name, tmp_path / "run", ignore=shutil.ignore_patterns("*_model"))
+    value = load_policy(export(run, tmp_path / "export", best=best)).inspect([1, 0, 0])["value"]
+    main(["train", f"--logdir={run}", "--total_environment_frames=1"])
+    ((agent, opened),) = restored
+    for key, variable in named({"policy": agent.policy}).items():
+        variable.assign((opened.variables | (opened.best if best else {}))[key])
+    row = agent.policy.blank_history()._replace(observation=[np.float32([[[1, 0, 0]]])])
+    actions = agent.policy.distribution.greedy(agent.policy.parameters(row)[0])
+    assert value == pytest.approx(float(agent.critics.values(row, actions)[0, 0]), rel=1e-4)
 
 
 def migrated(old, agent):
