@@ -192,6 +192,8 @@ def updated(agent: Agent[Batch], feed: Feed[Batch], batch: Batch, progress: tf.T
         report = agent.update(feed.with_unroll(batch, prepared), progress, seed)
         require(isinstance(report, Report), f"the update of {type(agent).__name__} must return a Report")
         agent.add_ons.check_losses_used()
+        for unroll in unrolls:
+            agent.policy.observe_rewards(unroll.history.reward[1:], unroll.real)
         if not any(map(takes_own_steps, agent.add_ons.members().values())):
             return report._replace(logs=report.logs | logs)
 

@@ -33,6 +33,7 @@ _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return", "best_
 # If one of these changes, earlier scores cannot be compared with later ones.
 _TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory"}
 _EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset"}
+_OF_VALUES = ("policy/scale", "policy/copied")  # These belong to one agent's values, and pass to no other agent.
 
 
 class RunState:
@@ -145,7 +146,7 @@ class RunState:
         """Returns the last or the best policy's weights for an export, which needs no add-ons or training state."""
         self._check_fit(checkpoint.record, "or start a new run in another --logdir")
         checkpoint = self._migrated(checkpoint, "policy")
-        arrays = checkpoint.best if best and checkpoint.has_other_best() else checkpoint.variables
+        arrays = checkpoint.variables | (checkpoint.best if best and checkpoint.has_other_best() else {})
         _assign(self._policy, _under(("policy",), arrays))
         return self._policy_weights({})
 
@@ -162,14 +163,18 @@ class RunState:
         self._check_reading(checkpoint.record, remedy)
         try:
             checkpoint = self._migrated(checkpoint, "networks" if same_agent else "policy")
-            checkpoint = dataclasses.replace(checkpoint, variables=checkpoint.best) if best else checkpoint
+            if best:
+                of_best = _under(("policy",), checkpoint.variables) | checkpoint.best
+                checkpoint = dataclasses.replace(checkpoint, variables=of_best)
             offered = _under(("policy",), checkpoint.variables)
-            lacking = self._policy.keys() - offered.keys()
+            own = _under(() if same_agent else _OF_VALUES, self._policy | offered)
+            offered = {name: x for name, x in offered.items() if name not in own}
+            lacking = self._policy.keys() - offered.keys() - own.keys()
             require(
                 not lacking or self.agent.start_without(lacking),
                 f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}",
             )
-            _assign({name: x for name, x in self._policy.items() if name not in lacking}, offered)
+            _assign({name: x for name, x in self._policy.items() if name not in lacking and name not in own}, offered)
         except UserError:
             self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # Its error names the flag.
             raise
