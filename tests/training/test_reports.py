@@ -101,8 +101,9 @@ def test_a_truncated_export_is_rebuilt_from_the_checkpoint(tmp_path, file, caplo
     (model / file).write_bytes((model / file).read_bytes()[:50])
     assert evaluate(run) == scores and "saved_model is damaged" in caplog.text
     assert load_policy(export(run, tmp_path / "out")).act([0] * 4) in (0, 1)
+    assert load_policy(run).act([0] * 4) in (0, 1)
     with pytest.raises(UserError):
-        load_policy(run)
+        load_policy(model)
 
 
 def test_a_loss_that_turns_nan_is_null_and_named(tmp_path, caplog):
@@ -136,7 +137,7 @@ def test_an_absurd_learning_rate_is_said_to_have_collapsed_the_policy(tmp_path, 
     assert caplog.text.count("the policy has collapsed, and no longer explores") == 1
 
 
-def warnings_on(caplog, phases, agent="vtrace", row=None, length=10, spread=0.5, **settings):
+def warnings_on(caplog, phases, agent="vtrace", row=None, length=10, spread=0.5, collapse="", **settings):
     """Each phase is the mean return of 100 episodes."""
     config, stats, rng = tiny_config(agent, **settings), RunStats(Episodes(20)), np.random.default_rng(1)
     for mean in phases:
@@ -144,8 +145,7 @@ def warnings_on(caplog, phases, agent="vtrace", row=None, length=10, spread=0.5,
         stats.episodes.add(
             slice(0, 20), mean / length * rng.normal(1, spread, ends.shape), np.ones_like(ends), ends, {}
         )
-        stats.consider(())
-    HealthChecks(resolved(config), Spaces(BOX, spaces.Discrete(2)), stats).conclude(row or {})
+    HealthChecks(resolved(config), Spaces(BOX, spaces.Discrete(2)), stats).conclude(row or {}, collapse)
     return caplog.text
 
 
@@ -154,7 +154,7 @@ def warnings_on(caplog, phases, agent="vtrace", row=None, length=10, spread=0.5,
     [
         ([20, 100, 500], {"row": {"policy/entropy": 0.0}}, None),
         ([20, 19, 19], {}, "the run shows no learning"),
-        ([20, 500, 30], {}, "its return reached 5"),
+        ([20, 500, 30], {"collapse": "its return fell"}, "the policy has collapsed: its return fell"),
         ([20, 9], {"row": {"policy/entropy": 0.0}}, "no longer explores"),
         ([], {}, "no episode ended"),
         ([2e7, 5e8], {}, None),

@@ -4,11 +4,18 @@ Format 2 gained settings and variables over time, so a folder may lack some. Eac
 reproduces how runs behaved before it existed.
 """
 
+import ast
+import contextlib
+import json
+import math
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from seed_rl_lite import fingerprints
 
 _ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags that their runs may lack.
     ("vtrace ppo a2c vpg trpo feudal", {"barrier_cost": "0.0"}),
@@ -43,10 +50,45 @@ def flags(stored: dict[str, str]) -> dict[str, str]:
     return stored | {name: text for name, text in added.items() if name not in stored}
 
 
-def record(stored: dict[str, Any]) -> dict[str, Any]:
+def record(stored: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
     """Returns a checkpoint's record, with a value for each entry that was added later."""
     opening = list[float](), len(stored["episodes"])
-    return {"factory": None, "add_ons": [], "info": {}, "opening": opening, "standing": {}} | stored
+    stored = {"factory": None, "add_ons": [], "info": {}, "opening": opening, "standing": {}} | stored
+    return _with_scores(_without_values(stored), checkpoint)
+
+
+def manifest(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns an export's manifest. It does not say which of the run's policies it holds."""
+    return _without_values(stored) | {"policies": [], "space_json": _spaces_of(stored)}
+
+
+def status(checkpoint: Path) -> dict[str, Any]:
+    """Returns the `status.json` of a folder that has none, from the record in its newest `checkpoint`.
+
+    The record is JSON text among the checkpoint's bytes, so it is found without TensorFlow.
+    """
+    found = None
+    with contextlib.suppress(OSError):
+        found = re.search(
+            rb'\{"(spaces|settings|steps)": [ -~]*', Path(f"{checkpoint}.data-00000-of-00001").read_bytes()
+        )
+    try:
+        stored = record(json.JSONDecoder().raw_decode(found[0].decode() if found else "")[0], checkpoint)
+    except (ValueError, KeyError):
+        return {"objects": {}, "finished": False}
+    settings, returns = stored["settings"], [total for total, _ in stored["episodes"]]
+    objects = {
+        "factory": stored["factory"] or "unknown" * (not settings["env_name"] and not settings.get("dataset")),
+        "encoder": "unknown" * stored["custom_encoder"],
+        "add_ons": ",".join(name for name in stored["add_ons"] if name not in ("rnd", "vae")),
+    }
+    target = math.inf if settings.get("target_return") is None else settings["target_return"]
+    finished = (
+        stored["steps"] * settings["num_action_repeats"] >= settings["total_environment_frames"]
+        or (len(returns) == 100 and sum(returns) / 100 >= target)
+        or stored["standing"].get("misses", 0) >= (settings.get("patience") or math.inf)
+    )
+    return {"objects": {name: text for name, text in objects.items() if text}, "finished": finished}
 
 
 def variables(stored: dict[str, np.ndarray], live: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -60,3 +102,46 @@ def variables(stored: dict[str, np.ndarray], live: Mapping[str, Any]) -> dict[st
         for name in own_names
         if name not in stored and re.fullmatch(pattern, name)
     }
+
+
+def _without_values(stored: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 describe a factory by its outline in plain text, with the values that it reads."""
+    return stored | {"factory": stored["factory"] and fingerprints.outlined(stored["factory"])}
+
+
+def _with_scores(stored: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
+    """Adds what the choice between the best and the last policy needs. A curriculum's best is of an earlier task."""
+    standing = dict(stored["standing"])
+    if standing.get("criterion") == "eval/return":
+        standing |= {"latest": standing["figures"].get("eval/return"), "first": standing["best"]}
+        if returns := [total for total, _ in stored["episodes"]]:
+            standing["noise"] = float(np.std(returns)) * math.sqrt(2 / stored["settings"]["eval_episodes"])
+    best_return = None if Path(f"{checkpoint}.calls.json").exists() else stored["best_return"]
+    added = {
+        "best_spread": (0.0, 100),
+        "comparable": len(stored["episodes"]),
+        "last_is_best": False,
+        "space_json": None,
+        "preprocessing": None,
+    }
+    return stored | added | {"standing": standing, "best_return": best_return}
+
+
+def _spaces_of(manifest: dict[str, Any]) -> dict[str, Any] | None:
+    """Returns spaces with the dtypes, shapes and choices that a manifest's summary gives, and with arbitrary bounds."""
+    lines = iter(manifest["spaces"] or ())
+
+    def space(names: Any, role: str) -> dict[str, Any]:
+        if isinstance(names, dict):
+            return {"type": "Dict", "spaces": [[key, space(child, role)] for key, child in names.items()]}
+        if isinstance(names, tuple):
+            return {"type": "Tuple", "spaces": [space(child, role) for child in names]}
+        found = re.fullmatch(r"\S+ (\w+)(\[.*?])(?: of (.*) from (.*)|( from .*))?", next(lines))
+        assert found is not None
+        array = {"dtype": found[1], "shape": json.loads(found[2])}
+        if found[3]:
+            n, start = (np.reshape(json.loads(found[i]), array["shape"]).tolist() for i in (3, 4))
+            return array | {"type": "MultiDiscrete" if array["shape"] else "Discrete", "n": n, "start": start}
+        return array | {"type": "MultiBinary" if role == "action" and not found[5] else "Box", "low": 0, "high": 1}
+
+    return manifest["spaces"] and {x: space(ast.literal_eval(manifest[x]), x) for x in ("observation", "action")}
