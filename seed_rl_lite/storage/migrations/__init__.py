@@ -4,18 +4,10 @@ There is one module for each old format, which takes its contents to the next fo
 Nothing on disk changes until a resumed run saves.
 """
 
-import ast
-import contextlib
-import json
-import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from seed_rl_lite import fingerprints
 from seed_rl_lite.storage.migrations import format_1, format_2
 
 Scope = format_1.Scope
