@@ -210,7 +210,7 @@ def test_every_format_takes_the_raw_observation_or_is_refused(tmp_path, dtype, u
     plain = tf.constant(digits(4, 4, len(units))[0] * np.float32(factors != 0))
     observation = ordinary.blank_inputs()[0]._replace(leaves=[plain])
     (expected,) = ordinary.act([x.value for x in ordinary.weights], observation, tf.zeros([4, 0]), None).action
-    Exporter(policy, {}).write(tmp_path / "model", [x.value for x in policy.weights], 0)
+    Exporter(policy, {}).write(tmp_path / "model", [x.value for x in policy.weights], {"steps": 0})
     np.testing.assert_allclose(load_policy(tmp_path / "model").act(raw[0, 0]), expected[0], atol=1e-3)
     for kind in kinds:
         conversion.convert(tmp_path / "model", kind, tmp_path / kind)
