@@ -100,8 +100,8 @@ class ReplayBufferConfig(RuntimeConfig):
         require(fills, "--replay_buffer_min_size must not exceed --replay_buffer_size")
         require(
             not (self.hindsight_ratio and asks_for_memory(self)),
-            "--hindsight_ratio cannot relabel a stored recurrent state: use dqn, c51, sac, ddpg, naf or tdm, without --core, "
-            "--use_last_action or --use_time_step",
+            "--hindsight_ratio cannot relabel a stored recurrent state: use dqn, c51, sac, ddpg, naf or tdm, without "
+            "--core, --use_last_action or --use_time_step",
         )
 
     def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
