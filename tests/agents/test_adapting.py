@@ -51,8 +51,8 @@ def test_the_temperature_follows_the_error_and_fades(name):
     error = float(update(agent, as_batch(agent, random_unroll(agent))).logs["Q/error"])
     assert float(policy.temperature.amount.numpy()) == pytest.approx(0.01 * 3 * error) != 0
     for _ in range(500):
-        policy.follow_error(tf.constant(2.0), tf.constant(0.75))
-    policy.follow_error(tf.constant(np.nan), tf.constant(0.75))
+        policy.adapt_temperature(tf.constant(2.0), tf.constant(0.75))
+    policy.adapt_temperature(tf.constant(np.nan), tf.constant(0.75))
     values, noise = np.float32([0, 1, 2]), policy.noise(policy.distribution.noise([20_000], [0, 0]))
     counts = np.bincount(policy.choose(tf.constant(values), noise.values).numpy().astype(int).ravel())
     np.testing.assert_allclose(counts / 20_000, softmax(values / 1.5), atol=0.015)
@@ -126,7 +126,7 @@ def test_a_checkpoint_from_before_these_keeps_its_meaning(tmp_path, caplog, monk
     )
     old.record["settings"]["normalize_observations"] = True
     folder = RunFolder(tmp_path / "old")
-    folder.write_flags(folder.read_flags() | {"normalize_observations": "true"})
+    folder.write_flags(folder.read_flags() | {"normalize_observations": "true", "normalize_values": "true"})
     with monkeypatch.context() as patch:
         patch.setattr(checkpoints, "FORMAT_VERSION", 2)
         checkpoints.save(folder.checkpoints, checkpoints.Checkpoint(old.record, variables, best, {}))

@@ -35,7 +35,8 @@ def test_the_bonus_is_the_error_on_the_next_observation_over_the_deviation_of_it
         returns.append(np.where(counts, 0.9 * returns[-1] + error, returns[-1]))
     np.testing.assert_allclose(rnd.reward(unroll), errors / np.array(returns[1:])[real].std(), rtol=1e-3)
     np.testing.assert_allclose(rnd.latest_returns.numpy()[:4], returns[-1], rtol=1e-3)
-    assert float(rnd.weight()) == pytest.approx(1.5 * (1 - real.sum() / 320) ** 3)
+    size = np.abs(unroll.rewards.numpy()[real]).mean()
+    assert float(rnd.weight()) == pytest.approx(15 * size * (1 - real.sum() / 320) ** 3)
     assert float(rnd.loss(unroll, None, None)[0]) == pytest.approx(errors[real].mean(), rel=1e-3)
 
 
