@@ -225,19 +225,19 @@ def test_ddpg_targets_and_delayed_policy_updates(twin):
         targets = reward + discount * agent.critics.values(later, later_actions).numpy().min(0)
     errors, actor, actions = (
         agent.critics.values(now, now.action).numpy() - targets,
-        flat(agent.policy.weights),
+        flat(trainable(agent.policy)),
         agent.policy.parameters(now)[0][..., :2],
     )
     assert errors.shape == (1 + twin, 4)
     assert float(learn(agent, unroll).logs["losses/Q"]) == pytest.approx(
         np.sum(np.mean(WEIGHTS * errors**2 / 2, -1)), rel=1e-4
     )
-    np.testing.assert_array_equal(flat(agent.policy.weights), actor)
+    np.testing.assert_array_equal(flat(trainable(agent.policy)), actor)
     logs, _ = learn(agent, unroll)
     assert float(logs["losses/policy"]) / 2 == pytest.approx(
         -agent.critics.values(now, actions).numpy()[0].mean(), rel=1e-4
     )
-    assert (flat(agent.policy.weights) != actor).any()
+    assert (flat(trainable(agent.policy)) != actor).any()
 
 
 def test_target_smoothing_clips_the_noise_and_then_the_action():

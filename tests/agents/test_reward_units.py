@@ -10,6 +10,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite.export.exporter import Exporter
+from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.named_state import trainable
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.storage import checkpoints
@@ -199,7 +200,7 @@ def test_the_best_policy_gives_the_value_that_the_critic_had_at_its_time(tmp_pat
     weights = state.policy_weights(checkpoints.newest(tmp_path), best=True)
     leaves = [x[0, 0].numpy() for x in row.observation]
     observation = dict(zip(policy.spaces.observation, leaves, strict=True)) if name == "tdm" else leaves[0]
-    seen = Exporter(policy, {}).live(weights, 0).inspect(observation, row.reward[0, 0])
+    seen = Exporter(policy, {}).live(weights, 0, LoadedPolicy).inspect(observation, row.reward[0, 0])
     assert seen["value"] == pytest.approx(expected, rel=1e-4)
 
 
