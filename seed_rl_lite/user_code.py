@@ -22,11 +22,14 @@ def import_module(name: str, flag: str) -> ModuleType:
     """Imports a module from the installed packages or else the working directory. Errors mention `flag`."""
     importlib.invalidate_caches()
     # The working directory may be someone else's run folder, so it joins the path only for a module that needs it.
-    if os.curdir not in sys.path and not _installed(top := name.partition(".")[0]) and top_level_spec(top):
+    installed, local = _installed(top := name.partition(".")[0]), PathFinder.find_spec(top, [str(Path.cwd())])
+    if os.curdir not in sys.path and local and not installed:
         sys.path.append(os.curdir)
     try:
         return importlib.import_module(name)
     except Exception as error:
+        if isinstance(error, ModuleNotFoundError) and installed and local and installed.origin != local.origin:
+            raise UserError(f"{installed.origin} hides the {top} in the working directory: rename yours") from error
         raise UserError(
             f"importing {name!r} for {flag} failed with {one_line(error)}: it must be a module, named without "
             ".py, that is installed or in the working directory"

@@ -1,5 +1,6 @@
 import fnmatch
 import logging
+import os
 import signal
 from pathlib import Path
 
@@ -54,9 +55,14 @@ def datasets(tmp_path_factory, monkeypatch):
     return folder
 
 
-@pytest.fixture(autouse=True)
-def nothing_is_trusted_yet(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+@pytest.fixture(autouse=True, scope="session")
+def environment_of_commands(tmp_path_factory):
+    """Names are trusted in a folder of the tests' own. tf2onnx installs a package `tests`, which must not hide ours."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        (path := tmp_path_factory.mktemp("path")).joinpath("tests").symlink_to(Path(__file__).parent)
+        patch.setenv("PYTHONPATH", str(path), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -24,6 +24,7 @@ TOUCHES = "import pathlib\nimport gymnasium\npathlib.Path('ran').touch()\nmake =
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.setattr(sys, "path", list(sys.path))
 
 
@@ -105,6 +106,13 @@ def test_a_name_that_is_new_here_passes_only_if_it_makes_an_environment(name, pa
         assert not passes and str(error).endswith(": remedy")
     else:
         assert passes
+
+
+def test_a_module_that_an_installed_package_hides_is_named():
+    Path("json").mkdir()
+    Path("json/task.py").touch()
+    with pytest.raises(UserError, match="hides the json in the working directory: rename yours"):
+        train("run", "json.task:make")
 
 
 def test_fingerprints_tell_objects_apart_by_what_they_hold_and_show_none_of_it():

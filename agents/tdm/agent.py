@@ -111,7 +111,7 @@ class TDM(Agent[Sample]):
 
     def _value(self, row: History, draws: tf.Tensor) -> tf.Tensor:
         """Returns minus the predicted distance [B], summed over the goal's dimensions and in its own units."""
-        return tf.reduce_sum(self.values(row, draws)[0, :, :-1], -1) * self._unit
+        return tf.reduce_sum(self.values(row, draws)[0, :, :-1], -1) * tf.cast(self._unit, tf.float32)
 
     def _critic_loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         values = self.values(step.now, step.actions)

@@ -95,6 +95,10 @@ class Saver:
         exports = {"saved": bool(collapse)} | ({"last": False} if collapse else {})
         exports |= {"best": other} if self._has_saved or not state.forgot_best else {}
         for kind, is_other in exports.items():
+            if kind != "saved" and is_other == exports["saved"]:
+                with replacing(folder.model(kind)) as draft:
+                    shutil.copytree(folder.model(), draft)
+                continue
             entries = {"steps": steps, "policies": ["best"] if is_other else ["last"] if other else ["last", "best"]}
             self.exporter.write(folder.model(kind), state.stats.best_weights if is_other else last, entries)
         if not collapse:
