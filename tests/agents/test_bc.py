@@ -10,10 +10,10 @@ from scipy import special, stats
 from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.bc.feed import Demonstrations
 from seed_rl_lite.agents.bc.loss import mean_of_present
-from seed_rl_lite.agents.commands import saved_run
+from seed_rl_lite.agents.commands import playing_env
+from seed_rl_lite.agents.commands.saved_run import SavedRun
 from seed_rl_lite.agents.parts.policy_gradient import warm_start
 from seed_rl_lite.named_state import named
-from seed_rl_lite.storage.folder import RunFolder
 from tests.envs.test_datasets import recorded
 from tests.harness import BOX, checkpoint, flat, make_agent, metrics, random_unroll, saved, train, update, write_dataset
 from tests.toy_envs import AnySpaces, Counter
@@ -163,10 +163,10 @@ def test_a_frame_skip_takes_none_of_the_budget_and_each_task_needs_its_own_argum
         recorded(name, env_name="tests.toy_envs:Counter-v0", env_kwargs={"length": 16}, num_action_repeats=4)
     assert train(tmp_path, None, "bc", env_kwargs={"length": 16}).steps >= 200
     assert metrics(tmp_path)[-1]["eval/length"] == 4
-    other = functools.partial(saved_run.environment, RunFolder(tmp_path), None, dataset="other-v0")
+    other = functools.partial(playing_env.environment, SavedRun(tmp_path), None, dataset="other-v0")
     with pytest.raises(UserError, match=r"""pass them as --env_kwargs='\{"length": """):
-        other(saved_run.Playing())
-    assert other(saved_run.Playing(env_kwargs={"length": 8})).make().unwrapped.length == 8
+        other(playing_env.Playing())
+    assert other(playing_env.Playing(env_kwargs={"length": 8})).make().unwrapped.length == 8
 
 
 def test_a_dataset_whose_wrapper_cannot_be_made_trains_and_the_remedy_evaluates(tmp_path, caplog):

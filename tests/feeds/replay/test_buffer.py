@@ -79,11 +79,12 @@ def test_an_image_is_stored_once_as_bytes():
     assert 1000 * 1600 <= sum(array.nbytes for array in replay._arrays) < 1.02 * 1000 * 1600
 
 
-def test_updates_per_step_hold_and_a_resumed_buffer_refills_first(tmp_path):
+def test_updates_per_step_hold_and_a_buffer_that_was_not_saved_refills_first(tmp_path):
     def updates():
         return saved(tmp_path)["descent/steps"]
 
     settings = {"agent": "dqn", "num_actors": 2, "updates_per_step": 0.25, "replay_buffer_min_size": 200}
+    settings["save_replay"] = False
     steps = train(tmp_path, total_environment_frames=1000, **settings).steps
     before = updates()
     assert before == pytest.approx(0.25 * (steps - 200), abs=8)  # One batch of 32 steps earns 8.
