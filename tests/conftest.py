@@ -1,4 +1,5 @@
 import fnmatch
+import gc
 import logging
 import os
 import signal
@@ -22,6 +23,9 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 tf.config.list_logical_devices()
+# Tracing graphs is most of the tests' time, and these make it a fifth faster.
+tf.debugging.disable_traceback_filtering()
+gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(tryfirst=True)
