@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from seed_rl_lite import fingerprints
 from seed_rl_lite.config.fields import About, describe, settings
-from seed_rl_lite.config.flags import flag_text, parse_settings
+from seed_rl_lite.config.flags import parse_settings
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.datasets import Dataset
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source
@@ -60,7 +60,7 @@ def environment(
     config = _environment_settings(flags | {"time_limits": "bootstrap"})
     kwargs = {**_arguments_for(env, config, trained_on.get("factory")), **given.env_kwargs}
     if left_out := {key: value for key, value in config.env_kwargs.items() if key not in kwargs}:
-        _log.warning("this is another environment than the run's, so it does not get %s", flag_text(left_out))
+        _log.warning("this is another environment than the run's, so it does not get its %s", ", ".join(left_out))
     name, factory = (env, None) if isinstance(env, str) else (config.env_name, env)
     config = dataclasses.replace(config, env_name=name, env_kwargs=kwargs, info_keys=config.info_keys + info_keys)
     named_by = dataset or ("" if config.env_name or trained_on.get("factory") else _first_dataset(flags))
@@ -135,7 +135,7 @@ def _arguments_for(env: str | EnvFactory | None, config: RuntimeConfig, run_fact
     if run_factory is None and not config.env_name:  # The run used a factory, but did not record which.
         kwargs = {key: value for key, value in config.env_kwargs.items() if key not in getattr(env, "keywords", ())}
         if kwargs:
-            _log.warning("assuming that this is the run's own factory, and passing it %s", flag_text(kwargs))
+            _log.warning("assuming that this is the run's own factory, and passing it the run's %s", ", ".join(kwargs))
         return kwargs
     needed = [name for name, x in inspect.signature(env).parameters.items() if x.default is inspect.Parameter.empty]
     return {key: value for key, value in config.env_kwargs.items() if key in needed}

@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import logging
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.source import EnvSource, make_source
 from seed_rl_lite.errors import UserError, one_line, require
 
+_log = logging.getLogger(__name__)
 OWN_KEY = "seed_rl_lite"  # Under this key of a dataset's metadata, `record` saves the environment's settings as JSON.
 _PUBLIC = ("gymnasium.", "ale_py.")  # The arguments with which these packages register an id are no secret.
 _CHOOSE = "name an environment that has the dataset's spaces with --env_name"
@@ -107,14 +109,33 @@ class DatasetEnv:
             ) from None
         return source if self._own else dataclasses.replace(source, name=self.name, factory="")
 
-    def left_out(self, config: RuntimeConfig, source: EnvSource) -> list[str]:
-        """Returns the recorded settings that `config` lacks, if it names the same environment with `--env_name`."""
-        if not self._own or config.env_name.rpartition(":")[2] != self.name.rpartition(":")[2]:
-            return []
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The recorded flags that shape observations and actions, for a run that cannot make the environment."""
+        names = ("env_name", "env_wrappers", "num_action_repeats")
+        own = {name: getattr(self._own, name) for name in names} if self._own else {"env_name": self.name}
+        return own | {"env_kwargs": dict.fromkeys(self.arguments)}
+
+    def check_task(self, config: RuntimeConfig, frames: int) -> None:
+        """Raises `UserError` if `config`, whose steps last `frames`, leaves out what the dataset was recorded with."""
+        if not self._own or config.env_mode == "as_given":
+            return
+        require(
+            self._own.num_action_repeats == frames,
+            f"a step of the dataset {self._dataset} lasts {self._own.num_action_repeats} frames, but one of this run "
+            f"lasts {frames}: pass --num_action_repeats={self._own.num_action_repeats}",
+        )
+        if config.env_name.rpartition(":")[2] != self.name.rpartition(":")[2]:
+            return
         applied = wrappers.parsed(self._own.env_wrappers)
         names = [x for x in self.arguments if x not in config.env_kwargs and x not in _wrapper_arguments(applied)]
-        names += ["--env_wrappers"] * bool(applied and not config.env_wrappers)
-        return names + ["--num_action_repeats"] * (self._own.num_action_repeats > source.repeats * source.own_repeats)
+        require(
+            not names,
+            f"the dataset {self._dataset} was recorded in {self.name} with the arguments {', '.join(names)}: give "
+            "their values in --env_kwargs, or other values for another task",
+        )
+        if applied and not config.env_wrappers:  # They may be gone, and the spaces are the same without them.
+            _log.warning("--env_name is made without the wrappers that the dataset %s was recorded with", self._dataset)
 
     def _completed(self, own: RuntimeConfig, config: RuntimeConfig) -> RuntimeConfig:
         """Returns the recorded settings with the user's arguments, or raises `UserError` if one is missing."""

@@ -111,6 +111,9 @@ class Dataset:
             for i, leaf in enumerate(getattr(spaces, f"{role}_leaves")):
                 rows[i] = _checked(rows[i], leaf.space, count, f"{where} has", leaf.name(role))
         reward = _checked(reward, gym.spaces.Box(-np.inf, np.inf, ()), length, f"{where} has", "reward")
+        if spaces.mask_input and length:  # Such a mask may be mere advice, as in Taxi. A step that ignored it has none.
+            observation[-1] = observation[-1].copy()
+            observation[-1][:-1][~spaces.allows(observation[-1][:-1], action)] = 1
         require(_is_allowed(observation, action, spaces), f"{where} takes an action that its {MASK_KEY} forbids")
         self._check_action_bounds(action, spaces, where)
         infos = [_from_infos(data.get("infos") or {}, column, length, where) for column in columns]
@@ -187,8 +190,7 @@ def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory |
     if config.env_name or factory is not None:
         source = make_source(config, factory)
         first.check_fits(source.spaces, source.name)
-        if left_out := ", ".join(first.env.left_out(config, source)):
-            _log.warning("--env_name is made without %s, which the dataset %s was recorded with", left_out, first.name)
+        first.env.check_task(config, source.repeats * source.own_repeats)
         return source
     try:
         if named := first.environment(config):
@@ -197,9 +199,8 @@ def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory |
         require(not (config.env_kwargs or config.env_wrappers), str(error))
         _log.warning("the policy is trained, but plays no episodes, because %s", error)
     mask = first.stored_mask() if config.env_mode != "as_given" else None
-    return EnvSource(
-        f"the dataset {first.name}", Spaces(first.spaces.observation, first.spaces.action, mask), 1, no_env
-    )
+    spaces = Spaces(first.spaces.observation, first.spaces.action, mask)
+    return EnvSource(f"the dataset {first.name}", spaces, 1, no_env, settings=first.env.settings)
 
 
 def _path(leaf: Leaf) -> tuple[str, ...]:

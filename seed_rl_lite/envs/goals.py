@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs.calls import EnvCall
+from seed_rl_lite.envs.layers import layers
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import BadData, UserError, one_line, require
 
@@ -173,12 +175,12 @@ def _rule(env: gym.Env, name: str, achieved: np.ndarray, desired: np.ndarray) ->
 
 def _wrappers_around(env: gym.Env, name: str) -> list[gym.Wrapper]:
     """Returns the wrappers, outermost first, that lie outside the one that has the method `name`."""
-    return [env, *_wrappers_around(env.env, name)] if isinstance(env, gym.Wrapper) and not hasattr(env, name) else []
+    return list(itertools.takewhile(lambda layer: not hasattr(layer, name), layers(env)[:-1]))
 
 
 def _changes_goals(wrapper: gym.Wrapper, seed: int) -> bool:
     """Returns whether the wrapper's first observation has other goals than the one that it was given."""
-    inner: Any = wrapper.env
+    inner = layers(wrapper)[1]
     reset, given = inner.reset, []
 
     def watched(*args: Any, **kwargs: Any) -> Any:

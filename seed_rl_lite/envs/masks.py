@@ -172,12 +172,20 @@ def spaces_of(env: Any, keys: Sequence[str], member: Any) -> Spaces:
         if owner is not None or holder is not None:
             raise
         return Spaces(observation, action)  # The group that steps it reports the fault, and a mask that comes late.
+    if owner is not None and getattr(owner, METHOD) is None:  # An attribute that no reset fills is no mask.
+        owner = None
     located = None if holder is None else _located(chain, holder)
     if (mask := info.get(MASK_KEY)) is None and owner is None:
         is_remote = holder is not None and any(isinstance(layer, gym.vector.AsyncVectorEnv) for layer in chain)
         require(bool(located) or not is_remote, f"wrappers in the AsyncVectorEnv hide its {MASK_KEY}: {USE_SYNC}")
         return Spaces(observation, action, located)
-    entries = flat_mask(mask, action)
+    entries, source = flat_mask(mask, action), next(x for x in (owner, holder, chain[-1]) if x is not None)
+    for layer in itertools.takewhile(lambda layer: layer is not source, chain):
+        require(
+            not _renames_actions(layer),
+            f"the wrapper {type(layer).__name__} changes the actions, so the action mask inside it does not fit them: "
+            f"define {METHOD}() on that wrapper or outside it",
+        )
     if located:
         with contextlib.suppress(ValueError, LookupError, TypeError):
             if np.array_equal(current_mask(spaces := Spaces(observation, action, located), first, info), entries):
@@ -233,7 +241,16 @@ def _from_method(owner: Any) -> Callable[[Any], Any]:
 
 def _owner(chain: Sequence[Any]) -> Any:
     """Returns the outermost layer that defines `action_masks`, or None."""
-    return next((layer for layer in chain if inspect.getattr_static(layer, METHOD, None) is not None), None)
+    return next((layer for layer in chain if inspect.getattr_static(layer, METHOD, layer) is not layer), None)
+
+
+def _renames_actions(layer: Any) -> bool:
+    """Returns whether an action wrapper changes most actions. One that only adds noise to some does not count."""
+    if not isinstance(layer, gym.ActionWrapper) or is_stock(layer, "StickyAction"):
+        return False
+    (space := copy.deepcopy(layer.action_space)).seed(0)
+    actions = [space.sample() for _ in range(32)]
+    return sum(not np.array_equal(flat_mask(layer.action(copy.deepcopy(x))), flat_mask(x)) for x in actions) > 16
 
 
 def _holder(chain: Sequence[Any]) -> Any:

@@ -6,11 +6,13 @@ so a wrapper of observations is refused, and a wrapper of rewards is bypassed.
 """
 
 import copy
+import inspect
 import re
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
@@ -23,6 +25,7 @@ _OF_REWARDS = gym.RewardWrapper | gym.vector.VectorRewardWrapper
 _OF_OBSERVATIONS = gym.ObservationWrapper | gym.vector.VectorObservationWrapper
 _SUGGESTIVE = re.compile(r"mean|var|std|rms|avg|average|running|moment|stat(?!e)|norm|scal|sigma|m2", re.IGNORECASE)
 _STEPS = 16  # The length of each part of a scripted episode.
+_COMMON_PARTS = 8  # A smoothing filter forgets in this many parts, but running statistics do not.
 
 
 def reward_normalisers(env: Any) -> list[int]:
@@ -31,6 +34,13 @@ def reward_normalisers(env: Any) -> list[int]:
     They are those that rescale rewards by running statistics, and those outside them that clip the result.
     """
     found: list[int] = []
+    for held in getattr(layers(env)[-1], "__dict__", {}).values():  # An environment may adapt another that it holds.
+        if isinstance(held, gym.Wrapper) and held.unwrapped is not layers(env)[-1]:
+            hidden = [type(layers(held)[index]).__name__ for index in reward_normalisers(held)]
+            require(
+                not hidden,
+                f"the environment holds the wrapper {hidden[:1] and hidden[0]}, which hides the task's returns: remove it",
+            )
     for index, layer in reversed(list(enumerate(layers(env)[:-1]))):
         name, (of_observations, of_rewards) = type(layer).__name__, _keeps_statistics(layer)
         require(
@@ -87,7 +97,8 @@ def _keeps_statistics(layer: Any) -> tuple[bool, bool]:
         suspect = is_stock(layer, "Transform")
     else:
         names = " ".join([type(layer).__name__, *vars(layer)])
-        suspect = isinstance(layer, _OF_OBSERVATIONS | _OF_REWARDS) or bool(_SUGGESTIVE.search(names))
+        holds_floats = any(isinstance(x, np.ndarray) and x.dtype.kind == "f" for x in vars(layer).values())
+        suspect = isinstance(layer, _OF_OBSERVATIONS | _OF_REWARDS) or holds_floats or bool(_SUGGESTIVE.search(names))
     if not suspect:
         return False, False
     try:
@@ -95,13 +106,17 @@ def _keeps_statistics(layer: Any) -> tuple[bool, bool]:
             usual, again, other_observations, other_rewards = (
                 _last_episode(layer, *history) for history in ((1, 1.0), (1, 1.0), (2, 1.0), (1, 50.0))
             )
-            if not data_equivalence(usual, again):  # It is random, so a difference would prove nothing.
-                return False, False
-            return not data_equivalence(usual[0], other_observations[0]), not data_equivalence(
-                usual[1], other_rewards[1]
-            )
     except Exception:  # It needs more of its environment than the script gives.
         return False, False
+    if not data_equivalence(usual, again):  # It is random, so a difference would prove nothing.
+        return False, False
+    of_rewards = not data_equivalence(usual[1], other_rewards[1])
+    require(
+        not of_rewards or all(np.min(list(x.values()) if isinstance(x, dict) else x) >= 0 for x in usual[1]),
+        f"the wrapper {type(layer).__name__} shifts rewards and rescales them by running statistics, so the task's own "
+        "returns are unknown: take the statistics out of it, since the agents scale rewards themselves",
+    )
+    return not data_equivalence(usual[0], other_observations[0]), of_rewards
 
 
 def _last_episode(layer: Any, seed: int, reward_size: float) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -109,10 +124,12 @@ def _last_episode(layer: Any, seed: int, reward_size: float) -> tuple[tuple[Any,
 
     The earlier episode always ends alike, so that a wrapper that only remembers its last few steps shows no effect.
     """
-    script = _Scripted(inner(layer), [(seed, reward_size), (3, 1.0), (4, 1.0)])
-    twin = copy.deepcopy(layer, {id(x): x for x in layers(layer)[1:]} | {id(inner(layer)): script})
+    script = _Scripted(inner(layer), [(seed, reward_size), *[(3, 1.0)] * _COMMON_PARTS, (4, 1.0)])
+    # A function may keep its statistics in a closure, which `deepcopy` would share.
+    copies = {id(x): cloudpickle.loads(cloudpickle.dumps(x)) for x in vars(layer).values() if inspect.isfunction(x)}
+    twin = copy.deepcopy(layer, copies | {id(x): x for x in layers(layer)[1:]} | {id(inner(layer)): script})
     actions, results = script.samples(space_of(layer, "action"), 0), []
-    for length in (2 * _STEPS - 1, _STEPS // 2):
+    for length in ((1 + _COMMON_PARTS) * _STEPS - 1, _STEPS // 2):
         twin.reset(seed=0)
         results = [copy.deepcopy(twin.step(next(actions))[:2]) for _ in range(length)]
     observations, rewards = zip(*results, strict=True)

@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import functools
 import os
+import subprocess
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -16,11 +18,8 @@ from seed_rl_lite.evaluation.playing import PlayConfig, Played, play
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.storage.files import replacing
 
-_FORMATS = {
-    ".mp4": {"codec": "libx264", "pix_fmt_out": "yuv420p"},
-    ".webm": {"codec": "libvpx-vp9", "pix_fmt_out": "yuv420p"},
-    ".gif": {"codec": "gif", "pix_fmt_out": "rgb8"},
-}
+_EVEN = "-pix_fmt yuv420p -vf pad=ceil(iw/2)*2:ceil(ih/2)*2"  # These codecs need an even width and height.
+_FORMATS = {".mp4": f"-c:v libx264 {_EVEN}", ".webm": f"-c:v libvpx-vp9 {_EVEN}", ".gif": "-c:v gif -pix_fmt rgb8"}
 
 
 def check_video(path: Path) -> None:
@@ -32,30 +31,38 @@ def check_video(path: Path) -> None:
 
 def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Path) -> Played:
     """Plays episodes as `play` does, but one after another, and writes a video of them to `path`."""
-    import imageio_ffmpeg
-
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Otherwise pygame prints errors if there is no audio device.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    kind = path.suffix.lower()
+    source, fps, render = _camera(source)
     with replacing(path) as draft, contextlib.ExitStack() as stack:
-        source, fps, render = _camera(source)
-        writer, shapes = None, set()
+        pipes, shapes = list[IO[bytes]](), set()
 
         def on_step(group: EnvGroup, _: np.ndarray) -> None:
-            nonlocal writer
             frame = _rgb(render(group), source.name)
             shapes.add(frame.shape)
             require(len(shapes) == 1, f"{source.name} rendered frames of the shapes {sorted(shapes)}: use one shape")
-            if writer is None:
-                options = _FORMATS[kind] | {"macro_block_size": 2, "ffmpeg_log_level": "error"}
-                writer = imageio_ffmpeg.write_frames(
-                    str(draft), frame.shape[1::-1], fps=fps, output_params=["-f", kind[1:]], **options
-                )
-                stack.callback(writer.close)
-                writer.send(None)
-            writer.send(frame.tobytes())
+            if not pipes:
+                pipes.append(stack.enter_context(_encoder(draft, path.suffix.lower(), frame.shape, fps)))
+            pipes[0].write(frame.tobytes())
 
         return play(policy, source, config, num_envs=1, on_step=on_step)
+
+
+@contextlib.contextmanager
+def _encoder(path: Path, kind: str, shape: tuple[int, ...], fps: float) -> Iterator[IO[bytes]]:
+    """Yields a pipe for RGB frames. It raises `OSError` if ffmpeg fails, which imageio's own writer would not notice."""
+    import imageio_ffmpeg
+
+    source = f"-v error -f rawvideo -pix_fmt rgb24 -s {shape[1]}x{shape[0]} -r {fps} -i -"
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *source.split(), *_FORMATS[kind].split(), "-f", kind[1:], str(path)]
+    ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)
+    try:
+        with contextlib.suppress(BrokenPipeError):
+            assert ffmpeg.stdin is not None
+            yield ffmpeg.stdin
+    finally:
+        errors = ffmpeg.communicate()[1].decode(errors="replace").splitlines()
+    if ffmpeg.returncode or errors:
+        raise OSError(errors[0] if errors else f"ffmpeg ended with status {ffmpeg.returncode}")
 
 
 def _rgb(rendered: Any, name: str) -> np.ndarray:

@@ -30,7 +30,7 @@ def described(record: Mapping[str, Any], share_env_kwargs: bool = False) -> dict
     An export is made for sharing, and an argument may be a secret. So unless `share_env_kwargs` is set, it has only the
     names of the environment's arguments, and of a wrapper's arguments only the values that hold no text.
     """
-    settings = record["settings"]
+    settings = record["settings"] | record["environment"]
     kwargs, applied = settings["env_kwargs"], wrappers.parsed(settings.get("env_wrappers", ""))
     return {
         **{name: record[name] for name in ("spaces", "space_json", "factory")},
@@ -38,7 +38,7 @@ def described(record: Mapping[str, Any], share_env_kwargs: bool = False) -> dict
         "env_kwargs": dict(kwargs) if share_env_kwargs else dict.fromkeys(kwargs, WITHHELD),
         "env_wrappers": [{"name": name, "kwargs": x if share_env_kwargs else without_text(x)} for name, x in applied],
         "observation_keys": list(settings.get("observation_keys", ())),
-        "num_action_repeats": settings["num_action_repeats"],
+        "num_action_repeats": max(settings["num_action_repeats"], record["settings"]["num_action_repeats"]),
         **(record["preprocessing"] or {}),
     }
 

@@ -61,7 +61,7 @@ class TowerPolicy(Policy):
 
     @property
     def has_memory(self) -> bool:
-        return asks_for_memory(self.config)
+        return asks_for_memory(self.config) or any(core.state_size for core in self.cores)
 
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
         """Implements `Policy.step`. Without a core only the first tower runs, as the others have no state to update."""

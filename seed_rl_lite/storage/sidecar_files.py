@@ -71,7 +71,7 @@ def drop_contents(folder: RunFolder) -> None:
 
 
 def read_contents(folder: RunFolder, refill: Callable[[Mapping[str, np.ndarray]], None]) -> None:
-    """Passes the saved replay buffer, if any, to `refill`. One that fails its checksum is skipped with a warning."""
+    """Passes the saved replay buffer, if any, to `refill`. One that fails its checksum is set aside, with a warning."""
     for path in contents_files(folder)[-1:]:
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as contents:
@@ -80,9 +80,10 @@ def read_contents(folder: RunFolder, refill: Callable[[Mapping[str, np.ndarray]]
             raise UserError(
                 f"the saved replay buffer does not fit: {error}; delete {path} to go on without it"
             ) from None
-        except MemoryError:
+        except (MemoryError, PermissionError):
             raise
         except Exception as error:  # Each kind of damage raises a different exception.
+            path.replace(path.with_name(f"damaged.{_CONTENTS}"))
             _log.warning("%s is damaged, so a new replay buffer is filled: %s", path, one_line(error))
 
 

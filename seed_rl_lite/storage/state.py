@@ -55,7 +55,8 @@ class RunState:
             "spaces": self._spaces.summary(),
             "space_json": space_json.to_json(self._spaces),
             "factory": run_spec.source.factory,
-            "preprocessing": run_spec.source.preprocessing(),
+            "preprocessing": run_spec.source.preprocessing() if run_spec.source.has_env else None,
+            "environment": dict(run_spec.source.settings),  # A dataset may give it in place of the flags.
             "settings": run_spec.settings(),
             "custom_encoder": run_spec.encoder is not None,
             "add_ons": [add_on.name for add_on in run_spec.add_ons],

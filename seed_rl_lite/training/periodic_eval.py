@@ -1,5 +1,6 @@
 """Evaluates the policy during training, by playing episodes and by validating on the feed's held-out data."""
 
+import contextlib
 import logging
 import math
 from collections.abc import Callable, Mapping
@@ -13,6 +14,7 @@ from seed_rl_lite.learner.run_stats import RunStats, criterion_of
 _log = logging.getLogger(__name__)
 # An episode is cut off after _LONG_EPISODE steps, or _LONGER times the longest recent training episode if that is more.
 _LONG_EPISODE, _LONGER = 10_000, 10
+_CONFIRMING_EPISODES, _CONFIRMING_ENVS = 20, 10
 _VALIDATIONS, _EVALUATIONS = 40, 4  # The default numbers per run, for an agent that has a validation loss.
 
 
@@ -65,6 +67,22 @@ class PeriodicEval:
                     break
                 evaluations.steps[name], has_run = steps, True
         return has_run
+
+    def plays_as_well(self, best: LoadedPolicy) -> bool:
+        """Returns whether the current policy plays new episodes about as well as `best`. It is false if that is unknown.
+
+        Training returns also fall when an environment makes itself harder, which is no collapse.
+        """
+        limit = _LONGER * int(max(length for _, length in self._stats.episodes.recent))
+        options = PlayConfig(num_episodes=_CONFIRMING_EPISODES, seed=self._config.seed, max_episode_steps=limit)
+        with contextlib.suppress(Exception):  # It may be impossible to make further environments.
+            assert self._source is not None
+            earlier, now = (
+                play(policy, self._source, options, _CONFIRMING_ENVS, self._raise_if_stopping, Purpose.PERIODIC).returns
+                for policy in (best, self._policy())
+            )
+            return bool(now.mean() >= earlier.mean() - math.sqrt((now.var() + earlier.var()) / len(now)))
+        return False
 
     def _record(self, metrics: Mapping[str, float | None]) -> None:
         """Stores the metrics, and keeps the current weights if they are the best so far."""

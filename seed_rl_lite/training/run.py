@@ -75,6 +75,7 @@ class Training:
                 learner.settle()
                 if not signals and not periodic_eval.out_of_patience:
                     periodic_eval.run_due(final=True)
+                    self._doubt_collapse(periodic_eval)
                 self._metrics.tick()
                 self._save()
                 row = self._report(final=True)
@@ -163,6 +164,17 @@ class Training:
         self._bar.show(row, final)
         self._health_checks.check(row)
         return row
+
+    def _doubt_collapse(self, periodic_eval: PeriodicEval) -> None:
+        """Forgets the best training return if it suggests a collapse, but the last policy plays as well as the best."""
+        stats = self._stats
+        # After `call_envs`, a new environment would pose another task than the run's.
+        if stats.steps == self._first_step or stats.evaluations.criterion or self._pool.calls:
+            return
+        if self._state.checkpoint().collapse():
+            best = self._saver.exporter.live(stats.best_weights, stats.steps, self._policy_class)
+            if periodic_eval.plays_as_well(best):
+                stats.change_task(stats.steps)
 
     def _stop(self) -> None:
         self._told_to_stop = True

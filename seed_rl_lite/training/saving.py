@@ -125,5 +125,5 @@ class Saver:
                 best.rename(kept)
 
     def _scores(self) -> str:
-        """Returns what can change without a step: the evaluations, and the calls of `call_envs`."""
-        return json.dumps([vars(self._state.stats.evaluations), len(self._calls)])
+        """Returns what can change without a step: the scores, and the calls of `call_envs`."""
+        return json.dumps([vars(self._state.stats.evaluations), self._state.stats.best_return, len(self._calls)])

@@ -15,7 +15,7 @@ import pytest
 from gymnasium import spaces
 from minari.data_collector import EpisodeBuffer
 
-from seed_rl_lite.agents import TrainingError, UserError
+from seed_rl_lite.agents import TrainingError, UserError, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.commands.evaluate import record
 from seed_rl_lite.agents.policy import TrainedPolicy
@@ -97,8 +97,20 @@ def test_a_dataset_holds_only_the_names_of_arguments_and_asks_for_their_values(d
         source_of(["toy-v0"], RuntimeConfig(env_kwargs={"ending": "x"}))
     env = source_of(["toy-v0"], RuntimeConfig(env_kwargs=json.loads(asked.replace("...", "7")))).make()
     assert (env.unwrapped.ending, env._max_episode_steps, env.env._max_episode_steps) == (7, 7, 7)
-    source_of(["toy-v0"], RuntimeConfig(env_name=counter))
-    assert "--env_name is made without ending, --env_wrappers" in caplog.text
+    with pytest.raises(UserError, match="with the arguments ending: give their values"):
+        source_of(["toy-v0"], RuntimeConfig(env_name=counter))
+    source_of(["toy-v0"], RuntimeConfig(env_name=counter, env_kwargs={"ending": "truncated"}))
+    assert "--env_name is made without the wrappers" in caplog.text
+
+
+def test_a_datasets_action_repeats_reach_the_manifest_and_must_be_those_of_a_replay_agent(tmp_path):
+    stack = json.dumps({"gymnasium.wrappers:FrameStackObservation": {"stack_size": 2}})
+    recorded("toy-v0", env_name="CartPole-v1", num_action_repeats=2, env_wrappers=stack)
+    manifest = load_policy(train(tmp_path / "bc", None, "bc").saved_model).manifest
+    assert (manifest["env_name"], manifest["num_action_repeats"]) == ("CartPole-v1", 2)
+    assert manifest["env_wrappers"][0]["name"].endswith("FrameStackObservation")
+    with pytest.raises(UserError, match="pass --num_action_repeats=2"):
+        train(tmp_path / "dqn", agent="dqn", dataset="toy-v0", env_wrappers=stack)
 
 
 def test_minari_recovers_an_environment_that_has_only_the_arguments_of_a_public_id():

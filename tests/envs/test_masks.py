@@ -4,6 +4,7 @@ import functools
 import json
 
 import gymnasium as gym
+import gymnasium.envs.toy_text
 import keras
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from seed_rl_lite.agents import TrainingError, UserError, evaluate, load_policy
 from seed_rl_lite.agents.commands.evaluate import record
 from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.envs import space_json
+from seed_rl_lite.envs.datasets import Dataset
 from seed_rl_lite.envs.masks import flat_mask
 from seed_rl_lite.envs.spaces import read_alike
 from seed_rl_lite.storage.folder import RunFolder
@@ -205,6 +207,40 @@ def test_a_mask_that_cannot_be_used_is_refused(first, later, error, message):
 def test_a_mask_that_is_hidden_in_another_process_is_refused():
     with pytest.raises(UserError, match="hide its action_mask: use a SyncVectorEnv"):
         source_of(lambda num_envs: gym.vector.AsyncVectorEnv([lambda: OnlyTime(observed())] * num_envs))
+
+
+def test_a_mask_inside_a_wrapper_that_renames_the_actions_is_refused_until_the_wrapper_has_its_own():
+    class Reversed(gym.ActionWrapper):
+        def action(self, action):
+            return 5 - action
+
+    class Remedied(Reversed):
+        def action_masks(self):
+            return self.unwrapped.action_mask(self.unwrapped.s)[::-1]
+
+    with pytest.raises(UserError, match=r"Reversed changes the actions.*define action_masks\(\) on that wrapper"):
+        source_of(lambda: Reversed(gym.envs.toy_text.TaxiEnv()))
+    assert source_of(lambda: Remedied(gym.envs.toy_text.TaxiEnv())).spaces.mask_input.origin == "action_masks()"
+
+
+@pytest.mark.parametrize("filled", [None, [True, False]])
+def test_an_attribute_that_starts_as_none_is_a_mask_if_reset_fills_it(filled):
+    class Late(Counter):
+        action_masks = None
+
+        def reset(self, **arguments):
+            self.action_masks = filled
+            return super().reset(**arguments)
+
+    assert bool(source_of(Late).spaces.mask_input) == bool(filled)
+
+
+def test_a_demonstration_may_ignore_a_mask_from_info(monkeypatch):
+    write_dataset("taxi-v0", gym.wrappers.TimeLimit(gym.envs.toy_text.TaxiEnv(), 9), episodes=1, act=lambda _: 5)
+    dataset, both = Dataset("taxi-v0"), source_of(gym.envs.toy_text.TaxiEnv).spaces
+    data = dataset.examples(1)[0] | {"infos": {"action_mask": np.tile(np.int8([1, 1, 1, 1, 0, 0]), (10, 1))}}
+    monkeypatch.setattr(dataset._storage, "get_episodes", lambda _: [data])
+    assert dataset.episode(0, both).observation[-1].sum(1).tolist() == [6] * 9 + [4]
 
 
 def test_continuous_actions_have_no_mask():

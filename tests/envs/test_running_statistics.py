@@ -168,3 +168,47 @@ def test_shaping_is_kept_unless_it_follows_a_normaliser():
 def test_training_and_evaluation_report_the_same_returns(tmp_path):
     result = train(tmp_path, "tests.toy_envs:Counter", "a2c", env_wrappers="gymnasium.wrappers:NormalizeReward")
     assert result.episode_return == evaluate(tmp_path)["mean_return"] == 3
+
+
+def in_a_closure():
+    peak = Peak()
+    return wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: peak(x), None)
+
+
+class Plain(gym.Wrapper):
+    def __init__(self):
+        super().__init__(gym.make("Pendulum-v1"))
+        self.mu, self.n = np.zeros(3), 0
+
+    def step(self, action):
+        observation, *rest = self.env.step(action)
+        self.n += 1
+        self.mu += (observation - self.mu) / self.n
+        return observation - self.mu, *rest
+
+
+class Holder(Counter):
+    def __init__(self):
+        super().__init__()
+        self.simulator = wrappers.NormalizeObservation(gym.make("Pendulum-v1"))
+
+
+class Shaped(RewardScaler):
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return observation, self.peak(reward) - 3, *rest
+
+
+class Smoothed(gym.ObservationWrapper):
+    y = 0
+
+    def observation(self, observation):
+        self.y = 0.7 * self.y + 0.3 * observation
+        return self.y
+
+
+def test_hidden_statistics_are_refused_and_a_smoothing_filter_is_not():
+    for make in (in_a_closure, Plain, Holder, lambda: Shaped(Counter())):
+        with pytest.raises(UserError, match="by running statistics"):
+            source_of(make)
+    assert source_of(lambda: Smoothed(gym.make("Pendulum-v1"))).has_env

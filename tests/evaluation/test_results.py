@@ -1,10 +1,11 @@
 import itertools
 import json
+import resource
 
 import imageio_ffmpeg
 import pytest
 
-from seed_rl_lite.agents import UserError, evaluate, load_policy
+from seed_rl_lite.agents import TrainingError, UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.source import make_source
@@ -37,6 +38,16 @@ def test_evaluate_prints_one_json_object_and_films_every_step(tmp_path, capsys):
     assert list(scores) == ["episodes", "mean_return", "std_return", "mean_length"]
     size, frames = frames_of(logdir / "-my: film.mp4")
     assert (size, len(frames)) == ((600, 400), 2 * (scores["mean_length"] + 1))
+
+    (logdir / "-my: film.mp4").rename(film := tmp_path / "film.mp4")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))  # As on a full disk.
+    try:
+        with pytest.raises(TrainingError, match=f"writing {film} failed"):
+            evaluate(logdir, num_episodes=1, video_path=film)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert frames_of(film)[1] == frames
 
 
 @pytest.mark.parametrize("env", ["InvertedPendulum-v5", "LunarLander-v3"])

@@ -12,11 +12,12 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels  # TensorFlow's registry has no public view in Python.
 
 from seed_rl_lite.agents import UserError
-from seed_rl_lite.hardware import gpu_diagnostics
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.hardware import devices, gpu_diagnostics
 from seed_rl_lite.hardware.zero_copy_call import ZeroCopyCall
 from seed_rl_lite.networks.encoders import pooled_by_slices
 from seed_rl_lite.networks.gathering import gather
-from tests.harness import metrics, train, write_dataset
+from tests.harness import BOX, metrics, resolved, tiny_config, train, write_dataset
 from tests.toy_envs import Reach
 
 pytestmark = pytest.mark.no_export
@@ -182,3 +183,14 @@ def test_actors_see_no_card_and_the_learner_takes_its_memory_on_demand(tmp_path,
     train(tmp_path, Camera, cnn="small", num_actors=1, info_keys=("card",))
     assert metrics(tmp_path)[-1]["info/card"] == 0
     assert os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] == "true"
+
+
+def test_a_run_on_the_cpu_hides_the_gpus_and_deterministic_kernels_end_with_the_run(monkeypatch):
+    hidden, config = [], resolved(tiny_config(device="cpu", num_threads=1, deterministic=True))
+    monkeypatch.setattr(tf.config, "set_visible_devices", lambda *arguments: hidden.append(arguments))
+    placement = devices.place(config, Spaces(BOX, BOX))
+    assert hidden == [([], "GPU")]
+    with devices.deterministic_kernels(config, placement._replace(devices=["GPU:0"])):  # noqa: SIM117
+        with pytest.raises(RuntimeError, match="determinism is enabled"):
+            tf.random.uniform([])
+    assert 0 <= tf.random.uniform([]) < 1

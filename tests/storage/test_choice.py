@@ -120,6 +120,22 @@ def test_the_final_evaluation_reaches_the_checkpoint_and_each_callback_has_new_s
     assert len(seen) > 3 and (np.diff([0, *seen]) > 0).all()
 
 
+@pytest.mark.no_export
+@pytest.mark.parametrize("collapses", [False, True])
+def test_lower_returns_are_a_collapse_only_if_the_last_policy_also_plays_worse(tmp_path, collapses):
+    class Ageing(Lever):
+        age = 0
+
+        def step(self, action):
+            self.age += 1
+            if self.age == 100:
+                self.good, self.prize = int(not collapses), 0.2
+            return super().step(action)
+
+    train(tmp_path, Ageing, total_environment_frames=1000, **QUICK)
+    assert bool(checkpoint(tmp_path).collapse()) == collapses and load_policy(tmp_path).act(0) == 1
+
+
 def trained(means, std, seed=0):
     """Each mean is that of five episodes, and is also the name of the weights that played them."""
     stats, rng, ends = RunStats(Episodes(5)), np.random.default_rng(seed), np.ones((1, 5), bool)

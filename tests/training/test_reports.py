@@ -39,7 +39,7 @@ def test_another_environment_keeps_its_own_arguments(tmp_path, caplog):
             lambda: Counter(),
         ]
         assert [mean_return(name, env) for env in others] == [9, 8, 7, 3]
-    assert 'does not get {"length": 5}' in caplog.text
+    assert "does not get its length" in caplog.text
 
 
 def test_factories_that_differ_only_in_what_they_hold_are_told_apart():

@@ -10,7 +10,15 @@ from seed_rl_lite.config.fields import Setting
 from seed_rl_lite.config.flags import flag_text
 from seed_rl_lite.errors import UserError, require
 
-_RESERVED = ("agent", "preset", "logdir", "seed", "env_name", "eval_every_frames")  # `tune` fixes or sets these itself.
+_RESERVED: tuple[str, ...] = (
+    "agent",
+    "preset",
+    "logdir",
+    "seed",
+    "env_name",
+    "eval_every_frames",
+)  # `tune` sets these.
+_RESERVED += ("eval_env_kwargs", "held_out_fraction")  # These decide what a score means.
 _FORMS = "a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }"
 
 

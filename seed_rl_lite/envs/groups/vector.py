@@ -30,6 +30,7 @@ class VectorGroup(EnvGroup):
         info = self._step_into([array.copy() for array in self.steps.action], self.steps, self._checker)
         if self._assumed:
             self._assumed.check(info, starts)
+        self.steps.reward[starts] = 0  # A reward wrapper also changes the 0 of a reset.
         self._info.write_vector(info, starts, self.steps.done)
 
     def _make_and_reset(self) -> Any:

@@ -108,6 +108,7 @@ class ReplayBufferConfig(RuntimeConfig):
         super().check_environment(spaces, make_env)
         for dataset in open_datasets(self.dataset, self):
             dataset.check_fits(spaces, "the environment")
+            dataset.env.check_task(self, self.num_action_repeats)
         if self.hindsight_ratio:
             with contextlib.closing(GoalRules(spaces, make_env)) as rules:
                 rules.check(self.num_action_repeats, self.learns_from_rewards)

@@ -38,6 +38,10 @@ class Replay(Feed[Sample]):
 
     def __init__(self, config: ReplayBufferConfig, layout: Layout, rng: np.random.Generator) -> None:
         super().__init__(config, layout, rng)
+        require(
+            not (config.hindsight_ratio and layout.policy.has_memory),
+            "--hindsight_ratio cannot relabel a stored recurrent state: use a policy without a memory",
+        )
         self._sizes = config.feed_sizes(config, layout.policy.has_memory)
         self.buffer = Buffer(self._sizes, layout.empty(1, 1), rng)
         per_round = config.updates_per_step * config.num_envs * config.unroll_length

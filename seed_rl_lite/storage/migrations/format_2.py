@@ -123,6 +123,7 @@ def _with_scores(stored: dict[str, Any], checkpoint: Path) -> dict[str, Any]:
         "last_is_best": False,
         "space_json": None,
         "preprocessing": None,
+        "environment": {},
     }
     return stored | added | {"standing": standing, "best_return": best_return}
 

@@ -1,11 +1,19 @@
+import dataclasses
+import types
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 
+from seed_rl_lite.agents import UserError
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.replay.buffer import Buffer
 from seed_rl_lite.feeds.replay.sum_tree import SumTree
 from seed_rl_lite.feeds.sizes import sizes_of
-from tests.harness import make_agent, metrics, saved, train
+from seed_rl_lite.feeds.unroll import Layout
+from tests.agents.test_extending import Linear
+from tests.harness import make_agent, metrics, resolved, saved, tiny_config, train
+from tests.toy_envs import Counter
 
 
 def filled_replay(agent, rounds, observation_space=None, **settings):
@@ -91,3 +99,15 @@ def test_updates_per_step_hold_and_a_buffer_that_was_not_saved_refills_first(tmp
     train(tmp_path, total_environment_frames=steps + 100, **settings)
     assert metrics(tmp_path)[-1]["steps"] > steps
     assert updates() == before
+
+
+def test_a_policy_with_a_memory_of_its_own_gets_its_stored_states_whatever_the_flags_say():
+    config, both = resolved(tiny_config("dqn")), Spaces(Counter.observation_space, Counter.action_space)
+    (policy := Linear(types.SimpleNamespace(spaces=both))).build()
+    layout, rng = Layout(policy, {}), np.random.default_rng(0)
+    buffer, rollout = Replay(config, layout, rng).buffer, layout.empty(8, 4)
+    rollout.env[0], rollout.state[:] = np.arange(4), 7
+    buffer.add(rollout)
+    assert (buffer.sample(2)[1].unroll.history.state == 7).all()
+    with pytest.raises(UserError, match="cannot relabel a stored recurrent state"):
+        Replay(dataclasses.replace(config, hindsight_ratio=0.5), layout, rng)

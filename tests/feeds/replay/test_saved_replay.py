@@ -51,7 +51,7 @@ def test_a_killed_run_resumes_with_the_buffer_of_its_last_checkpoint(tmp_path, m
 def test_no_transition_joins_the_saved_steps_to_the_new_and_a_damaged_buffer_is_only_a_warning(tmp_path, caplog):
     def run(frames, **more):
         train(tmp_path, lambda: Counter(50), "dqn", total_environment_frames=frames, **SETTINGS, **more)
-        (file,) = tmp_path.glob("checkpoints/*.npz")
+        (file,) = tmp_path.glob("checkpoints/ckpt*.npz")
         return file
 
     run(60)
@@ -61,7 +61,7 @@ def test_no_transition_joins_the_saved_steps_to_the_new_and_a_damaged_buffer_is_
     assert ((np.diff(times) == 1) | done[:-1]).all() and (times == 0).sum() == 2
     file.write_bytes(file.read_bytes()[:400] + b"!" + file.read_bytes()[401:])
     run(180)
-    assert "replay.npz is damaged" in caplog.text
+    assert "replay.npz is damaged" in caplog.text and (tmp_path / "checkpoints/damaged.replay.npz").exists()
 
 
 def test_a_dataset_that_joins_on_a_resume_is_loaded_once(tmp_path):
