@@ -5,6 +5,7 @@ and the contents are a digest of the data and the code that it refers to.
 """
 
 import contextlib
+import dis
 import enum
 import functools
 import hashlib
@@ -43,16 +44,25 @@ def _digest(text: str) -> str:
 
 def _outline(thing: Any) -> str:
     if isinstance(thing, functools.partial):
-        text = f"{_outline(thing.func)} with {thing.args} {thing.keywords}"
+        text = f"{_outline(thing.func)} with {_ordered(thing.args)} {_ordered(thing.keywords)}"
     elif inspect.isfunction(thing):
         code, held = thing.__code__, inspect.getclosurevars(thing)
         plain = {name: x for name, x in {**held.globals, **held.nonlocals}.items() if isinstance(x, int | float | str)}
-        defaults = [thing.__defaults__, thing.__kwdefaults__, plain]
+        defaults = [_ordered(thing.__defaults__), _ordered(thing.__kwdefaults__), plain]
         constants = [x for x in code.co_consts if isinstance(x, int | float | str) and x != thing.__doc__]
         text = f"{thing.__name__} of {', '.join(map(str, [*code.co_names, *constants, *filter(None, defaults)]))}"
     else:
         text = getattr(thing, "__name__", type(thing).__name__)
     return " ".join(re.sub(r" at 0x[^>]*", "", text).split())
+
+
+def _ordered(value: Any) -> Any:
+    """Sorts the sets inside `value`, whose order differs between processes."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_ordered, value))
+    if type(value) is dict:
+        return {key: _ordered(x) for key, x in value.items()}
+    return sorted(map(repr, value)) if isinstance(value, set | frozenset) else value
 
 
 def _contents(thing: Any, depth: int) -> Any:
@@ -74,7 +84,8 @@ def _contents(thing: Any, depth: int) -> Any:
     if inspect.ismethod(thing):
         return of(thing.__func__, thing.__self__)
     if inspect.iscode(thing):
-        return thing.co_names, of(*thing.co_consts)
+        used = [x.argval for x in dis.get_instructions(thing) if x.opname == "LOAD_CONST" or x.opcode in dis.hasname]
+        return of(*used, *(x for x in thing.co_consts if isinstance(x, tuple)))
     if inspect.isfunction(thing) and not _is_installed(thing):
         return of(thing.__code__, thing.__defaults__, thing.__kwdefaults__, *_held_by(thing))
     if inspect.isroutine(thing) or inspect.isclass(thing) or inspect.ismodule(thing):
@@ -85,7 +96,13 @@ def _contents(thing: Any, depth: int) -> Any:
 def _held_by(function: Any) -> list[Any]:
     held = inspect.getclosurevars(function)
     logs = (list, set, dict) if _MUTATORS.intersection(function.__code__.co_names) else ()
-    return [x for _, x in sorted({**held.globals, **held.nonlocals}.items()) if not isinstance(x, logs)]
+    used = {name: function.__globals__.get(name) for name in _globals_in(function.__code__)} | dict(held.nonlocals)
+    return [x for _, x in sorted(used.items()) if not isinstance(x, logs)]
+
+
+def _globals_in(code: Any) -> list[str]:
+    own = [x.argval for x in dis.get_instructions(code) if x.opname == "LOAD_GLOBAL"]
+    return own + [name for inner in code.co_consts if inspect.iscode(inner) for name in _globals_in(inner)]
 
 
 def _arguments_of(instance: Any) -> list[Any]:

@@ -142,4 +142,8 @@ def test_fingerprints_tell_objects_apart_by_what_they_hold_and_show_none_of_it()
 
     first, again, other = (list(map(fingerprint, objects(size))) for size in (987654321, 987654321, 2))
     assert first == again and len({*first, *other}) == 16 and "987654321" not in str(first)
+    assert fingerprint(lambda: Counter(5, 8, 5)) != fingerprint(lambda: Counter(5, 8, 8))
+    nested = [eval("lambda: [lambda: WIND]", {"WIND": wind}) for wind in (1, 5)]
+    assert fingerprint(nested[0]) != fingerprint(nested[1])
+    assert len({fingerprint(functools.partial(Counter, tags)) for tags in ({0, 8}, {8, 0})}) == 1
     assert same(outlined("Counter"), fingerprint(Counter)) and not same(outlined("Counter of 3"), fingerprint(Counter))

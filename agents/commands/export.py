@@ -57,7 +57,7 @@ def export(
         not target.is_file() and (not entries or (read_manifest(target) is not None and entries <= _EXPORT_ENTRIES)),
         f"--export_dir {target} holds other files, which exporting would replace: choose a new or empty folder",
     )
-    own = [run.folder.model(kind).resolve() for kind in ("saved", "best", "last")]
-    require(target not in own or not (best or last), f"{target} is the run's own export: choose another --export_dir")
+    own = [run.folder.model(kind).resolve() for kind in ("best", "last", *["saved"] * (best or last))]
+    require(target not in own, f"{target} is the run's own export: choose another --export_dir")
     run.policy(best, last, up_to_date=True).write(target, share_env_kwargs)
     return target

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
@@ -125,7 +126,9 @@ def _arguments_for(env: str | EnvFactory | None, config: RuntimeConfig, run_fact
     The run's own environment gets all of them, another id gets none, and another factory only its required arguments.
     """
     if env is None or isinstance(env, str):
-        return config.env_kwargs if env is None or env.rpartition(":")[2] == config.env_name.rpartition(":")[2] else {}
+        ids = {name.rpartition(":")[2] for name in (env or config.env_name, config.env_name)}
+        same_id = len(ids) == 1 and re.search(r"-v\d+$", ids.pop())  # A module only registers an id.
+        return config.env_kwargs if env in (None, config.env_name) or same_id else {}
     if (
         fingerprints.same(run_factory or "", fingerprints.fingerprint(env))
         or not config.env_kwargs

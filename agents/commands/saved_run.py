@@ -1,4 +1,4 @@
-"""Opens a trained run, and finds the policy that it means. Every command that reads a policy goes through here."""
+"""Opens a trained run, and finds its default policy. Every command that reads a policy goes through here."""
 
 import contextlib
 import dataclasses
@@ -182,7 +182,7 @@ class SavedRun:
             source = environment_of(config)
         state = RunState(RunSpec(dataclasses.replace(config, **derived_values(config, source.spaces)), source))
         weights, steps = state.policy_weights(checkpoint, best), record["steps"]
-        record = state.identity | {key: x for key, x in record.items() if x is not None}
+        record = state.described_by(checkpoint)
         exporter = Exporter(state.agent.policy, described(record))
 
         def write(target: Path, share_env_kwargs: bool) -> None:

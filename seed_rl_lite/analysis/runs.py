@@ -11,7 +11,7 @@ from typing import Any
 
 from seed_rl_lite import fingerprints
 from seed_rl_lite.config.fields import defaults
-from seed_rl_lite.config.flags import flag_text, parse_settings
+from seed_rl_lite.config.flags import flag_text, parse_settings, without_secrets
 from seed_rl_lite.config.runtime import PLANNED, RuntimeConfig
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.storage import sidecar_files
@@ -114,6 +114,8 @@ def _run_paths(root: Path) -> list[Path]:
         if path not in seen and ("metrics.jsonl" in files or ("flags.cfg" in files and "checkpoints" in folders)):
             paths.append(path)
         folders[:] = [] if path in seen else sorted(folders)
+        if "flags.cfg" in files:  # What a run has set aside is no further seed.
+            folders[:] = [name for name in folders if not re.fullmatch(r"until-\d+", name)]
         seen.add(path)
     return paths
 
@@ -138,6 +140,5 @@ def _read(folder: RunFolder, agents: Agents) -> Run:
 
 
 def _spelled(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return json.dumps(value, sort_keys=True)
-    return flag_text(int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e16 else value)
+    value = int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e16 else value
+    return without_secrets(json.dumps(value, sort_keys=True) if isinstance(value, Mapping) else flag_text(value))

@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import difflib
+import hashlib
 import json
 import re
 import textwrap
@@ -17,6 +18,7 @@ from seed_rl_lite.errors import UserError, require
 
 _S = TypeVar("_S", bound=Settings)
 _BOOLEANS = dict.fromkeys(("true", "t", "1"), True) | dict.fromkeys(("false", "f", "0"), False)  # absl's spellings.
+_SECRET = re.compile(r'(?i)("[^"]*(?:token|secret|passw|credential|auth|api_?key)[^"]*": )("(?:\\.|[^"\\])*")')
 _UNSET = ("", "none", "null", "auto")
 
 
@@ -31,7 +33,14 @@ def flag_text(value: Any) -> str:
 
 def flags_text(values: Mapping[str, Any]) -> str:
     """Returns settings as they would be typed on one command line."""
-    return " ".join(f"--{name}={flag_text(value)}" for name, value in values.items())
+    return without_secrets(" ".join(f"--{name}={flag_text(value)}" for name, value in values.items()))
+
+
+def without_secrets(text: str) -> str:
+    """Returns flags for a log or a plot, with a digest in place of each JSON string whose key suggests a secret."""
+    return _SECRET.sub(
+        lambda found: f'{found[1]}"<withheld {hashlib.sha256(found[2].encode()).hexdigest()[:6]}>"', text
+    )
 
 
 def read(

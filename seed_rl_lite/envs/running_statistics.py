@@ -39,7 +39,7 @@ def reward_normalisers(env: Any) -> list[int]:
             hidden = [type(layers(held)[index]).__name__ for index in reward_normalisers(held)]
             require(
                 not hidden,
-                f"the environment holds the wrapper {hidden[:1] and hidden[0]}, which hides the task's returns: remove it",
+                f"the environment holds a {hidden[:1] and hidden[0]}, which hides the task's returns: remove it",
             )
     for index, layer in reversed(list(enumerate(layers(env)[:-1]))):
         name, (of_observations, of_rewards) = type(layer).__name__, _keeps_statistics(layer)

@@ -49,7 +49,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Pa
 
 @contextlib.contextmanager
 def _encoder(path: Path, kind: str, shape: tuple[int, ...], fps: float) -> Iterator[IO[bytes]]:
-    """Yields a pipe for RGB frames. It raises `OSError` if ffmpeg fails, which imageio's own writer would not notice."""
+    """Yields a pipe for RGB frames. It raises `OSError` if ffmpeg fails, which imageio's writer does not notice."""
     import imageio_ffmpeg
 
     source = f"-v error -f rawvideo -pix_fmt rgb24 -s {shape[1]}x{shape[0]} -r {fps} -i -"

@@ -44,7 +44,7 @@ class Checkpoint:
     version: int = FORMAT_VERSION
 
     def collapse(self) -> str:
-        """Returns how the last policy is clearly worse than the best, or "" if the run means its last policy."""
+        """Returns how the last policy is clearly worse than the best, or "" if the last is the default."""
         return choice.collapse(self.record) if self.best else ""
 
     def has_other_best(self) -> bool:
@@ -104,7 +104,8 @@ def newest(directory: Path, set_aside_damaged: bool = False) -> Checkpoint | Non
             for bad in damaged:
                 _log.warning("checkpoint %s is damaged; falling back to %s", bad, prefix.name)
                 for file in directory.glob(f"{bad.name}.*") if set_aside_damaged else ():
-                    file.replace(file.with_name(f"damaged-{file.name}"))
+                    if not sidecar_files.is_contents(file):
+                        file.replace(file.with_name(f"damaged-{file.name}"))
             return checkpoint
         damaged.append(prefix)
     require(not damaged, f"every checkpoint in {directory} is damaged: restore one, or start in another --logdir")

@@ -1,4 +1,4 @@
-"""The one rule for which policy a run means: its last, unless that is clearly worse than its best.
+"""The one rule for a run's default policy: its last, unless that is clearly worse than its best.
 
 Training, every command and `--init_checkpoint` apply it to a checkpoint's record.
 """

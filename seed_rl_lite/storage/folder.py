@@ -37,7 +37,7 @@ class RunFolder:
         self.status = self.path / "status.json"
 
     def model(self, kind: str = "saved") -> Path:
-        """Returns the folder of an export: of the `best` policy, the `last`, or the `saved` one that the run means."""
+        """Returns the folder of an export: of the `best` policy, the `last`, or the default one, which is `saved`."""
         return self.path / f"{kind}_model"
 
     @contextlib.contextmanager

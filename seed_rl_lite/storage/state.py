@@ -43,6 +43,7 @@ class RunState:
         agent: The agent.
         stats: The run's counters, recent episodes and best policy.
         identity: The part of a checkpoint's record that describes the run: its settings, spaces and Python objects.
+        restored: The checkpoint that the run resumed from, in today's format, or None.
         changes: What differs from the restored checkpoint, by setting or by key of the record.
         new_task: Whether the run resumes on another task, for which the earlier scores and steps do not count.
         forgot_best: Whether resuming discarded the best policy, because the task or the criterion changed.
@@ -77,6 +78,7 @@ class RunState:
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None
         self._feed_state: Arrays = {}
+        self.restored: Checkpoint | None = None
         self.changes: dict[str, str] = {}
         self.new_task = self.forgot_best = False
 
@@ -114,7 +116,7 @@ class RunState:
         self._check_fit(record, "or start a new run in another --logdir")
         left_out = ", ".join(name for name in record["add_ons"] if name not in self.identity["add_ons"])
         require(not left_out, f"the run was trained with the add-on {left_out}: pass it again, or start a new run")
-        checkpoint = self._migrated(checkpoint, "all")
+        self.restored = checkpoint = self._migrated(checkpoint, "all")
         if fresh := _assign(named(self.agent), checkpoint.variables):
             _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
         episodes = self._episodes(record["episodes"], record["info"])
@@ -129,14 +131,14 @@ class RunState:
             say(f"Changed since the checkpoint: {'; '.join(changes.values())}")
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
         if goes_on and changes.keys() & _TASK_SETTINGS:
-            say(f"This new task starts from the weights alone. The run so far is kept in until-{record['steps']}.")
+            say(f"This new task starts from the weights alone. The run so far goes to until-{record['steps']}.")
             self.new_task, self.stats.episodes = True, self._episodes()
             self.stats.resume(0)
             self._forget_best()
         elif goes_on and (
             evaluations.criterion != self._criterion or (self._criterion and changes.keys() & _EVAL_SETTINGS)
         ):
-            say(f"The best policy is judged anew. The earlier one is kept in best_model-until-{record['steps']}.")
+            say(f"The best policy is judged anew. The earlier one goes to best_model-until-{record['steps']}.")
             self._forget_best()
 
     def _forget_best(self) -> None:
@@ -150,6 +152,15 @@ class RunState:
         arrays = checkpoint.variables | (checkpoint.best if best and checkpoint.has_other_best() else {})
         _assign(self._policy, _under(("policy",), arrays))
         return self._policy_weights({})
+
+    def weights_in(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
+        """Returns the last or the best policy's weights in a checkpoint of this agent, without assigning them."""
+        own = checkpoint.best if best and checkpoint.has_other_best() else {}
+        return self._policy_weights(_under(("policy",), checkpoint.variables) | own)
+
+    def described_by(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Returns a checkpoint's record, with this run's entries where an older format has none."""
+        return self.identity | {key: x for key, x in checkpoint.record.items() if x is not None}
 
     def _policy_weights(self, arrays: Arrays) -> list[np.ndarray]:
         return list((arrays_of(self._policy) | arrays).values())

@@ -69,7 +69,7 @@ class PeriodicEval:
         return has_run
 
     def plays_as_well(self, best: LoadedPolicy) -> bool:
-        """Returns whether the current policy plays new episodes about as well as `best`. It is false if that is unknown.
+        """Returns whether the current policy plays new episodes about as well as `best`. If unknown, it is false.
 
         Training returns also fall when an environment makes itself harder, which is no collapse.
         """

@@ -6,6 +6,7 @@ import logging
 import shutil
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -88,29 +89,39 @@ class Saver:
         self._contents_saved_at = time.monotonic()
 
     def export(self) -> str:
-        """Exports the policy that the run means, the best one and the last one. Returns the `collapse`, if any."""
-        state, folder, checkpoint = self._state, self._folder, self._state.checkpoint()
-        last, steps = [weight.value for weight in state.agent.policy.weights], state.stats.steps
-        collapse, other = checkpoint.collapse(), checkpoint.has_other_best()
-        exports = {"saved": bool(collapse)} | ({"last": False} if collapse else {})
-        exports |= {"best": other} if self._has_saved or not state.forgot_best else {}
-        for kind, is_other in exports.items():
-            if kind != "saved" and is_other == exports["saved"]:
-                with replacing(folder.model(kind)) as draft:
-                    shutil.copytree(folder.model(), draft)
-                continue
-            entries = {"steps": steps, "policies": ["best"] if is_other else ["last"] if other else ["last", "best"]}
-            self.exporter.write(folder.model(kind), state.stats.best_weights if is_other else last, entries)
-        if not collapse:
+        """Exports the run's default policy, its best and its last. Returns the `collapse`, if there was one."""
+        state, folder = self._state, self._folder
+        untouched = state.stats.steps == self._first_step and not self._has_saved  # Then no new setting applies yet.
+        checkpoint = state.restored if untouched and state.restored else state.checkpoint()
+        collapse = checkpoint.collapse()
+        self._write(folder.model(), checkpoint, best=bool(collapse))
+        if checkpoint.has_other_best() and not collapse:
+            self._write(folder.model("best"), checkpoint, best=True)
+        else:
+            with replacing(folder.model("best")) as draft:
+                shutil.copytree(folder.model(), draft)
+        if collapse:
+            self._write(folder.model("last"), checkpoint, best=False)
+        else:
             with writing(folder.model("last")):
                 remove(folder.model("last"))
         return collapse
+
+    def _write(self, directory: Path, checkpoint: checkpoints.Checkpoint, best: bool) -> None:
+        policies = ["best" if best else "last"] if checkpoint.has_other_best() else ["last", "best"]
+        entries = described(self._state.described_by(checkpoint)) | {"steps": checkpoint.record["steps"]}
+        self.exporter.write(directory, self._state.weights_in(checkpoint, best), entries | {"policies": policies})
 
     def _keep_the_past(self) -> None:
         """Sets aside what a new task or criterion would replace. `until-STEP` is a run folder of its own."""
         folder, suffix = self._folder, f"until-{self._first_step}"
         if self._state.new_task and not (folder.path / suffix).exists():
-            files = [folder.flags, *folder.path.glob("*.json"), *folder.checkpoints.glob(f"ckpt-{self._first_step}.*")]
+            files = [
+                folder.flags,
+                folder.metrics,
+                *folder.path.glob("*.json"),
+                *folder.checkpoints.glob(f"ckpt-{self._first_step}.*"),
+            ]
             with replacing(folder.path / suffix) as draft:
                 (draft / folder.checkpoints.name).mkdir(parents=True)
                 for file in (x for x in files if x.exists() and not sidecar_files.is_contents(x)):
@@ -120,9 +131,8 @@ class Saver:
         with writing(folder.path / suffix):
             for file in sidecar_files.contents_files(folder) if self._state.new_task else ():
                 file.replace(folder.path / suffix / folder.checkpoints.name / file.name)
-            if self._state.forgot_best and (best := folder.model("best")).exists():
-                remove(kept := best.with_name(f"{best.name}-{suffix}"))
-                best.rename(kept)
+        if self._state.forgot_best and self._state.restored:
+            self._write(folder.path / f"best_model-{suffix}", self._state.restored, best=True)
 
     def _scores(self) -> str:
         """Returns what can change without a step: the scores, and the calls of `call_envs`."""

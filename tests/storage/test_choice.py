@@ -1,4 +1,4 @@
-"""Which policy a run folder means."""
+"""A run folder's default policy."""
 
 import json
 import shutil
@@ -86,6 +86,16 @@ def test_every_reader_gives_the_best_policy_of_a_collapsed_run_and_says_so(origi
         assert load_policy(tmp_path / "out").act(0) == 0
         with pytest.raises(UserError, match="contradict"):
             evaluate(run, best=True, last=True)
+
+
+def test_a_resume_that_trains_nothing_leaves_the_exports_as_they_were(original, tmp_path, monkeypatch):
+    run, limit = shutil.copytree(original, tmp_path / "run"), {"gymnasium.wrappers:TimeLimit": {"max_episode_steps": 3}}
+    monkeypatch.setattr(run_module.Training, "_loop", lambda *_: None)
+    train(run, NAME, env_wrappers=limit, total_environment_frames=5000, **QUICK)
+    policy = load_policy(run / "saved_model")
+    assert policy.act(0) == 1 and not policy.manifest["env_wrappers"] and load_policy(run / "last_model").act(0) == 0
+    with pytest.raises(UserError, match="the run's own export"):
+        export(run, run / "best_model")
 
 
 @pytest.mark.no_export

@@ -12,6 +12,7 @@ from seed_rl_lite.storage import checkpoints, sidecar_files
 from seed_rl_lite.storage.files import replacing, tidy
 from seed_rl_lite.storage.folder import RunFolder
 from tests.harness import checkpoint, train
+from tests.toy_envs import Counter
 
 
 def test_a_failed_write_names_its_path_and_leaves_the_old_file_alone(tmp_path):
@@ -45,6 +46,19 @@ def test_without_room_for_the_buffer_the_weights_and_the_export_are_saved(tmp_pa
     result = train(tmp_path, agent="dqn")
     assert checkpoint(tmp_path).record["steps"] == load_policy(result.saved_model).manifest["steps"] >= 200
     assert "the weights are saved, but not the replay buffer" in caplog.text and not list(tmp_path.rglob("*.npz*"))
+
+
+@pytest.mark.no_export
+def test_a_damaged_checkpoint_leaves_the_buffer_and_no_line_shows_a_token(tmp_path, capsys):
+    def make(api_token):
+        return Counter()
+
+    steps = train(tmp_path, make, "dqn", env_kwargs={"api_token": "s3cret"}, save_checkpoint_secs=0).steps
+    (tmp_path / f"checkpoints/ckpt-{steps}.index").write_text("")
+    train(tmp_path, make, "dqn", total_environment_frames=steps + 1)
+    assert np.load(*sidecar_files.contents_files(RunFolder(tmp_path)))["steps"] > steps
+    said = capsys.readouterr().err
+    assert "s3cret" not in said and '"api_token": "<withheld' in said
 
 
 def test_a_resume_on_another_task_keeps_the_run_so_far_and_none_of_its_steps(tmp_path):

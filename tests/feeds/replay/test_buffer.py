@@ -8,6 +8,7 @@ from gymnasium import spaces
 from seed_rl_lite.agents import UserError
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.feeds.replay.buffer import Buffer
+from seed_rl_lite.feeds.replay.feed import Replay
 from seed_rl_lite.feeds.replay.sum_tree import SumTree
 from seed_rl_lite.feeds.sizes import sizes_of
 from seed_rl_lite.feeds.unroll import Layout
