@@ -16,7 +16,8 @@ class C51(Agent[Sample]):
     """Categorical Q-learning (Bellemare et al., 2017), which learns the distribution of each action's return.
 
     Attributes:
-        overshoot: The largest magnitude of a target past the support since the target network was renewed, or 0.
+        reach: The largest `reach` of a target since the target network was renewed.
+        least_unit: The largest `least_unit` of any batch, as a multiple of the scale's base.
         target_unit: The unit that the target network was trained in, divided by the current one.
     """
 
@@ -28,7 +29,7 @@ class C51(Agent[Sample]):
         super().__init__(config, setup, CategoricalQ(config, setup))
         self.persistence, self.target = config.exploration_persistence, WeightCopy(trainable(self.policy))
         self.descent = Descent(config, {"policy": self.policy}, self.add_ons)
-        self.overshoot, self.target_unit = Scalar(0.0), Scalar(1.0)
+        self.reach, self.least_unit, self.target_unit = Scalar(0.0), Scalar(0.0), Scalar(1.0)
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
         """Returns epsilon, the probability of a random action, which falls linearly with the number of `steps`."""
@@ -42,7 +43,7 @@ class C51(Agent[Sample]):
         2. The network takes a gradient step on `loss`.
         3. The exploration temperature adapts to the TD error.
         4. Every `--update_target_every_n_step` updates, the weights are copied to the target network, and the
-           support widens if a target lay past it.
+           support is fitted to the recent targets.
 
         Args:
             batch: B replayed unrolls of n steps, with their importance weights [1, B].
@@ -53,12 +54,13 @@ class C51(Agent[Sample]):
             A report with the logs. Its feedback is the new replay priorities, [B].
         """
         policy, target_unit = self.policy, self.target_unit.amount
-        policy.scale.observe_rewards(batch.unroll, self.descent.steps, policy.first_unit(batch.unroll))
+        least_unit = policy.least_unit(batch.unroll)
+        policy.scale.observe_rewards(batch.unroll, self.descent.steps, least_unit)
+        _raise_to(self.least_unit, least_unit / policy.scale.base.value)
         reward, discount, later = n_step_transitions(batch.unroll, self.config.discounting)
         probs = tf.nn.softmax(policy.double_q(later, self.target))
         returns = policy.scale.normalised(reward)[..., None] + discount[..., None] * policy.support(target_unit)
-        overshoot = policy.overshoot(tf.reduce_sum(probs * returns, -1))
-        self.overshoot.amount.assign(tf.maximum(self.overshoot.amount, overshoot))
+        _raise_to(self.reach, policy.reach(tf.reduce_sum(probs * returns, -1)))
         targets = project(probs, returns, policy.support())
         step = batch.unroll.first_step()
         report = self.descent.step(self.loss, step, targets, batch.weights, pace=self.descent.schedule(progress))
@@ -69,8 +71,8 @@ class C51(Agent[Sample]):
     def renew_target(self) -> None:
         """Copies the weights to the target network, which keeps the old support while the online one learns the new."""
         self.target.follow()
-        self.target_unit.amount.assign(self.policy.widen(self.overshoot.amount))
-        self.overshoot.amount.assign(0.0)
+        self.target_unit.amount.assign(self.policy.fit_support(self.reach.amount.value, self.least_unit.amount.value))
+        self.reach.amount.assign(0.0)
 
     def loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         """Returns the weighted mean KL from the targets to the predictions. Its feedback is each one's KL, [B].
@@ -89,3 +91,7 @@ class C51(Agent[Sample]):
         value = self.policy.in_reward_units(tf.reduce_mean(values))
         logs = {"losses/Q": loss, "Q/value": value, ERROR: tf.reduce_mean(tf.abs(errors))}
         return Loss(loss, logs, features, feedback=losses[0])
+
+
+def _raise_to(largest: Scalar, value: tf.Tensor) -> None:
+    largest.amount.assign(tf.where(tf.math.is_finite(value), tf.maximum(largest.amount, value), largest.amount))

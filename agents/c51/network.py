@@ -1,4 +1,4 @@
-"""A categorical Q network whose support widens until it covers the returns."""
+"""A categorical Q network whose support follows the returns."""
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +10,7 @@ from .config import C51Config
 
 _REACH = 100.0  # How many units the support extends, at an end that the user has not chosen.
 _ROOM = 2.0  # The support makes room for this multiple of a reward or a target that it must cover.
+_NARROWING = 0.99  # The least share of its width that the support keeps at each copy to the target network.
 
 
 class CategoricalQ(QNetwork):
@@ -34,7 +35,7 @@ class CategoricalQ(QNetwork):
     def means(self, atoms: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.softmax(atoms) * self.support(), -1)
 
-    def first_unit(self, unroll: Unroll) -> tf.Tensor:
+    def least_unit(self, unroll: Unroll) -> tf.Tensor:
         """Returns a scalar unit at which the support covers a batch's largest reward, and a stream of its usual ones.
 
         The usual reward is the lower quartile of the magnitudes, so sparse rewards get a narrow support.
@@ -43,14 +44,25 @@ class CategoricalQ(QNetwork):
         horizon = 1 / max(1 - self.config.discounting, 1 / _REACH)
         return tf.maximum(sizes[sizes.shape[0] // 4] * (horizon / _REACH), sizes[-1] * (_ROOM / _REACH))
 
-    def overshoot(self, targets: tf.Tensor) -> tf.Tensor:
-        """Returns the largest magnitude among the mean `targets` [1, B] past a free end of the support, or 0."""
-        below = (targets < self.support()[0]) & (self.config.min_value is None)
-        above = (targets > self.support()[-1]) & (self.config.max_value is None)
-        return tf.reduce_max(tf.where((below | above) & tf.math.is_finite(targets), tf.abs(targets), 0.0))
+    def reach(self, targets: tf.Tensor) -> tf.Tensor:
+        """Returns the largest share of the way to a free end of the support that the mean `targets` [1, B] go."""
+        support, low, high = self.support(), self.config.min_value, self.config.max_value
+        sides = [support[0] - targets] * (low is None) + [targets - support[-1]] * (high is None)
+        shares = 1 + tf.stack([tf.fill(targets.shape, -_REACH), *sides]) / _REACH
+        return tf.reduce_max(tf.where(tf.math.is_finite(shares), shares, 0.0))
 
-    def widen(self, overshoot: tf.Tensor) -> tf.Tensor:
-        """Widens the support to cover a scalar `overshoot`, and returns the old unit divided by the new one."""
-        factor = self.scale.move_to(self.scale.unit * tf.maximum(overshoot * (_ROOM / _REACH), 1.0))
+    def fit_support(self, reach: tf.Tensor, least_unit: tf.Tensor) -> tf.Tensor:
+        """Widens the support at once if targets lay past it, and narrows it slowly if they left most of it unused.
+
+        Args:
+            reach: The largest `reach` of the recent targets, a scalar.
+            least_unit: The unit below which it does not narrow, a scalar.
+
+        Returns:
+            The old unit divided by the new one.
+        """
+        unit = self.scale.unit.value
+        narrowed = tf.minimum(unit, tf.maximum(unit * tf.maximum(_ROOM * reach, _NARROWING), least_unit))
+        factor = self.scale.move_to(tf.where(reach > 1, unit * _ROOM * reach, narrowed))
         multiply([self.temperature.amount], factor)
         return factor

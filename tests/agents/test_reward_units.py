@@ -159,6 +159,16 @@ def test_c51s_support_widens_to_cover_a_long_stream_of_rewards_that_began_sparse
     assert 10 < agent.policy.in_reward_units(agent.policy.support()[-1]) < 40
 
 
+def test_c51s_support_narrows_slowly_while_it_is_unused_but_keeps_room_for_the_rewards():
+    policy = (agent := replay_agent("c51")).policy
+    stepper(agent)(1.0)
+    units = []
+    for reach, least in ((1.5, 1.0), (0.7, 1.0), (0.1, 1.0), (0.1, 2.96), (0.1, 9.0)):
+        policy.fit_support(tf.constant(reach), tf.constant(least))
+        units.append(float(policy.scale.unit.numpy()))
+    assert units == pytest.approx([3, 3, 2.97, 2.96, 2.96])
+
+
 @pytest.mark.parametrize(("reward", "inherited", "base"), [(2.0, True, 1.0), (1e-4, True, 1e-4), (1e-4, False, 1.0)])
 def test_values_from_init_checkpoint_are_kept_unless_the_rewards_are_in_other_units(reward, inherited, base):
     agent = replay_agent("dqn")

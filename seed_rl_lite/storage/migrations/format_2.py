@@ -22,7 +22,7 @@ _ADDED_VARIABLES = {
     # Values stay in the units of the rewards, as if one reward of 1 had set their unit. So does the last reward.
     r"policy/scale/(unit|rewards/count|rewards/mean|targets/variance)": 1.0,
     r"(policy/scale/base|target_unit|policy/reward_size|add_ons/rnd/reward_size)/amount": 1.0,
-    r"policy/scale/(inherited|rewards/variance|targets/count|targets/mean)|overshoot/amount": 0.0,
+    r"policy/scale/(inherited|rewards/variance|targets/count|targets/mean)|(reach|least_unit)/amount": 0.0,
 }
 _COPIED = "policy/copied/"  # An actor's copy of a variable of its critic is named by this and the original's name.
 
