@@ -116,6 +116,16 @@ ROWS = [
         for agent, frames in (("vtrace", 5e5), ("ppo", 1e5), ("a2c", 3e5))
         for prefix, unit in (("Milli", 1e-3), ("Mega", 1e6))
     ),
+    *(
+        Row(agent, f"benchmarks.tasks:{task}{size}-v0", frames, flags="--num_actors=0 --num_threads=1", unit=unit)
+        for agent, task, frames in (
+            *((agent, "CartPole", 1e5) for agent in ("dqn", "c51", "r2d2")),
+            ("sac", "Pendulum", 1e4),
+            ("ddpg", "Pendulum", 7e3),
+            ("naf", "Pendulum", 2e4),
+        )
+        for size, unit in (("Small", 1e-4), ("Large", 1e4))
+    ),
     Row("dqn", "CartPole-v1", 2e5, 500),
     Row("c51", "CartPole-v1", 1e5),
     Row("r2d2", "CartPole-v1", 2e5),
