@@ -34,7 +34,7 @@ _ADDED_VARIABLES = {
     r".*/preprocessor/scales/.*/mean": 0.0,
     r".*/preprocessor/scales/.*/(count|variance)": 1.0,
     r"(policy/scale/base|target_unit|policy/reward_size|add_ons/rnd/reward_size)/amount": 1.0,
-    r"policy/scale/(inherited|rewards/variance|targets/count|targets/mean)|overshoot/amount": 0.0,
+    r"policy/scale/(inherited|rewards/variance|targets/count|targets/mean)|(reach|least_unit)/amount": 0.0,
 }
 _COPIED = "policy/copied/"  # An actor's copy of a variable of its critic is named by this and the original's name.
 
