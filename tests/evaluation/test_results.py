@@ -59,7 +59,7 @@ def test_real_suites_train_and_evaluate(tmp_path, env):
 
 def test_the_atari_preset_trains_and_its_film_shows_the_screen(tmp_path):
     short = '--env_kwargs={"max_num_frames_per_episode": 200}'
-    small = ["--num_envs=2", "--batch_size=2", "--total_environment_frames=600"]
+    small = ["--num_envs=2", "--batch_size=2", "--cnn=small", "--total_environment_frames=600"]
     main(["train", "--preset=atari", "--env_name=ALE/Pong-v5", f"--logdir={tmp_path}", short, *small])
     assert metrics(tmp_path)[-1]["frames"] == 4 * metrics(tmp_path)[-1]["steps"]
     scores = evaluate(tmp_path, num_episodes=1, video_path=tmp_path / "pong.gif")

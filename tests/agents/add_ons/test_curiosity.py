@@ -1,4 +1,5 @@
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from seed_rl_lite.agents import train as train_in_full
 from seed_rl_lite.agents.add_ons.rnd.add_on import RND
 from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.agents.parts.policy_gradient.network import Outputs
+from seed_rl_lite.storage.state import RunState
 from tests.harness import BOX, flat, make_agent, metrics, random_unroll, saved, task_for, train
 from tests.toy_envs import AnySpaces, Counter
 
@@ -65,15 +67,22 @@ def test_dying_does_not_end_the_return_of_the_bonus(monkeypatch, terminated, nex
 
 @pytest.mark.no_export
 @pytest.mark.parametrize("agent", ["tdm", "r2d2", *(name for name in AGENTS if name not in ("tdm", "r2d2", "bc"))])
-def test_every_agent_trains_the_predictor_and_its_bonus_value_and_never_the_target(tmp_path, agent):
-    def run(frames):
-        train(
-            tmp_path, task_for(agent), agent, curiosity="rnd", curiosity_fraction=None, total_environment_frames=frames
+def test_every_agent_trains_the_predictor_and_its_bonus_value_and_never_the_target(tmp_path, monkeypatch, agent):
+    def parts(variables):
+        heads = {name: x for name, x in variables.items() if re.fullmatch("baseline/bonuses.*/kernel", name)}
+        own = (
+            [x for name, x in sorted(variables.items()) if name.startswith(f"add_ons/rnd/{part}")]
+            for part in ("target", "predictor")
         )
-        heads = {name: x for name, x in saved(tmp_path, "baseline/bonuses").items() if name.endswith("/kernel")}
-        return [flat(saved(tmp_path, f"add_ons/rnd/{part}")) for part in ("target", "predictor")], heads
+        return list(map(flat, own)), heads
 
-    ((target, predictor), heads), ((later_target, later_predictor), later_heads) = run(200), run(400)
+    first, opening = [], RunState.open
+    monkeypatch.setattr(RunState, "open", lambda self, x: first.append(self.checkpoint().variables) or opening(self, x))
+    train(tmp_path, task_for(agent), agent, curiosity="rnd", curiosity_fraction=None, total_environment_frames=300)
+    ((target, predictor), heads), ((later_target, later_predictor), later_heads) = (
+        parts(first[0]),
+        parts(saved(tmp_path)),
+    )
     assert (target == later_target).all() and (predictor != later_predictor).any()
     assert len(heads) == ("baseline_cost" in vars(AGENTS[agent]()))
     assert all(np.ptp(later_heads[name] / x) > 1e-3 for name, x in heads.items())  # PopArt alone would only scale it.
