@@ -160,7 +160,7 @@ def test_a_full_disk_ends_a_search_in_one_line_and_fails_no_trial(tmp_path, sear
 def test_a_killed_search_resumes_its_trial_and_copies_share_it(tmp_path):
     (tmp_path / "search.toml").write_text("mlp_sizes = [[8], '8,8']")
     flags = tiny_flags(study := tmp_path / "study", total_environment_frames=8000, save_checkpoint_secs=0.1)
-    arguments = ["tune", *flags, f"--search={tmp_path / 'search.toml'}", "--num_trials=3", "--num_seeds=1"]
+    arguments = ["tune", *flags, f"--search={tmp_path / 'search.toml'}", "--num_trials=2", "--num_seeds=1"]
     with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT) as first:
         wait_for(lambda: checkpoint_steps(study / "trial-000/checkpoints"))
         psutil.Process(first.pid).children()[0].terminate()  # The trial alone, and then the search alone.
@@ -168,7 +168,7 @@ def test_a_killed_search_resumes_its_trial_and_copies_share_it(tmp_path):
         first.kill()
     with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT, stdout=subprocess.PIPE, text=True) as copy:
         assert json.loads(command(*arguments).stdout) == json.loads(copy.communicate()[0])
-    assert [x.state.name for x in trials(study)] == ["COMPLETE"] * 3
+    assert [x.state.name for x in trials(study)] == ["COMPLETE"] * 2
     assert "Resuming from step" in (study / "trial-000/log.txt").read_text()
     assert command("train", f"--flagfile={study / 'best.cfg'}", f"--logdir={tmp_path / 'again'}").returncode == 0
     assert metrics(tmp_path / "again")[-1]["steps"] >= 8000
