@@ -25,7 +25,7 @@ _OF_REWARDS = gym.RewardWrapper | gym.vector.VectorRewardWrapper
 _OF_OBSERVATIONS = gym.ObservationWrapper | gym.vector.VectorObservationWrapper
 _SUGGESTIVE = re.compile(r"mean|var|std|rms|avg|average|running|moment|stat(?!e)|norm|scal|sigma|m2", re.IGNORECASE)
 _STEPS = 16  # The length of each part of a scripted episode.
-_COMMON_PARTS = 8  # A smoothing filter forgets in this many parts, but running statistics do not.
+_PARTS = 8  # A smoothing filter forgets in this many parts, but running statistics do not.
 
 
 def reward_normalisers(env: Any) -> list[int]:
@@ -124,12 +124,13 @@ def _last_episode(layer: Any, seed: int, reward_size: float) -> tuple[tuple[Any,
 
     The earlier episode always ends alike, so that a wrapper that only remembers its last few steps shows no effect.
     """
-    script = _Scripted(inner(layer), [(seed, reward_size), *[(3, 1.0)] * _COMMON_PARTS, (4, 1.0)])
+    varied = [(100 * seed + part, reward_size) for part in range(_PARTS)]
+    script = _Scripted(inner(layer), [*varied, *[(3, 1.0)] * _PARTS, (4, 1.0)])
     # A function may keep its statistics in a closure, which `deepcopy` would share.
     copies = {id(x): cloudpickle.loads(cloudpickle.dumps(x)) for x in vars(layer).values() if inspect.isfunction(x)}
     twin = copy.deepcopy(layer, copies | {id(x): x for x in layers(layer)[1:]} | {id(inner(layer)): script})
     actions, results = script.samples(space_of(layer, "action"), 0), []
-    for length in ((1 + _COMMON_PARTS) * _STEPS - 1, _STEPS // 2):
+    for length in (2 * _PARTS * _STEPS - 1, _STEPS // 2):
         twin.reset(seed=0)
         results = [copy.deepcopy(twin.step(next(actions))[:2]) for _ in range(length)]
     observations, rewards = zip(*results, strict=True)

@@ -193,7 +193,7 @@ class Holder(Counter):
         self.simulator = wrappers.NormalizeObservation(gym.make("Pendulum-v1"))
 
 
-class Shaped(RewardScaler):
+class ShapedScaler(RewardScaler):
     def step(self, action):
         observation, reward, *rest = self.env.step(action)
         return observation, self.peak(reward) - 3, *rest
@@ -208,7 +208,7 @@ class Smoothed(gym.ObservationWrapper):
 
 
 def test_hidden_statistics_are_refused_and_a_smoothing_filter_is_not():
-    for make in (in_a_closure, Plain, Holder, lambda: Shaped(Counter())):
+    for make in (in_a_closure, Plain, Holder, lambda: ShapedScaler(Counter())):
         with pytest.raises(UserError, match="by running statistics"):
             source_of(make)
     assert source_of(lambda: Smoothed(gym.make("Pendulum-v1"))).has_env
