@@ -95,13 +95,13 @@ def variables(stored: dict[str, np.ndarray], live: Mapping[str, Any]) -> dict[st
     """Returns a checkpoint's arrays, with a value for each `live` variable that was added later."""
     own_names = {id(variable): name for name, variable in reversed(list(live.items()))}.values()
     originals = {name: name.removeprefix(_COPIED) for name in own_names if name.startswith(_COPIED)}
-    stored = stored | {name: stored[original] for name, original in originals.items() if original in stored}
-    return stored | {
+    stored = stored | {
         name: np.full(live[name].shape, value, live[name].numpy().dtype)
         for pattern, value in _ADDED_VARIABLES.items()
         for name in own_names
         if name not in stored and re.fullmatch(pattern, name)
     }
+    return stored | {name: stored[original] for name, original in originals.items() if original in stored}
 
 
 def _without_values(stored: dict[str, Any]) -> dict[str, Any]:
