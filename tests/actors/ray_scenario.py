@@ -114,21 +114,27 @@ def faults_info_and_agents(scratch):
             '--env_kwargs={"fault": "raise"}',
             "--max_actor_restarts=0",
         ]
-        failed = subprocess.run([*on_ray, *faulty, f"--logdir={scratch / 'faulty'}"], capture_output=True, text=True)
+        failed = subprocess.run(
+            [*on_ray, *faulty, "--xla=off", f"--logdir={scratch / 'faulty'}"], capture_output=True, text=True
+        )
         assert failed.returncode == 1 and "the simulator gave up" in failed.stderr, failed.stderr
 
         reporting = ["--env_name=tests.toy_envs:Reporting-v0", "--info_keys=level", "--total_environment_frames=2000"]
-        subprocess.run([*on_ray, *reporting, f"--logdir={scratch / 'info'}"], check=True)
+        subprocess.run([*on_ray, *reporting, "--xla=off", f"--logdir={scratch / 'info'}"], check=True)
         last = RunFolder(scratch / "info").read_metrics()[-1]
         assert last["info/level"] == last["episode_length"] > 2 and 0 < last["success_rate"] < 1, last
 
         for agent in ("--agent=tdm --curiosity=rnd", "--agent=naf --hindsight_ratio=0.8", "--agent=feudal"):
             goals = [*agent.split(), "--env_name=tests.toy_envs:Reach-v0", "--total_environment_frames=1200"]
+            goals += ["--xla=off", *["--updates_per_step=0.1"] * ("feudal" not in agent)]
             subprocess.run([*on_ray, *goals, "--mlp_sizes=8", f"--logdir={scratch / agent}"], check=True)
             assert RunFolder(scratch / agent).read_metrics()[-1]["gradient_norm"] > 0
 
         leased = ["--env_name=tests.toy_envs:Leased-v0", f'--env_kwargs={{"folder": "{scratch}", "seconds": 0.2}}']
-        subprocess.run([*on_ray, *leased, "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"], check=True)
+        subprocess.run(
+            [*on_ray, *leased, "--xla=off", "--total_environment_frames=1", f"--logdir={scratch / 'leased'}"],
+            check=True,
+        )
         assert not list(scratch.glob("lease-*"))
 
 

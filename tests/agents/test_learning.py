@@ -92,12 +92,14 @@ def test_only_a_core_recalls_a_cue(tmp_path, core, low, high):
         ("tdm", {"max_horizon": 3, "horizon_encoding": "binary", "hindsight_strategy": "final"}),
     ],
 )
+@pytest.mark.no_export
 def test_goals_are_reached_with_hindsight(tmp_path, agent, settings):
     sizes = {"mlp_sizes": (32, 32), "learning_rate": 0.003, "updates_per_step": 0.5, "replay_buffer_size": 3000}
     train(tmp_path, Reach, agent, **COMMON | REPLAY | sizes | settings)
     assert evaluate(tmp_path, Reach, num_episodes=40)["success_rate"] >= 0.9
 
 
+@pytest.mark.no_export
 def test_target_return_ends_a_run_once_a_hundred_episodes_reach_it(tmp_path):
     result = train(tmp_path, Copy, env_kwargs={"continuous": False}, target_return=0.9, **COMMON | ON_POLICY)
     assert result.episode_return >= 0.9

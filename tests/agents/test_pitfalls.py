@@ -28,6 +28,7 @@ def counting(kind=Counter, *arguments, **settings):
 
 
 @every_method
+@pytest.mark.no_export
 def test_returns_and_lengths_are_the_environments_own(tmp_path, agent, settings):
     train(tmp_path, counting(ending="truncated"), agent, **settings)
     last = metrics(tmp_path)[-1]
@@ -52,6 +53,7 @@ def test_only_a_time_limit_bootstraps(tmp_path, agent, settings, ending, value):
 
 
 @pytest.mark.parametrize("name", ["feudal", "curiosity"])
+@pytest.mark.no_export
 def test_a_reward_on_the_last_step_of_each_unroll_is_learned(tmp_path, name):
     agent, settings = METHODS[name]
     env = counting(length=8, pays_at_end_only=True)

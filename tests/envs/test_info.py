@@ -16,6 +16,7 @@ def wanting(**columns):
 
 
 @pytest.mark.parametrize(("env", "num_actors"), [("Reporting", 0), ("Reporting", 2), ("ReportingVector", 1)])
+@pytest.mark.no_export
 def test_final_info_is_averaged_and_columns_ride_with_their_observations(tmp_path, caplog, batches, env, num_actors):
     columns = wanting(clock=FromInfo("clock", (2,), np.int32), bonus=FromInfo("bonus", default=-1))
     keys = {"info_keys": "level, bonus,name,absent", "total_environment_frames": 600}
@@ -33,6 +34,7 @@ def test_final_info_is_averaged_and_columns_ride_with_their_observations(tmp_pat
     assert (scores["success_rate"], scores["info/level"], scores["info/bonus"]) == (0.5, 3, 7)
 
 
+@pytest.mark.no_export
 def test_the_window_of_info_outlives_a_resume_and_evaluate_takes_more_keys(tmp_path):
     steps = train(tmp_path, Reporting, total_environment_frames=400).steps
     train(tmp_path, Reporting, total_environment_frames=steps + 1)

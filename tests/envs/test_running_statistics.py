@@ -165,6 +165,7 @@ def test_shaping_is_kept_unless_it_follows_a_normaliser():
         source_of(lambda: FadingBonus(wrappers.NormalizeReward(Counter())))
 
 
+@pytest.mark.no_export
 def test_training_and_evaluation_report_the_same_returns(tmp_path):
     result = train(tmp_path, "tests.toy_envs:Counter", "a2c", env_wrappers="gymnasium.wrappers:NormalizeReward")
     assert result.episode_return == evaluate(tmp_path)["mean_return"] == 3

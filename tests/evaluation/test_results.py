@@ -30,6 +30,7 @@ def test_short_episodes_are_not_favoured(tmp_path):
         evaluate(tmp_path, Counter, video_path=tmp_path / "film.mp4")
 
 
+@pytest.mark.no_export
 def test_evaluate_prints_one_json_object_and_films_every_step(tmp_path, capsys):
     logdir = tmp_path / "a $run; (1) 'é'"
     train(logdir)
@@ -51,6 +52,7 @@ def test_evaluate_prints_one_json_object_and_films_every_step(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("env", ["InvertedPendulum-v5", "LunarLander-v3"])
+@pytest.mark.no_export
 def test_real_suites_train_and_evaluate(tmp_path, env):
     train(tmp_path, env, num_actors=1, total_environment_frames=1000)
     assert metrics(tmp_path)[-1]["episode_length"] > 1

@@ -43,6 +43,7 @@ def test_three_step_episodes_arrive_whole_and_filler_is_not_counted(tmp_path, ba
     assert result.steps == last["steps"] == sum(real.sum() for _, real in batches)
 
 
+@pytest.mark.no_export
 def test_a_reward_on_the_last_step_of_an_unroll_is_learned(tmp_path):
     env = functools.partial(Counter, length=8, pays_at_end_only=True)
     train(tmp_path, env, total_environment_frames=8000, num_envs=16, batch_size=16, learning_rate=0.01)
@@ -93,6 +94,7 @@ def test_the_model_lives_on_the_chosen_device(tmp_path, updated_agents, capsys):
     assert "device CPU:1" in capsys.readouterr().err
 
 
+@pytest.mark.no_export
 def test_a_slow_environment_holds_up_no_other_and_does_not_time_out(tmp_path, batches):
     env = functools.partial(Sluggish, seconds=0.3, once=tmp_path / "slow")
     train(tmp_path, env, num_actors=2, env_batch_size=2, actor_timeout_secs=5, total_environment_frames=3000)

@@ -88,6 +88,7 @@ def test_an_image_is_stored_once_as_bytes():
     assert 1000 * 1600 <= sum(array.nbytes for array in replay._arrays) < 1.02 * 1000 * 1600
 
 
+@pytest.mark.no_export
 def test_updates_per_step_hold_and_a_buffer_that_was_not_saved_refills_first(tmp_path):
     def updates():
         return saved(tmp_path)["descent/steps"]
