@@ -26,6 +26,11 @@ tf.config.list_logical_devices()
 # Tracing graphs is most of the tests' time, and these make it a fifth faster.
 tf.debugging.disable_traceback_filtering()
 gc.set_threshold(50_000)
+# Most XLA programs here run a few times, so optimising their machine code is a loss. XLA reads its flags once, at its
+# first use, and the commands that tests launch do not get them.
+with pytest.MonkeyPatch.context() as patch:
+    patch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
+    tf.function(lambda x: x + 1, jit_compile=True, autograph=False)(tf.zeros(1))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -138,11 +138,11 @@ def test_lower_returns_are_a_collapse_only_if_the_last_policy_also_plays_worse(t
 
         def step(self, action):
             self.age += 1
-            if self.age == 100:
-                self.good, self.prize = int(not collapses), 0.2
+            if self.age == 30:
+                self.good, self.prize = int(not collapses), 0.4
             return super().step(action)
 
-    train(tmp_path, Ageing, total_environment_frames=1000, **QUICK)
+    train(tmp_path, Ageing, total_environment_frames=1400, **QUICK)
     assert bool(checkpoint(tmp_path).collapse()) == collapses and load_policy(tmp_path).act(0) == 1
 
 
