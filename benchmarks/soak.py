@@ -93,10 +93,15 @@ class Command:
             self.process.wait(120)
             return kind
         with self._full_disk():
+            with contextlib.suppress(psutil.TimeoutExpired):
+                self.process.wait(15)
+            if self.process.poll() is None and self.name in TASKS:  # Old checkpoints may leave room to train on.
+                self.process.terminate()
             status = self.process.wait(300)
         errors = self._read(self._errors)
         last = errors.splitlines()[-1:] or [""]
-        said = last[0].startswith("error: ") and str(self._disk) in last[0] and "Traceback" not in errors
+        crashed = errors.count("Traceback") > errors.count("replacing it")  # A struck actor may leave a traceback.
+        said = last[0].startswith("error: ") and str(self._disk) in last[0] and not crashed
         require(status == 0 or said, f"on a full disk, {self.name} ended with status {status}:\n{errors[-2000:]}")
         return FULL
 

@@ -1,6 +1,7 @@
 """Resolves the paths that users give, and writes files so that none is ever half written."""
 
 import contextlib
+import errno
 import os
 import re
 import shutil
@@ -32,7 +33,9 @@ def writing(path: Path, *other_errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except failures as error:
-        reason = getattr(error, "strerror", None) or " ".join(str(error).split())
+        text = " ".join(str(error).split())  # TensorFlow buries the system's reason in a long message.
+        known = (os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS, errno.EFBIG))
+        reason = getattr(error, "strerror", None) or next((x for x in known if x in text), text)
         raise WriteError(f"writing {path} failed ({reason})") from None
 
 

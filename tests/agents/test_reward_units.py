@@ -201,10 +201,10 @@ def test_the_best_policy_gives_the_value_that_the_critic_had_at_its_time(tmp_pat
     step(50.0)
     draws = policy.distribution.greedy(policy.parameters(row)[0])
     if name == "tdm":
-        expected = np.sum(agent.values(row, draws)[..., :-1]) * np.hypot(agent.gaps.mean, agent.gaps.std(0.0))
+        expected = np.sum(agent.values(row, draws)[..., :-1]) * np.hypot(*agent.gaps.raw_moments())
     else:
         expected = 50 * float(agent.critics.values(row, draws)[0, 0])
-    state.stats.best_weights = [weight.numpy() for weight in policy.weights]
+    state.stats.best_return, state.stats.best_weights = 1.0, [weight.numpy() for weight in policy.weights]
     step(-900.0)
     checkpoints.save(tmp_path, state.checkpoint())
     weights = state.policy_weights(checkpoints.newest(tmp_path), best=True)

@@ -121,9 +121,8 @@ def test_the_warm_up_is_uniform(name):
 def test_critics_see_the_last_reward_if_the_policy_does(name):
     agent = make_agent(BOX, ACTIONS, name, use_last_reward=True)
     now = random_unroll(agent, length=1).now
-    assert np.all(
-        agent.critics.values(now, now.action) != agent.critics.values(now._replace(reward=now.reward + 1), now.action)
-    )
+    values = agent.critics.values(now, now.action)
+    assert np.all(values != agent.critics.values(now._replace(reward=-now.reward), now.action))
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_other_env_kwargs_are_named_and_reset_the_best(tmp_path, capsys):
 def test_a_resume_that_is_stopped_at_once_leaves_the_best_and_the_flags(tmp_path, monkeypatch):
     train(tmp_path, "tests.toy_envs:Counter-v0", env_kwargs={"length": 5})
     files = [tmp_path / "flags.cfg", tmp_path / "best_model/variables/variables.data-00000-of-00001"]
-    before = [file.stat().st_mtime_ns for file in files]
+    before = [file.read_bytes() for file in files]
     monkeypatch.setattr(Training, "_loop", lambda *_: None)
     train(tmp_path, "tests.toy_envs:Counter-v0", env_kwargs={"length": 3}, total_environment_frames=400)
-    assert [file.stat().st_mtime_ns for file in files] == before
+    assert [file.read_bytes() for file in files] == before

@@ -202,7 +202,7 @@ def truncate(name, datasets):
             {"env": Counter, "agent": "dqn", "dataset": "toy-v0"},
             "episode 1 .* goes on after it terminates",
         ),
-        (functools.partial(truncate, "main_data.hdf5"), {}, "toy-v0 is damaged: reading episode 0"),
+        (functools.partial(truncate, "main_data.hdf5"), {}, "toy-v0 is damaged: reading its first episodes"),
         (functools.partial(truncate, "metadata.json"), {}, "toy-v0 is damaged: reading its description"),
     ],
 )

@@ -39,14 +39,14 @@ def running(logdir, **settings):
     ) as learner:
         try:
             wait_for(lambda: learner.poll() is not None or any(row["steps"] for row in metrics(logdir)))
-            actors = psutil.Process(learner.pid).children(recursive=True)
+            actors, descendants = (psutil.Process(learner.pid).children(recursive=x) for x in (False, True))
             shared = [m.path for m in psutil.Process(learner.pid).memory_maps() if m.path.startswith("/dev/shm")]
             assert len(actors) == 2 and shared
-            assert not any(process.net_connections() for process in [psutil.Process(learner.pid), *actors])
+            assert not any(process.net_connections() for process in [psutil.Process(learner.pid), *descendants])
             yield learner, actors
         finally:
             learner.kill()
-    wait_for(lambda: all(is_gone(actor) for actor in actors), 10)
+    wait_for(lambda: all(map(is_gone, descendants)), 10)
     assert not any(Path(path).exists() for path in shared)
 
 
