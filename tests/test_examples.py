@@ -35,8 +35,9 @@ def test_the_guides_flag_file_trains_its_drone(tmp_path, monkeypatch):
     (tmp_path / "drone.cfg").write_text(re.search(r"```cfg\n(.*?)```", (ROOT / "docs/guide.md").read_text(), re.S)[1])
     monkeypatch.chdir(tmp_path)
     main(["train", "--flagfile=drone.cfg", "--logdir=run", "--deterministic", "--num_actors=0"])
+    first = next(row["eval/return"] for row in metrics(tmp_path / "run") if "eval/return" in row)
     scores = evaluate("run")
-    assert scores["mean_return"] > 25 and "success_rate" in scores
+    assert scores["mean_return"] > 2 * first > 0 and "success_rate" in scores
 
 
 def test_every_link_in_the_manual_leads_to_a_file_and_a_heading():
