@@ -18,7 +18,7 @@ from seed_rl_lite.storage.files import user_path
 from seed_rl_lite.training import signals
 
 from ..catalog import AGENTS
-from . import evaluate, export, playing_env, train
+from . import evaluate, export, playing_env, seeds, train
 from .train_flags import TrainFlags, expand_flag_files
 from .tuning.study import TuneConfig, tune
 
@@ -73,12 +73,17 @@ class _Compare(Settings):
 
 
 def _train(arguments: list[str]) -> None:
-    train_flags = TrainFlags(arguments)
-    _help_if_asked("train", arguments, *train_flags.help())
-    sources = train_flags.sources(train_flags.texts(arguments))
+    early = flags.build(seeds.Early, arguments, known_only=True)
+    several = () if _HELP.intersection(arguments) else early.chosen()
     for number in signals.stopping_signals():  # `train` raises the signal again after it has saved the run.
         signal.signal(number, signals.exit_cleanly)
-    train.train_from(sources)
+    if several:
+        return seeds.train_seeds(several, early.logdir, arguments)
+    train_flags = TrainFlags(arguments)
+    _help_if_asked("train", arguments, flags.help_text(seeds.Seeds), *train_flags.help())
+    texts = train_flags.texts(arguments, seeds.Seeds)
+    require("seeds" not in texts, "--seeds is empty: give a list such as --seeds=1,2,3")
+    train.train_from(train_flags.sources(texts))
 
 
 def _evaluate(arguments: list[str]) -> None:
@@ -151,7 +156,7 @@ def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
 
 # Maps each command to its function and its usage line.
 _COMMANDS = {
-    "train": (_train, "--logdir=DIR [--env_name=ID] [--agent=vtrace] [--preset=NAME] [--flagfile=F]"),
+    "train": (_train, "--logdir=DIR [--env_name=ID] [--agent=vtrace] [--preset=NAME] [--flagfile=F] [--seeds=1,2,3]"),
     "evaluate": (_evaluate, "--logdir=DIR [--num_episodes=N] [--video=FILE]"),
     "record": (_record, "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]"),
     "export": (_export, "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx]"),

@@ -82,6 +82,23 @@ def train_from(
     callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Does the work of `train`, for Python and the command line alike."""
+    env, resolved, config = resolved_for_environment(sources, factory)
+    notes = {
+        "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
+        "Derived from the environment and the other settings": derived_values(sources.merged(), env.spaces),
+        f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
+    }
+    add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
+    lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
+    trust_code(values_of(config))
+    row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy)
+    return Result(row["steps"], row["episode_return"], RunFolder(config.logdir).model())
+
+
+def resolved_for_environment(
+    sources: Sources[RunConfig], factory: EnvFactory | None = None
+) -> tuple[EnvSource, RunConfig, RunConfig]:
+    """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
     merged = sources.merged()
     require(
         bool(merged.env_name or factory or merged.from_datasets or not sources.stored),
@@ -94,16 +111,7 @@ def train_from(
     resolved = resolve(sources, env.spaces)
     config = fitted(resolved, env)
     config.check_environment(env.spaces, env.make)
-    notes = {
-        "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
-        "Derived from the environment and the other settings": derived_values(merged, env.spaces),
-        f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
-    }
-    add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
-    lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
-    trust_code(values_of(config))
-    row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy)
-    return Result(row["steps"], row["episode_return"], RunFolder(config.logdir).model())
+    return env, resolved, config
 
 
 def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFactory | None) -> EnvSource | None:

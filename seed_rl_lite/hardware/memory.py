@@ -21,28 +21,47 @@ _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/mem
 _BYTES_PER_WEIGHT = 4 * 16  # Two towers, each with a gradient, two moments, and copies for acting and saving.
 _BYTES_PER_ACTIVATION = 4 * 2  # A float32 and its gradient.
 _BYTES_PER_ACTOR = 25e6
+_TENSORFLOW_BYTES = 1e9  # What a process that has compiled a small agent takes.
 _TENSORFLOW_ADDRESSES = 2.5e9  # The bytes of address space that TensorFlow maps for its libraries and threads.
 _MANY_ENVS, _SAMPLED_ENVS = 2048, 16
 
 
 def check_memory(config: RuntimeConfig, source: EnvSource) -> None:
     """Raises `UserError`, naming the flag to lower, if the run's estimated memory exceeds what is available."""
-    row = size_in_bytes(source, 1024) / 1024
-    unrolls = config.num_envs + (rounds_ahead(config) + 2) * sizes_of(config).unrolls_per_batch
-    needs = sizes_of(config).buffer_bytes(row) | _network_bytes(config, source.spaces)
-    needs["--num_envs, --unroll_length, --batch_size or --max_policy_lag"] = row * unrolls * (config.unroll_length + 1)
+    needs = _learner_bytes(config, source)
     mapped = psutil.Process().memory_info().vms + _TENSORFLOW_ADDRESSES * ("tensorflow" not in sys.modules)
     for kind, name in ((resource.RLIMIT_AS, "ulimit -v"), (resource.RLIMIT_DATA, "ulimit -d")):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             _require_room(needs, max(limit - mapped * (kind == resource.RLIMIT_AS), 1e8), f" under {name}")
+    _require_room(needs | _actor_bytes(config, source), _available(), "")
 
+
+def runs_that_fit(config: RuntimeConfig, source: EnvSource) -> int:
+    """Returns how many runs with these settings the memory can hold at once, but at least one."""
+    needs = _learner_bytes(config, source) | _actor_bytes(config, source)
+    return max(1, int(_available() / (sum(needs.values()) + _TENSORFLOW_BYTES)))
+
+
+def _available() -> float:
     limits = [int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    available = min([psutil.virtual_memory().available, *limits])
+    return min([psutil.virtual_memory().available, *limits])
+
+
+def _learner_bytes(config: RuntimeConfig, source: EnvSource) -> dict[str, float]:
+    row = size_in_bytes(source, 1024) / 1024
+    unrolls = config.num_envs + (rounds_ahead(config) + 2) * sizes_of(config).unrolls_per_batch
+    needs = sizes_of(config).buffer_bytes(row) | _network_bytes(config, source.spaces)
+    needs["--num_envs, --unroll_length, --batch_size or --max_policy_lag"] = row * unrolls * (config.unroll_length + 1)
+    return needs
+
+
+def _actor_bytes(config: RuntimeConfig, source: EnvSource) -> dict[str, float]:
+    needs = {}
     if config.needs_actors and not config.ray_address:
         needs["--num_actors"] = (config.num_actors or 0) * _BYTES_PER_ACTOR
         if config.num_envs >= _MANY_ENVS and source.make_vector is None:
             needs["--num_envs"] = config.num_envs * _bytes_per_env(source) / source.seats
-    _require_room(needs, available, "")
+    return needs
 
 
 def _require_room(needs: dict[str, float], available: float, where: str) -> None:

@@ -23,9 +23,10 @@ from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.storage.migrations import searches
 
 from ...config import RunConfig
+from ..children import child_run
 from ..sources import environment_of
 from ..train_flags import TrainFlags
-from . import pruning, trial
+from . import pruning
 from .search import Search, read_search, suggest
 
 # Each --seed owns a block of seeds. Trial n takes the nth, and the fresh seeds come after those of all trials.
@@ -102,7 +103,7 @@ class _Study:
         self._search, self._states = search, optuna.trial.TrialState
         self._seed, (self._metric, self._sign) = config.seed, criterion_of(config)
         identity = json.loads(json.dumps({"flags": shared, "search file": search}))
-        with trial.claimed(root, wait=True):
+        with child_run.claimed(root, wait=True):
             url = sqlalchemy.URL.create("sqlite", database=str(root / "study.db")).render_as_string()
             self._storage = optuna.storages.RDBStorage(url, {"connect_args": {"timeout": 60}})
             self._study = optuna.create_study(
@@ -126,11 +127,11 @@ class _Study:
     def work(self, count: int) -> bool:
         """Runs an unfinished trial, adds a new one, or waits for other copies. Returns whether work remains."""
         for number in self._unfinished():
-            with trial.claimed(self._folder(number)) as claim:
+            with child_run.claimed(self._folder(number)) as claim:
                 if claim and number in self._unfinished():
                     self._run(number, claim)
                     return True
-        with trial.claimed(self._root, wait=True):
+        with child_run.claimed(self._root, wait=True):
             if len(self._study.get_trials(deepcopy=False)) < count:
                 self._study.ask()
                 return True
@@ -145,7 +146,7 @@ class _Study:
             raise TrainingError(f"no trial finished: see {self._folder(0) / 'log.txt'}")
         best, seeds = self._study.best_trial, [self._seed_of(_MOST_TRIALS + index) for index in range(count)]
         texts, file = self._shared | _texts(best.params), self._root / "best.cfg"
-        with trial.claimed(self._root, wait=True), replacing(file) as draft:
+        with child_run.claimed(self._root, wait=True), replacing(file) as draft:
             draft.write_text("".join(flag_files.line(name, text) + "\n" for name, text in texts.items()), "utf-8")
         say(f"Trial {best.number} is the best, and its flags are in {file}. Running them on {count} fresh seeds.")
         scores = [self._confirmed(self._root / f"best-{best.number}/seed-{x}", texts | {"seed": str(x)}) for x in seeds]
@@ -179,7 +180,7 @@ class _Study:
             losing.extend(score for mark, score in due if pruning.is_losing(mark, score, complete, self._sign))
             return not losing
 
-        fault = trial.run(folder.path, texts, claim, goes_on)
+        fault = child_run.run(folder.path, texts, claim, goes_on)
         score = self._final_score(folder.path)
         sidecar_files.drop_contents(folder)
         if fault and losing:
@@ -193,7 +194,7 @@ class _Study:
 
     def _open(self, number: int) -> tuple[Any, dict[str, str]]:
         """Returns a trial and its flags. It chooses those that it lacks, also after a kill while they were chosen."""
-        with trial.claimed(self._root, wait=True):
+        with child_run.claimed(self._root, wait=True):
             seed = int(np.random.SeedSequence([number, self._seed]).generate_state(1)[0])
             sampler = self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS, constant_liar=True)
             # A `Study` keeps the trials that its sampler has seen until its next `ask`, so this takes a new one.
@@ -214,9 +215,9 @@ class _Study:
         say(f"Trial {own.number} {outcome}: {' '.join(f'--{name}={x}' for name, x in _texts(own.params).items())}")
 
     def _confirmed(self, folder: Path, texts: Mapping[str, str]) -> float:
-        with trial.claimed(folder, wait=True) as claim:
+        with child_run.claimed(folder, wait=True) as claim:
             assert claim is not None
-            fault = "" if (folder / ".finished").exists() else trial.run(folder, texts, claim, lambda _: True)
+            fault = "" if (folder / ".finished").exists() else child_run.run(folder, texts, claim, lambda _: True)
             if fault or (score := self._final_score(folder)) is None:
                 raise TrainingError(f"the best settings failed on a fresh seed, in {folder}: {fault or 'no score'}")
             sidecar_files.drop_contents(RunFolder(folder))

@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.agents.commands.tuning import pruning, trial
+from seed_rl_lite.agents.commands.children import child_run
+from seed_rl_lite.agents.commands.tuning import pruning
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.storage.folder import checkpoint_steps
 from tests.harness import COMMAND, ROOT, command, metrics, tiny_flags, wait_for
@@ -23,7 +24,7 @@ def trials(folder):
 def search(tmp_path, monkeypatch, capsys):
     """Runs `tune` on launches that only write the returns of `search.curve`, and a replay buffer."""
 
-    def launch(folder, arguments, claim, goes_on):
+    def launch(folder, arguments, claim, goes_on, variables):
         texts = dict(argument[2:].split("=", 1) for argument in arguments)
         run.launches.append(texts)
         folder.write_flags(texts)
@@ -46,7 +47,7 @@ def search(tmp_path, monkeypatch, capsys):
         return json.loads(capsys.readouterr().out)
 
     run.launches, run.ending, run.curve = [], lambda _: None, lambda _: [1.0] * 11
-    monkeypatch.setattr(trial, "_launch", launch)
+    monkeypatch.setattr(child_run, "_launch", launch)
     return run
 
 
@@ -131,8 +132,8 @@ def test_a_trial_that_a_signal_stops_is_resumed(search, status):
 
 def test_only_a_crash_or_a_lack_of_memory_fails_a_trial(tmp_path, monkeypatch):
     def ending(status):
-        monkeypatch.setattr(trial, "_launch", lambda *_: (status, ""))
-        return trial.run(tmp_path, {}, None, lambda _: True)
+        monkeypatch.setattr(child_run, "_launch", lambda *_: (status, ""))
+        return child_run.run(tmp_path, {}, None, lambda _: True)
 
     assert "died of signal 11" in ending(-signal.SIGSEGV) and "memory runs out" in ending(-signal.SIGKILL)
     with pytest.raises(TrainingError, match="keeps being stopped"):

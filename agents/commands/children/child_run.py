@@ -1,4 +1,4 @@
-"""Runs one trial in its own process, so that a crash affects only that trial and its memory is freed afterwards."""
+"""Trains one run in its own process, so that a crash affects only that run and its memory is freed afterwards."""
 
 import contextlib
 import fcntl
@@ -16,6 +16,7 @@ from seed_rl_lite.errors import TrainingError, WriteError
 from seed_rl_lite.storage.folder import RunFolder
 
 Judge = Callable[[Iterable[Mapping[str, Any]]], bool]
+LOG = "log.txt"  # The file in the run folder that gets the child's output.
 _POLL_SECONDS, _POLL_SHARE = 0.5, 0.02  # Reading a long run's metrics takes at most this share of the time.
 _CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP)
 _MOST_INTERRUPTIONS = 5  # In a row, without a new checkpoint.
@@ -38,15 +39,18 @@ def claimed(folder: Path, wait: bool = False) -> Iterator[IO[str] | None]:
         yield lock if free else None
 
 
-def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Judge) -> str:
+def run(
+    folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Judge, variables: Mapping[str, str] = {}
+) -> str:
     """Trains or resumes one run in a child process. If a signal stops only the child, it resumes the run.
 
     Args:
         folder: The run folder.
         texts: The flags of `train`.
-        claim: The lock on `folder`. The child inherits it, so that if this process is killed, the trial stays locked
+        claim: The lock on `folder`. The child inherits it, so that if this process is killed, the run stays locked
             until the child has saved.
         goes_on: A function that is polled with the rows of the metrics so far, and returns False to stop the run.
+        variables: Environment variables to add for the child.
 
     Returns:
         The reason why the run failed or was stopped by `goes_on`, or an empty string if it finished.
@@ -58,7 +62,7 @@ def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Judge) 
     arguments = [f"--{name}={text}" for name, text in {**texts, "logdir": folder}.items()]
     while goes_on(run_folder.metric_rows()):
         saved_steps = run_folder.newest_checkpoint_steps()
-        status, last_words = _launch(run_folder, arguments, claim, goes_on)
+        status, last_words = _launch(run_folder, arguments, claim, goes_on, variables)
         wanted = goes_on(run_folder.metric_rows())
         if status == 0 and run_folder.is_finished():
             return ""
@@ -79,15 +83,18 @@ def run(folder: Path, texts: Mapping[str, str], claim: IO[str], goes_on: Judge) 
                 return f"it was killed {interruptions} times before it could save, as when memory runs out"
             raise TrainingError(f"the run in {folder} keeps being stopped: see its log.txt. The same command goes on")
         say(f"The run in {folder} was interrupted, and resumes.")
-    return "it was pruned"
+    return "it was stopped"
 
 
-def _launch(folder: RunFolder, arguments: list[str], claim: IO[str], goes_on: Judge) -> tuple[int, str]:
+def _launch(
+    folder: RunFolder, arguments: list[str], claim: IO[str], goes_on: Judge, variables: Mapping[str, str]
+) -> tuple[int, str]:
     """Runs `train` once. Returns its exit status, and the error that it printed or else its last line."""
-    with (folder.path / "log.txt").open("a+b") as log:
+    with (folder.path / LOG).open("a+b") as log:
         start = log.tell()
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "seed_rl_lite.agents.commands.tuning.worker", "train", *arguments],
+            [sys.executable, "-P", "-m", "seed_rl_lite.agents.commands.children.worker", "train", *arguments],
+            env={**os.environ, **variables},
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

@@ -1,4 +1,4 @@
-"""Runs a command as a child of `tune`. It saves and stops when its standard input closes, as when `tune` is killed.
+"""Runs a command as a child process. It saves and stops when its standard input closes, as when its parent is killed.
 
 Its exit status tells which failures are no fault of the settings: `os.EX_IOERR` after a failed write, whose message may
 be lost too, and that of Ctrl-C after any stopping signal, which can make an import or an environment fail.

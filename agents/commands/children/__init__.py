@@ -1,0 +1,1 @@
+"""Runs `train` in child processes, for `--seeds` and for `tune`."""

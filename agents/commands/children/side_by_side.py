@@ -1,0 +1,51 @@
+"""Runs several jobs at once, each with its own share of the CPU cores."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent import futures
+from typing import TypeVar
+
+from seed_rl_lite.actors.cores import allowed_cores, usable_cores
+
+_T = TypeVar("_T")
+Job = Callable[[threading.Event, Mapping[str, str]], _T]
+_TICK_SECONDS = 0.25
+
+
+def side_by_side(jobs: Sequence[Job[_T]], most: int, tick: Callable[[], None]) -> list[_T]:
+    """Runs the jobs in threads, at most one for each core, and returns their results in order.
+
+    A process that a job starts inherits the job's cores, and so plans its actors and threads for those alone.
+
+    Args:
+        jobs: Functions that take an event, and the environment variables to give their processes. A job must return
+            soon after the event is set. That happens when this call is interrupted, which then starts no further job.
+        most: The largest number of jobs to run at once.
+        tick: A function that the calling thread calls several times a second.
+    """
+    width, cores = max(1, min(len(jobs), usable_cores(), most)), sorted(allowed_cores())
+    share = {"LOKY_MAX_CPU_COUNT": str(usable_cores() // width)}  # A container's CPU quota has to be divided too.
+    stopping, free = threading.Event(), queue.SimpleQueue[list[int]]()
+    for index in range(width):
+        free.put(cores[index * len(cores) // width : (index + 1) * len(cores) // width])
+
+    def run(job: Job[_T]) -> _T:
+        own = free.get()
+        try:
+            if own:
+                os.sched_setaffinity(0, own)  # This applies to the calling thread.
+            return job(stopping, share)
+        finally:
+            free.put(own)
+
+    pool = futures.ThreadPoolExecutor(width)
+    try:
+        started = [pool.submit(run, job) for job in jobs]
+        while futures.wait(started, _TICK_SECONDS).not_done:
+            tick()
+        return [future.result() for future in started]
+    finally:
+        stopping.set()
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,187 @@
+"""`train --seeds`, which trains one ordinary run for each seed, side by side."""
+
+import collections
+import contextlib
+import re
+import statistics
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from seed_rl_lite.analysis import comparison
+from seed_rl_lite.config.fields import About, Settings, settings
+from seed_rl_lite.config.runtime import values_of
+from seed_rl_lite.console import say
+from seed_rl_lite.errors import TrainingError, UserError, require
+from seed_rl_lite.hardware.memory import runs_that_fit
+from seed_rl_lite.hardware.plan import plan
+from seed_rl_lite.storage.folder import RunFolder
+from seed_rl_lite.training.progress import Progress
+
+from ..catalog import AGENTS
+from .children import child_run
+from .children.side_by_side import side_by_side
+from .sources import trust_code
+from .train import resolved_for_environment
+from .train_flags import TrainFlags
+
+_MOST_SEEDS = 1000
+_CLAIM_SECONDS = 0.5
+_WORTH_REPEATING = ("warning: ", "The last policy", "Changed since the checkpoint")
+
+
+@settings
+class Seeds(Settings):
+    """The flag that makes `train` launch several runs."""
+
+    title = "Several seeds"
+
+    seeds: Annotated[
+        tuple[int, ...], About("Train these seeds side by side, each in LOGDIR/seed-N.", least=0, most=2**63 - 1)
+    ] = ()
+
+
+@settings
+class Early(Seeds):
+    """The flags that tell whether a command means several runs."""
+
+    logdir: str = ""
+    env_name: str = ""
+    dataset: str = ""
+
+    def chosen(self) -> tuple[int, ...]:
+        """Returns `--seeds`. A command that names neither seeds nor a task resumes those in its folder, if any."""
+        if self.seeds or self.env_name or self.dataset or not self.logdir or RunFolder(self.logdir).flags.exists():
+            return self.seeds
+        names = [path.parent.name for path in RunFolder(self.logdir).path.glob("seed-*/flags.cfg")]
+        return tuple(sorted(int(name[5:]) for name in names if re.fullmatch(r"seed-(0|[1-9][0-9]*)", name)))
+
+
+def train_seeds(seeds: Sequence[int], logdir: str, arguments: Sequence[str]) -> None:
+    """Trains or resumes a run for each seed, and reports their scores.
+
+    Args:
+        seeds: The seeds.
+        logdir: The folder that gets a run folder `seed-N` for each seed.
+        arguments: The command line of `train`, which all the runs share.
+
+    Raises:
+        UserError: The flags cannot work for some seed. Nothing has been written.
+        TrainingError: Some seeds failed. The others have been trained to their end.
+    """
+    root = RunFolder(logdir)
+    require(not root.flags.exists(), f"{root.path} is a run's folder: give --seeds a --logdir of its own")
+    require(len(set(seeds)) == len(seeds), "--seeds names a seed twice: give each one once")
+    require(len(seeds) <= _MOST_SEEDS, f"--seeds takes at most {_MOST_SEEDS:,} seeds: split them over several commands")
+    runs = [_SeedRun(seed, root.path / f"seed-{seed}", arguments) for seed in seeds]
+    due = [run for run in runs if not run.is_done]
+    faults = dict(zip(due, _train(due), strict=True)) if due else {}
+    failed = [run for run, fault in faults.items() if fault]
+    _report([run for run in runs if run not in failed])
+    if failed:
+        which = f"{len(failed)} of {len(runs)} seeds failed ({_listed(failed)})"
+        raise TrainingError(f"{which}: see {failed[0].log}. Once that is mended, the same command resumes them")
+
+
+class _SeedRun:
+    """The run of one seed. Constructing it checks its flags, and writes nothing."""
+
+    def __init__(self, seed: int, path: Path, arguments: Sequence[str]) -> None:
+        self.seed, self.folder, self.log = seed, RunFolder(path), path / child_run.LOG
+        train_flags = TrainFlags(own := [*arguments, f"--logdir={path}"])
+        texts = {name: text for name, text in train_flags.texts(own, Seeds).items() if name != "seeds"}
+        require("seed" not in texts, f"--seed cannot apply to the several runs in {path.parent}: use --seeds alone")
+        self._texts = texts | {"seed": str(seed)}
+        sources = train_flags.sources(self._texts)
+        changed = [name for name, x in sources.passed.items() if name != "logdir" and sources.stored.get(name) != x]
+        self.is_done = not changed and self.folder.is_finished()
+        self.row: Mapping[str, Any] = {}
+        self.steps = self.fitting = 0
+        if not self.is_done:
+            env, _, config = resolved_for_environment(sources)
+            self.steps = int(config.total_environment_frames // config.num_action_repeats)
+            self.fitting = 1 if config.ray_address else runs_that_fit(plan(config, env, 1), env)
+            self._settings = values_of(config)
+            self._note(self.folder.metric_rows())
+
+    def store_settings(self) -> None:
+        """Creates the folder of a new run, so that it is known to be unfinished even if it never gets its turn."""
+        trust_code(self._settings)
+        if not self.folder.path.exists():
+            with self.folder.claimed():
+                self.folder.write_flags(self._settings)
+
+    def train(self, stopping: threading.Event, variables: Mapping[str, str]) -> str:
+        """Trains until the run ends or `stopping` is set. Returns why it failed, or an empty string."""
+
+        def goes_on(rows: Iterable[Mapping[str, Any]]) -> bool:
+            self._note(rows)
+            return not stopping.is_set()
+
+        logged = self.log.stat().st_size if self.log.exists() else 0
+        try:
+            with contextlib.ExitStack() as stack:
+                if not (claim := stack.enter_context(child_run.claimed(self.folder.path))):
+                    say(f"Seed {self.seed} waits for another command that is using {self.folder.path}.")
+                while not claim and not stopping.wait(_CLAIM_SECONDS):
+                    stack.close()
+                    claim = stack.enter_context(child_run.claimed(self.folder.path))
+                fault = child_run.run(self.folder.path, self._texts, claim, goes_on, variables) if claim else ""
+            self._repeat_warnings(logged)
+        except (TrainingError, OSError) as error:
+            fault = str(error)
+        if stopping.is_set():
+            say(f"Seed {self.seed} has stopped. The same command resumes it.")
+        elif fault:
+            say(f"Seed {self.seed} failed: {fault.removeprefix('error: ')}")
+        self.steps, self.row = self.row.get("steps", 0), {**self.row, "steps_per_second": 0}
+        return fault
+
+    def _note(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        for row in collections.deque(rows, maxlen=1):
+            self.row = row
+
+    def _repeat_warnings(self, start: int) -> None:
+        lines = self.log.read_bytes()[start:].decode(errors="replace").splitlines() if self.log.exists() else []
+        for line in dict.fromkeys(x for x in lines if x.startswith(_WORTH_REPEATING)):
+            say(f"Seed {self.seed}: {line}")
+
+
+def _train(runs: Sequence[_SeedRun]) -> list[str]:
+    """Trains the runs under one progress display, and returns why each failed."""
+
+    def together() -> dict[str, Any]:
+        rows = [run.row for run in runs]
+        returns = [row["episode_return"] for row in rows if row.get("episode_return") is not None]
+        sums = {name: sum(row.get(name) or 0 for row in rows) for name in ("steps", "steps_per_second")}
+        return sums | {"episode_return": statistics.fmean(returns) if returns else None}
+
+    for run in runs:
+        run.store_settings()
+    say(f"Training seeds {_listed(runs)}. Each writes its output to a file like {runs[0].log}")
+    with contextlib.closing(Progress(together()["steps"], max(1, sum(run.steps for run in runs)))) as progress:
+        most = min(run.fitting for run in runs)
+        faults = side_by_side([run.train for run in runs], most, lambda: progress.show(together()))
+        progress.show(together(), final=True)
+    return faults
+
+
+def _report(runs: Sequence[_SeedRun]) -> None:
+    """Says the final score of each run, and their interquartile mean with its interval."""
+    if not runs:
+        return
+    try:
+        result = comparison.compare([str(run.folder.path) for run in runs], AGENTS)
+    except UserError:  # The runs were too short to finish an episode.
+        return say("No seed has a score yet: raise --total_environment_frames.")
+    for setting in result["settings"]:
+        scores = ", ".join(f"{x:.4g} (seed {n})" for n, x in zip(setting["seeds"], setting["scores"], strict=True))
+        say(f"The final {result['metric']} is {scores}.")
+        if bounds := setting["interval"]:
+            low, high = bounds
+            say(f"The interquartile mean is {setting['iqm']:.4g}, with a 95% interval of {low:.4g} to {high:.4g}.")
+
+
+def _listed(runs: Sequence[_SeedRun]) -> str:
+    return ", ".join(str(run.seed) for run in runs)
