@@ -7,6 +7,7 @@ import resource
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from seed_rl_lite.config.runtime import RuntimeConfig
@@ -16,6 +17,7 @@ from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.envs.steps import size_in_bytes
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
+from seed_rl_lite.feeds.stacks import likely_bytes
 
 _CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _BYTES_PER_WEIGHT = 4 * 16  # Two towers, each with a gradient, two moments, and copies for acting and saving.
@@ -50,7 +52,9 @@ def _available() -> float:
 def _learner_bytes(config: RuntimeConfig, source: EnvSource) -> dict[str, float]:
     row = size_in_bytes(source, 1024) / 1024
     unrolls = config.num_envs + (rounds_ahead(config) + 2) * sizes_of(config).unrolls_per_batch
-    needs = sizes_of(config).buffer_bytes(row) | _network_bytes(config, source.spaces)
+    leaves = [(leaf.space.shape, np.dtype(leaf.space.dtype)) for leaf in source.spaces.observation_leaves]
+    shared = sum(math.prod(shape) * dtype.itemsize - likely_bytes(shape, dtype) for shape, dtype in leaves)
+    needs = sizes_of(config).buffer_bytes(row - shared) | _network_bytes(config, source.spaces)
     needs["--num_envs, --unroll_length, --batch_size or --max_policy_lag"] = row * unrolls * (config.unroll_length + 1)
     return needs
 

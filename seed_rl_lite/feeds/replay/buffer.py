@@ -1,18 +1,21 @@
 """The replay buffer, which keeps a ring buffer of rows for each environment and samples short runs of steps."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.feeds.replay.config import ReplaySizes
+from seed_rl_lite.feeds.replay.frames import FrameTable
 from seed_rl_lite.feeds.replay.repacking import repacked
 from seed_rl_lite.feeds.replay.sum_tree import SumTree
+from seed_rl_lite.feeds.stacks import LEAST_BYTES
 from seed_rl_lite.feeds.unroll import Rollout, Unroll
 from seed_rl_lite.networks.policy import History
 
 _MIN_PRIORITY = 1e-6
+_ROWS_AT_ONCE = 64
 
 
 class Sample(NamedTuple):
@@ -53,6 +56,7 @@ class Buffer:
     """Stores rows, and samples items of `item_length` consecutive steps: n-step transitions or sequences.
 
     Items overlap, but each row is stored only once. So is each image, because the next observation is the next row.
+    Large observations go to a `FrameTable`, which also stores each frame of a frame stack once.
     """
 
     def __init__(self, sizes: ReplaySizes, example: Rollout, rng: np.random.Generator) -> None:
@@ -60,7 +64,14 @@ class Buffer:
         self._rng, self._column_names, self._has_memory = rng, list(example.columns), sizes.has_memory
         self._rows, self._stride, self._length = sizes.rows_per_env, sizes.item_stride, sizes.item_length
         size = config.num_envs * self._rows
-        self._arrays = [np.zeros((size, *x.shape[2:]), x.dtype) for x in example.by_row()]
+        self._frames = {
+            leaf: FrameTable(size, x.shape[2:], x.dtype)
+            for leaf, x in enumerate(example.observation)
+            if x[0, 0].nbytes >= LEAST_BYTES
+        }
+        self._arrays: list[Any] = [
+            self._frames.get(i) or np.zeros((size, *x.shape[2:]), x.dtype) for i, x in enumerate(example.by_row())
+        ]
         self._states = np.zeros((size // self._stride, example.state.shape[-1]), np.float32)
         self._tree = SumTree(len(self._states))
         self._cursors = np.zeros(config.num_envs, np.int64)  # The number of steps that each environment has added.
@@ -76,10 +87,12 @@ class Buffer:
 
     @property
     def bytes_per_item(self) -> int:
-        return (self._length + 1) * sum(array[0].nbytes for array in self._arrays)
+        return (self._length + 1) * sum(x[0, 0].nbytes for x in self._example.by_row())
 
     def add(self, batch: Rollout) -> None:
         """Stores a round of unrolls. New items get the highest priority seen so far."""
+        for leaf, frames in self._frames.items():
+            frames.recognise(batch.observation[leaf], batch.done)
         if self._is_closed.any():
             self._end_episodes()
         for unrolls in batch.waves():
@@ -114,7 +127,7 @@ class Buffer:
 
     def observed(self, leaf: int, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """Returns one leaf of the observations that the environments `envs` have at the rows `steps`."""
-        return self._arrays[leaf][self._index(envs, steps)]
+        return self._arrays[leaf].take(self._index(envs, steps), axis=0)
 
     def reprioritize(self, items: np.ndarray, errors: np.ndarray) -> None:
         """Sets the priorities of `items` from their absolute `errors`, skipping any error that is not finite."""
@@ -132,6 +145,8 @@ class Buffer:
         filled = min(self._rows, int(self._cursors.max()) + self._stride)
         counters = {"cursors": self._cursors, "steps": self.steps_added, "highest_priority": self._highest_priority}
         tables = {name: x[:, : filled * x.shape[1] // self._rows] for name, x in self._tables().items()}
+        for leaf, frames in self._frames.items():
+            tables |= frames.contents(f"rows_{leaf}")
         return {name: np.asarray(x) for name, x in counters.items()} | tables | {"layout": np.array(self._layout())}
 
     def refill(self, contents: Mapping[str, np.ndarray]) -> None:
@@ -144,17 +159,34 @@ class Buffer:
                 self.add(rollout)
             self.steps_added = int(contents["steps"])
             return self.break_off()
-        for name, table in self._tables().items():
+        tables = self._tables()
+        whole = [leaf for leaf in self._frames if f"rows_{leaf}_frames" not in contents]
+        for name in tables.keys() - {f"rows_{leaf}" for leaf in whole}:
             values = contents[name]
-            table[:, : values.shape[1]] = values
+            tables[name][:, : values.shape[1]] = values
+        for leaf, frames in self._frames.items():
+            if leaf not in whole:
+                frames.refill(contents, f"rows_{leaf}")
+            elif contents["cursors"].any():
+                self._split_into(frames, contents[f"rows_{leaf}"])
         self._tree.rebuild()
         self._cursors, self.steps_added = contents["cursors"], int(contents["steps"])
         self._highest_priority = float(contents["highest_priority"])
         self.break_off()
 
+    def _split_into(self, frames: FrameTable, observations: np.ndarray) -> None:
+        """Fills `frames` from observations [environments, rows, ...] that were saved whole."""
+        first = observations[:, :_ROWS_AT_ONCE]
+        done = self._arrays[-1].reshape(len(observations), -1)[:, : first.shape[1]]
+        frames.recognise(first.swapaxes(0, 1), done.T)
+        for env, own in enumerate(observations):
+            for start in range(0, len(own), _ROWS_AT_ONCE):
+                steps = np.arange(start, min(len(own), start + _ROWS_AT_ONCE))
+                frames[self._index(np.array(env), steps)] = own[steps]
+
     def _tables(self) -> dict[str, np.ndarray]:
         """Returns views of the stored arrays, each with the environments as its first axis."""
-        arrays = {f"rows_{i}": array for i, array in enumerate(self._arrays)}
+        arrays = {f"rows_{i}": x.slots if i in self._frames else x for i, x in enumerate(self._arrays)}
         arrays |= {"states": self._states, "priorities": self._tree.leaves[: len(self._states)]}
         envs = self._config.num_envs
         tables = {name: x.reshape(envs, len(x) // envs, *x.shape[1:]) for name, x in arrays.items()}
@@ -162,13 +194,15 @@ class Buffer:
 
     def _layout(self) -> str:
         shapes = {name: (x.shape, x.dtype.str) for name, x in self._tables().items()}
+        for leaf, x in self._frames.items():
+            shapes[f"rows_{leaf}"] = ((self._config.num_envs, self._rows, *x.shape[1:]), x.dtype.str)
         return repr((shapes, self._column_names, self._length, bool(self._config.priority_exponent)))
 
     def _end_episodes(self) -> None:
         """Truncates the closed episodes, and pads up to the next unroll, which overwrites the last padding row."""
         envs = np.flatnonzero(self._is_closed)
         rows = self._index(envs, self._cursors[envs])
-        padding = self._example.with_rows([np.stack([array[rows]] * (self._stride + 1)) for array in self._arrays])
+        padding = self._example.with_rows([np.stack([x.take(rows, axis=0)] * (self._stride + 1)) for x in self._arrays])
         padding.env[0], padding.done[:], padding.terminated[1:], padding.reward[1:] = envs, True, False, 0
         self._append(padding, np.arange(len(envs)))
         self._is_closed[:] = False

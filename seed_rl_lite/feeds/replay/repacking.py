@@ -7,6 +7,7 @@ import numpy as np
 
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
+from seed_rl_lite.feeds.replay.frames import SavedRows
 from seed_rl_lite.feeds.unroll import Rollout
 
 
@@ -30,8 +31,9 @@ def repacked(
         *(leaves + saved_columns.index(name) for name in example.columns),
         *range(after, after + 4),
     ]
-    arrays, states = [contents[f"rows_{place}"] for place in places], contents["states"]
-    require([x.shape[2:] for x in arrays] == [x.shape[2:] for x in example.by_row()], "its columns have other shapes")
+    row_shapes = {f"rows_{place}": shapes[f"rows_{place}"][0][2:] for place in places}
+    require(list(row_shapes.values()) == [x.shape[2:] for x in example.by_row()], "its columns have other shapes")
+    arrays, states = [SavedRows(contents, name, shape) for name, shape in row_shapes.items()], contents["states"]
 
     length, size, cursors = config.unroll_length, shapes["rows_0"][0][1], contents["cursors"]
     stride, most_rounds = size // shapes["states"][0][1], max(1, rows_per_env // length - 1)
@@ -47,7 +49,7 @@ def repacked(
     for number in range(rounds):
         wanted = (np.arange(config.num_envs) * rounds + number) * length + np.arange(length + 1)[:, None]
         at = np.minimum(wanted, len(envs) - 1)
-        rollout = example.with_rows([array[envs[at], rows[at]] for array in arrays])
+        rollout = example.with_rows([array.at(envs[at], rows[at]) for array in arrays])
         rollout.done |= past_end[at] >= 0  # A stream's last row is a truncation, and padding follows it.
         rollout.state[0] = states[envs[at[0]], np.minimum(rows[at[0]] // stride, states.shape[1] - 1)]
         yield rollout

@@ -1,0 +1,61 @@
+"""Recognises from the data whether an observation is a stack of frames, and along which axis."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+LEAST_BYTES = 4096  # For a smaller observation, keeping track of its frames would cost more than it saves.
+_MOST_FRAMES = 16
+
+
+class Stacking(NamedTuple):
+    """Says that an observation, reshaped to [pieces, depth, rest], has its `depth` frames along the middle axis."""
+
+    pieces: int
+    depth: int
+
+    def split(self, observations: np.ndarray) -> np.ndarray:
+        """Returns the flattened frames [N, depth, values] of `observations` [N, ...]."""
+        pieces = observations.reshape(len(observations), self.pieces, self.depth, -1)
+        return pieces.swapaxes(1, 2).reshape(len(observations), self.depth, -1)
+
+    def joined(self, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Returns the observations [..., *shape] that consist of `frames` [..., depth, values]."""
+        pieces = frames.reshape(*frames.shape[:-1], self.pieces, frames.shape[-1] // self.pieces)
+        return np.ascontiguousarray(pieces.swapaxes(-3, -2)).reshape(*frames.shape[:-2], *shape)
+
+
+def possible_stackings(shape: tuple[int, ...]) -> list[Stacking]:
+    """Returns the ways in which `shape` could hold frames, likeliest first. The last is a single frame."""
+    size, counts = math.prod(shape), range(_MOST_FRAMES, 1, -1)
+    first = [Stacking(1, count) for count in counts if shape[0] % count == 0]
+    last = [Stacking(size // shape[-1], count) for count in counts if len(shape) > 1 and shape[-1] % count == 0]
+    ways = [*last, *first] if shape[0] > _MOST_FRAMES >= shape[-1] else [*first, *last]
+    return [*ways, Stacking(1, 1)]
+
+
+def stacking_of(observations: np.ndarray, done: np.ndarray) -> Stacking:
+    """Returns the first possible stacking under which most steps shift the frames by one place, in either direction.
+
+    Args:
+        observations: [T, B, ...], consecutive observations of each of B environments.
+        done: [T, B], true where the next observation begins another episode.
+    """
+    earlier, later = observations[:-1][~done[:-1]], observations[1:][~done[:-1]]
+    *ways, single = possible_stackings(observations.shape[2:])
+    for way in ways:
+        if not len(earlier):
+            return way
+        before, after = way.split(earlier), way.split(later)
+        shifts = [before[:, 1:] == after[:, :-1], before[:, :-1] == after[:, 1:]]
+        if any(equal.all((1, 2)).mean() > 0.5 for equal in shifts):
+            return way
+    return single
+
+
+def likely_bytes(shape: tuple[int, ...], dtype: np.dtype) -> float:
+    """Returns the bytes that a replay buffer will probably need for an observation, before any has been seen."""
+    whole = math.prod(shape) * dtype.itemsize
+    looks_stacked = len(shape) > 2 and 4 <= min(shape[0], shape[-1] if len(shape) == 3 else math.inf) <= _MOST_FRAMES
+    return whole / possible_stackings(shape)[0].depth if whole >= LEAST_BYTES and looks_stacked else whole
