@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from seed_rl_lite.analysis import comparison
+from seed_rl_lite.analysis.runs import OPERATIONAL
 from seed_rl_lite.config.fields import About, Settings, settings
+from seed_rl_lite.config.flags import flag_text, without_secrets
 from seed_rl_lite.config.runtime import values_of
 from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, UserError, require
@@ -52,10 +54,15 @@ class Early(Seeds):
 
     def chosen(self) -> tuple[int, ...]:
         """Returns `--seeds`. A command that names neither seeds nor a task resumes those in its folder, if any."""
-        if self.seeds or self.env_name or self.dataset or not self.logdir or RunFolder(self.logdir).flags.exists():
+        if self.seeds or not self.logdir or RunFolder(self.logdir).flags.exists():
             return self.seeds
         names = [path.parent.name for path in RunFolder(self.logdir).path.glob("seed-*/flags.cfg")]
-        return tuple(sorted(int(name[5:]) for name in names if re.fullmatch(r"seed-(0|[1-9][0-9]*)", name)))
+        found = tuple(sorted(int(name[5:]) for name in names if re.fullmatch(r"seed-(0|[1-9][0-9]*)", name)))
+        require(
+            not (found and (self.env_name or self.dataset)),
+            f"{self.logdir} holds the runs of several seeds: add --seeds={flag_text(found)}, or use another --logdir",
+        )
+        return found
 
 
 def train_seeds(seeds: Sequence[int], logdir: str, arguments: Sequence[str]) -> None:
@@ -74,7 +81,10 @@ def train_seeds(seeds: Sequence[int], logdir: str, arguments: Sequence[str]) -> 
     require(not root.flags.exists(), f"{root.path} is a run's folder: give --seeds a --logdir of its own")
     require(len(set(seeds)) == len(seeds), "--seeds names a seed twice: give each one once")
     require(len(seeds) <= _MOST_SEEDS, f"--seeds takes at most {_MOST_SEEDS:,} seeds: split them over several commands")
+    naming = [match[1] for argument in arguments if (match := re.match(r"--?(seeds?)(=|$)", argument))]
+    require(naming[-1:] != ["seed"], f"--seed cannot apply to the several runs in {root.path}: use --seeds alone")
     runs = [_SeedRun(seed, root.path / f"seed-{seed}", arguments) for seed in seeds]
+    _require_one_setting(runs)
     due = [run for run in runs if not run.is_done]
     faults = dict(zip(due, _train(due), strict=True)) if due else {}
     failed = [run for run, fault in faults.items() if fault]
@@ -91,26 +101,26 @@ class _SeedRun:
         self.seed, self.folder, self.log = seed, RunFolder(path), path / child_run.LOG
         train_flags = TrainFlags(own := [*arguments, f"--logdir={path}"])
         texts = {name: text for name, text in train_flags.texts(own, Seeds).items() if name != "seeds"}
-        require("seed" not in texts, f"--seed cannot apply to the several runs in {path.parent}: use --seeds alone")
         self._texts = texts | {"seed": str(seed)}
         sources = train_flags.sources(self._texts)
         changed = [name for name, x in sources.passed.items() if name != "logdir" and sources.stored.get(name) != x]
         self.is_done = not changed and self.folder.is_finished()
         self.row: Mapping[str, Any] = {}
-        self.steps = self.fitting = 0
+        self.steps, self.fitting, self.settings = 0, 0, values_of(sources.merged())
         if not self.is_done:
             env, _, config = resolved_for_environment(sources)
             self.steps = int(config.total_environment_frames // config.num_action_repeats)
             self.fitting = 1 if config.ray_address else runs_that_fit(plan(config, env, 1), env)
-            self._settings = values_of(config)
+            self.settings = values_of(config)
             self._note(self.folder.metric_rows())
+            self.row = {**self.row, "steps_per_second": 0}
 
     def store_settings(self) -> None:
-        """Creates the folder of a new run, so that it is known to be unfinished even if it never gets its turn."""
-        trust_code(self._settings)
-        if not self.folder.path.exists():
+        """Stores the flags of a run that has not begun, so that it can be resumed even if it never gets its turn."""
+        trust_code(self.settings)
+        if not self.folder.newest_checkpoint_steps():
             with self.folder.claimed():
-                self.folder.write_flags(self._settings)
+                self.folder.write_flags(self.settings)
 
     def train(self, stopping: threading.Event, variables: Mapping[str, str]) -> str:
         """Trains until the run ends or `stopping` is set. Returns why it failed, or an empty string."""
@@ -146,6 +156,19 @@ class _SeedRun:
         lines = self.log.read_bytes()[start:].decode(errors="replace").splitlines() if self.log.exists() else []
         for line in dict.fromkeys(x for x in lines if x.startswith(_WORTH_REPEATING)):
             say(f"Seed {self.seed}: {line}")
+
+
+def _require_one_setting(runs: Sequence[_SeedRun]) -> None:
+    """Refuses seeds whose settings differ, as when a command that changed a flag was stopped halfway."""
+    first = runs[0]
+    for run in runs:
+        for name in sorted(first.settings.keys() - {"seed", *OPERATIONAL}, key=lambda x: (x != "agent", x)):
+            if (own := run.settings.get(name)) != (other := first.settings[name]):
+                values = " and ".join(without_secrets(flag_text(x)) for x in (other, own))
+                raise UserError(
+                    f"seeds {first.seed} and {run.seed} differ in --{name} ({values}): "
+                    "repeat all the flags that the seeds should have, or use another --logdir"
+                )
 
 
 def _train(runs: Sequence[_SeedRun]) -> list[str]:

@@ -23,7 +23,9 @@ class Stacking(NamedTuple):
     def joined(self, frames: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         """Returns the observations [..., *shape] that consist of `frames` [..., depth, values]."""
         pieces = frames.reshape(*frames.shape[:-1], self.pieces, frames.shape[-1] // self.pieces)
-        return np.ascontiguousarray(pieces.swapaxes(-3, -2)).reshape(*frames.shape[:-2], *shape)
+        if self.pieces > 1:  # Stacking copies a frame at a time, which is several times faster than a transposition.
+            pieces = np.stack(list(np.moveaxis(pieces, -3, 0)), axis=-2)
+        return pieces.reshape(*frames.shape[:-2], *shape)
 
 
 def possible_stackings(shape: tuple[int, ...]) -> list[Stacking]:
@@ -43,11 +45,12 @@ def stacking_of(observations: np.ndarray, done: np.ndarray) -> Stacking:
         done: [T, B], true where the next observation begins another episode.
     """
     earlier, later = observations[:-1][~done[:-1]], observations[1:][~done[:-1]]
+    moved = (earlier != later).any(tuple(range(1, earlier.ndim)))
+    if not moved.any():  # A still picture tells nothing.
+        return _likely_stacking(observations.shape[2:])
     *ways, single = possible_stackings(observations.shape[2:])
     for way in ways:
-        if not len(earlier):
-            return way
-        before, after = way.split(earlier), way.split(later)
+        before, after = way.split(earlier[moved]), way.split(later[moved])
         shifts = [before[:, 1:] == after[:, :-1], before[:, :-1] == after[:, 1:]]
         if any(equal.all((1, 2)).mean() > 0.5 for equal in shifts):
             return way
@@ -57,5 +60,9 @@ def stacking_of(observations: np.ndarray, done: np.ndarray) -> Stacking:
 def likely_bytes(shape: tuple[int, ...], dtype: np.dtype) -> float:
     """Returns the bytes that a replay buffer will probably need for an observation, before any has been seen."""
     whole = math.prod(shape) * dtype.itemsize
-    looks_stacked = len(shape) > 2 and 4 <= min(shape[0], shape[-1] if len(shape) == 3 else math.inf) <= _MOST_FRAMES
-    return whole / possible_stackings(shape)[0].depth if whole >= LEAST_BYTES and looks_stacked else whole
+    return whole / _likely_stacking(shape).depth if whole >= LEAST_BYTES else whole
+
+
+def _likely_stacking(shape: tuple[int, ...]) -> Stacking:
+    """Takes only the usual layout for a stack: four images along the first axis."""
+    return Stacking(1, 4 if len(shape) > 2 and shape[0] == 4 else 1)

@@ -5,7 +5,6 @@ import itertools
 import math
 import resource
 import sys
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -18,8 +17,8 @@ from seed_rl_lite.envs.steps import size_in_bytes
 from seed_rl_lite.errors import require
 from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
 from seed_rl_lite.feeds.stacks import likely_bytes
+from seed_rl_lite.free_memory import available_bytes
 
-_CONTAINER_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _BYTES_PER_WEIGHT = 4 * 16  # Two towers, each with a gradient, two moments, and copies for acting and saving.
 _BYTES_PER_ACTIVATION = 4 * 2  # A float32 and its gradient.
 _BYTES_PER_ACTOR = 25e6
@@ -30,30 +29,26 @@ _MANY_ENVS, _SAMPLED_ENVS = 2048, 16
 
 def check_memory(config: RuntimeConfig, source: EnvSource) -> None:
     """Raises `UserError`, naming the flag to lower, if the run's estimated memory exceeds what is available."""
-    needs = _learner_bytes(config, source)
+    leaves = [(leaf.space.shape, np.dtype(leaf.space.dtype)) for leaf in source.spaces.observation_leaves]
+    shared = sum(math.prod(shape) * dtype.itemsize - likely_bytes(shape, dtype) for shape, dtype in leaves)
+    needs = _learner_bytes(config, source, shared)
     mapped = psutil.Process().memory_info().vms + _TENSORFLOW_ADDRESSES * ("tensorflow" not in sys.modules)
     for kind, name in ((resource.RLIMIT_AS, "ulimit -v"), (resource.RLIMIT_DATA, "ulimit -d")):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             _require_room(needs, max(limit - mapped * (kind == resource.RLIMIT_AS), 1e8), f" under {name}")
-    _require_room(needs | _actor_bytes(config, source), _available(), "")
+    _require_room(needs | _actor_bytes(config, source), available_bytes(), "")
 
 
 def runs_that_fit(config: RuntimeConfig, source: EnvSource) -> int:
     """Returns how many runs with these settings the memory can hold at once, but at least one."""
     needs = _learner_bytes(config, source) | _actor_bytes(config, source)
-    return max(1, int(_available() / (sum(needs.values()) + _TENSORFLOW_BYTES)))
+    return max(1, int(available_bytes() / (sum(needs.values()) + _TENSORFLOW_BYTES)))
 
 
-def _available() -> float:
-    limits = [int(text) for path in _CONTAINER_LIMITS if path.exists() and (text := path.read_text().strip()).isdigit()]
-    return min([psutil.virtual_memory().available, *limits])
-
-
-def _learner_bytes(config: RuntimeConfig, source: EnvSource) -> dict[str, float]:
+def _learner_bytes(config: RuntimeConfig, source: EnvSource, shared: float = 0) -> dict[str, float]:
+    """Estimates the learner's memory, if `shared` bytes of each step in a buffer are frames of the step before."""
     row = size_in_bytes(source, 1024) / 1024
     unrolls = config.num_envs + (rounds_ahead(config) + 2) * sizes_of(config).unrolls_per_batch
-    leaves = [(leaf.space.shape, np.dtype(leaf.space.dtype)) for leaf in source.spaces.observation_leaves]
-    shared = sum(math.prod(shape) * dtype.itemsize - likely_bytes(shape, dtype) for shape, dtype in leaves)
     needs = sizes_of(config).buffer_bytes(row - shared) | _network_bytes(config, source.spaces)
     needs["--num_envs, --unroll_length, --batch_size or --max_policy_lag"] = row * unrolls * (config.unroll_length + 1)
     return needs

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Mapping
 
 import numpy as np
-import psutil
 
 from seed_rl_lite.errors import require
-from seed_rl_lite.feeds.stacks import Stacking, possible_stackings, stacking_of
+from seed_rl_lite.feeds.stacks import Stacking, likely_bytes, possible_stackings, stacking_of
+from seed_rl_lite.free_memory import available_bytes
 
 _SPARE = 1.125  # Room for the extra frames with which episodes begin. Memory is taken only once it is written to.
 
@@ -36,7 +36,10 @@ class FrameTable:
     def recognise(self, observations: np.ndarray, done: np.ndarray) -> None:
         """Finds the `stacking` from the first consecutive `observations` [T, B, ...], with `done` [T, B]."""
         if self.stacking is None:
-            self._allocate(stacking_of(observations, done), 1)
+            stacking, whole = stacking_of(observations, done), observations[0, 0].nbytes
+            if whole / stacking.depth > likely_bytes(self.shape[1:], self.dtype):  # The run was planned with less.
+                _require_room(self.shape[0] * whole / stacking.depth)
+            self._allocate(stacking, 1)
             self._index_frames(1)
 
     def __setitem__(self, rows: np.ndarray, observations: np.ndarray) -> None:
@@ -68,12 +71,6 @@ class FrameTable:
 
     def _allocate(self, stacking: Stacking, least: int) -> None:
         self.stacking, values = stacking, math.prod(self.shape[1:]) // stacking.depth
-        needed, available = self.shape[0] * values * self.dtype.itemsize, psutil.virtual_memory().available
-        require(
-            needed <= available,
-            f"the replay buffer needs {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB is available: "
-            "lower --replay_buffer_size",
-        )
         spare = _SPARE if stacking.depth > 1 else 1
         self._frames = np.zeros((max(least, int(spare * self.shape[0]) + stacking.depth + 1), values), self.dtype)
 
@@ -96,6 +93,7 @@ class FrameTable:
 
     def _new_slot(self) -> int:
         if (slot := len(self._uses)) == len(self._frames):  # Very short episodes share few frames.
+            _require_room(self._frames.nbytes)
             earlier, self._frames = self._frames, np.zeros((slot + slot // 2, self._frames.shape[1]), self.dtype)
             self._frames[:slot] = earlier
         self._uses.append(0)
@@ -107,6 +105,14 @@ class FrameTable:
             if self._by_checksum.get(checksum := zlib.crc32(self._frames[slot].data)) == slot:
                 del self._by_checksum[checksum]
             self._free.append(slot)
+
+
+def _require_room(needed: float) -> None:
+    require(
+        needed <= (available := available_bytes()),
+        f"the replay buffer needs {needed / 1e9:,.1f} GB more memory, but {available / 1e9:,.1f} GB is available: "
+        "lower --replay_buffer_size",
+    )
 
 
 class SavedRows:

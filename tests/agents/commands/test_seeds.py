@@ -76,6 +76,22 @@ def test_a_failed_seed_leaves_the_others_and_only_what_is_due_is_launched_again(
     assert sorted(launches) == [1, 1, 2, 2, 2] and metrics(tmp_path / "seed-1")[-1]["steps"] >= 300
 
 
+@pytest.mark.no_export
+def test_seeds_never_go_on_with_different_settings(tmp_path, launches, capsys):
+    def refusal(*flags):
+        with pytest.raises(SystemExit, match="2"):
+            main(["train", f"--logdir={tmp_path}", *flags])
+        return capsys.readouterr().err
+
+    train(tmp_path / "seed-1", COUNTER, env_kwargs={"length": 5})
+    main(["train", f"--flagfile={tmp_path}/seed-1/flags.cfg", "--seeds=1,3", f"--logdir={tmp_path}"])
+    assert launches == [3]
+    assert "seeds 1 and 4 differ in --" in refusal("--seeds=1,4", f"--env_name={COUNTER}")
+    assert "add --seeds=1,3" in refusal(f"--env_name={COUNTER}")
+    main(["train", f"--logdir={tmp_path}", "--seeds=1", "--total_environment_frames=300"])
+    assert "differ in --total_environment_frames" in refusal() and launches == [3, 1]
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

@@ -4,6 +4,7 @@ import types
 import numpy as np
 import pytest
 
+from seed_rl_lite.errors import UserError
 from seed_rl_lite.feeds.replay import buffer as buffer_module
 from seed_rl_lite.feeds.replay import frames as frames_module
 from seed_rl_lite.feeds.replay.buffer import Buffer
@@ -105,11 +106,21 @@ def test_an_empty_buffer_is_saved_and_loaded():
     add_and_compare(buffers, rounds("last", 0, 3))
 
 
-@pytest.mark.parametrize("shape", [(4, 84, 84), (84, 84, 4), (4, 84, 84, 3)])
-def test_a_stack_is_recognised_and_planned_for_even_if_it_begins_with_a_black_screen(shape):
-    assert stacking_of(np.zeros((3, 2, *shape), np.uint8), np.zeros((3, 2), bool)).depth == 4
-    assert likely_bytes(shape, np.dtype(np.uint8)) == np.prod(shape) / 4
-    assert {likely_bytes(x, np.dtype(np.uint8)) for x in [(3, 84, 84), (84, 84, 3)]} == {3 * 84 * 84}
+@pytest.mark.parametrize(
+    ("shape", "depth"), [((4, 84, 84), 4), ((4, 84, 84, 3), 4), ((3, 84, 84), 1), ((84, 84, 4), 1), ((8, 8, 111), 1)]
+)
+def test_until_something_moves_only_the_usual_layout_is_taken_for_a_stack(shape, depth):
+    assert stacking_of(np.zeros((3, 2, *shape), np.uint8), np.zeros((3, 2), bool)).depth == depth
+    assert likely_bytes(shape, np.dtype(np.uint8)) == np.prod(shape) / depth
+
+
+def test_what_only_looked_like_a_stack_is_refused_if_it_does_not_fit(monkeypatch):
+    monkeypatch.setattr(frames_module, "available_bytes", lambda: 120 * 1600 * 2)
+    stacked, unrelated = next(rounds("first", 0, 1)), next(rounds("first", 0, 1))
+    unrelated.observation[0][:] = np.random.default_rng(0).integers(0, 256, unrelated.observation[0].shape)
+    make_buffer("first").add(stacked)
+    with pytest.raises(UserError, match="lower --replay_buffer_size"):
+        make_buffer("first").add(unrelated)
 
 
 @pytest.mark.no_export
