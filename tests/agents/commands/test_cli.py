@@ -122,7 +122,7 @@ def test_help_shows_the_chosen_agents_flags(capsys, agent):
     with pytest.raises(SystemExit, match="0"):
         main(["train", f"--agent={agent}", "--help"])
     shown = {line.split("=")[0][4:] for line in capsys.readouterr().out.splitlines() if line.startswith("  --")}
-    assert shown == {"agent", "preset"} | {field.name for field in dataclasses.fields(AGENTS[agent])}
+    assert shown == {"agent", "preset", "seeds"} | {field.name for field in dataclasses.fields(AGENTS[agent])}
 
 
 @pytest.mark.parametrize(("name", "agent"), [(name, agent) for name in PRESETS for agent in PRESETS[name]])
