@@ -48,9 +48,10 @@ def stacking_of(observations: np.ndarray, done: np.ndarray) -> Stacking:
     moved = (earlier != later).any(tuple(range(1, earlier.ndim)))
     if not moved.any():  # A still picture tells nothing.
         return _likely_stacking(observations.shape[2:])
+    earlier, later = earlier[moved], later[moved]
     *ways, single = possible_stackings(observations.shape[2:])
     for way in ways:
-        before, after = way.split(earlier[moved]), way.split(later[moved])
+        before, after = way.split(earlier), way.split(later)
         shifts = [before[:, 1:] == after[:, :-1], before[:, :-1] == after[:, 1:]]
         if any(equal.all((1, 2)).mean() > 0.5 for equal in shifts):
             return way

@@ -81,7 +81,7 @@ def run(
         if interruptions == _MOST_INTERRUPTIONS:
             if status == -signal.SIGKILL:
                 return f"it was killed {interruptions} times before it could save, as when memory runs out"
-            raise TrainingError(f"the run in {folder} keeps being stopped: see its log.txt. The same command goes on")
+            raise TrainingError(f"the run in {folder} keeps being stopped: see its {LOG}. The same command goes on")
         say(f"The run in {folder} was interrupted, and resumes.")
     return "it was stopped"
 

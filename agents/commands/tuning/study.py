@@ -143,7 +143,7 @@ class _Study:
         """Reruns the best settings on `count` fresh seeds, since selection biases the best trial's own score."""
         ends = [x.state.name.lower() for x in self._study.trials]
         if "complete" not in ends:
-            raise TrainingError(f"no trial finished: see {self._folder(0) / 'log.txt'}")
+            raise TrainingError(f"no trial finished: see {self._folder(0) / child_run.LOG}")
         best, seeds = self._study.best_trial, [self._seed_of(_MOST_TRIALS + index) for index in range(count)]
         texts, file = self._shared | _texts(best.params), self._root / "best.cfg"
         with child_run.claimed(self._root, wait=True), replacing(file) as draft:
