@@ -27,7 +27,7 @@ from seed_rl_lite.storage.folder import RunFolder
 
 US, INLINE = "seed-rl-lite", "seed-rl-lite --num_actors=0"
 GPU_SCALE = 16  # On a GPU, environments and batches are this many times as large, for us and the peers alike.
-SCRIPTS, FLAG_FILES = Path(__file__).with_name("peers"), Path(__file__).with_name("flags")
+SCRIPTS, FLAG_FILES = Path(__file__).with_name("peers"), Path(__file__).with_name("works")
 PEERS = {  # What to install, and what to run.
     "sb3": ("stable-baselines3==2.9.2 gymnasium[mujoco] ale-py", "baselines.py stable_baselines3 {benchmark}"),
     "sbx": ("sbx-rl==0.28.0 {jax} gymnasium[mujoco] ale-py", "baselines.py sbx {benchmark}"),
@@ -39,7 +39,7 @@ THREADS = ["--threads=1", f"--threads={usable_cores()}"]
 class Benchmark(NamedTuple):
     env: RuntimeConfig
     sizes: dict[str, int]  # The flags that grow on a GPU.
-    flag_file: str  # In `flags`. It names every setting that shapes the work, so that no new default moves it.
+    flag_file: str  # In `works`. It names every setting that shapes the work, so that no new default moves it.
     peers: dict[str, list[str]]  # The settings to try.
     first_steps: int = 0
     busy: bool = False  # Whether to time it on a busy machine too.
