@@ -66,6 +66,10 @@ def environment(
     config = dataclasses.replace(config, env_name=name, env_kwargs=kwargs, info_keys=config.info_keys + info_keys)
     named_by = dataset or ("" if config.env_name or trained_on.get("factory") else _first_dataset(flags))
     source = None
+    require(
+        env is not None or bool(named_by) or not flags.get("serve"),
+        "this run was trained by simulators that connect to it, and has no environment to play in: pass --env_name",
+    )
     if named_by and env is None:
         task = Dataset(named_by, config.observation_keys)
         if named_by != _first_dataset(flags):  # The run's values for the task's own arguments pose another task.

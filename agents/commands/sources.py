@@ -6,10 +6,11 @@ from typing import Any
 
 from seed_rl_lite import stored_names
 from seed_rl_lite.config import wrappers
+from seed_rl_lite.config.addresses import Address
 from seed_rl_lite.config.fields import defaults, describe
 from seed_rl_lite.config.flags import parse_settings
 from seed_rl_lite.config.resolving import Sources
-from seed_rl_lite.config.runtime import RuntimeConfig, is_same_agent
+from seed_rl_lite.config.runtime import USUAL_SIMULATORS, RuntimeConfig, is_same_agent
 from seed_rl_lite.envs.datasets import source_of
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source
 from seed_rl_lite.errors import require
@@ -19,19 +20,23 @@ from seed_rl_lite.storage.folder import RunFolder
 from ..catalog import AGENTS
 from ..config import RunConfig
 
-CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address")  # These lead to code, so the gate checks them.
+# These lead to code or open a port, so the gate checks them.
+CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address", "serve")
 _NETWORK_SIZES = ("mlp_sizes", "activation", "core_size", "image_channels", "min_value", "max_value")
 
 
 def environment_of(config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:
     """Returns the spaces of a run with these settings, and its environment if it has one."""
+    require(not config.serve, "--seeds and tune make their own environments: give --env_name in place of --serve")
     return source_of(vars(config)["dataset"], config, factory) if config.from_datasets else make_source(config, factory)
 
 
 def sources_for(cls: type[RunConfig], passed: Mapping[str, Any], preset: Mapping[str, Any] = {}) -> Sources[RunConfig]:
     """Returns all that `config.resolving.resolve` needs, for a new run or for the one in the `logdir`."""
     values = {**defaults(cls), **passed}
-    stored = stored_flags(values["logdir"], names_task=bool({"env_name", "dataset"} & passed.keys()))
+    stored = stored_flags(values["logdir"], names_task=bool({"env_name", "dataset", "serve"} & passed.keys()))
+    if passed.get("serve", stored.get("serve", values["serve"])):
+        preset = {**preset, "num_envs": USUAL_SIMULATORS}
     if not stored:
         return Sources(cls, passed, {**preset, **parse_settings(cls, _network_of(values["init_checkpoint"]))})
     agent = stored.pop("agent", cls.agent)
@@ -68,6 +73,9 @@ def check_stored_code(folder: RunFolder, flags: Mapping[str, str], used: Collect
         filled = remedy.format(flag=shlex.quote(f"--{flag}={flags[flag]}"))
         if flag == "ray_address":  # A cluster sends pickles back.
             require(stored_names.is_trusted(name), f"{folder.path} names a Ray cluster that is new here: {filled}")
+        elif flag == "serve":  # Whoever made the folder knows its token.
+            is_safe = Address.parse(flags[flag], "--serve").is_loopback or stored_names.is_trusted(name)
+            require(is_safe, f"{folder.path} would open a port to other machines, for those with its token: {filled}")
         else:
             stored_names.check(name, folder.path, filled)
 
@@ -81,7 +89,8 @@ def trust_code(flags: Mapping[str, Any]) -> None:
 def _code_in(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
     named = [(flag, flags[flag]) for flag in ("agent", "env_name") if ":" in flags.get(flag, "")]
     named += [("env_wrappers", wrapper.name) for wrapper in wrappers.parsed(flags.get("env_wrappers", ""))]
-    return named + [("ray_address", f"ray {flags.get('ray_address')}")] * bool(flags.get("ray_address"))
+    addresses = (("ray_address", "ray"), ("serve", "serve"))
+    return named + [(flag, f"{kind} {flags[flag]}") for flag, kind in addresses if flags.get(flag)]
 
 
 def _network_of(init_checkpoint: str) -> dict[str, str]:

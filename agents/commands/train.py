@@ -1,16 +1,22 @@
 """The `train` command: it resolves a run's settings, makes its environment, and launches it."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import gymnasium as gym
+
 from seed_rl_lite.config.flags import flags_text
 from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, kept_values, resolve
-from seed_rl_lite.config.runtime import values_of
+from seed_rl_lite.config.runtime import check_serving, values_of
 from seed_rl_lite.envs.source import EnvFactory, EnvSource
-from seed_rl_lite.errors import UserError, require
-from seed_rl_lite.hardware.plan import fitted
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.errors import UserError, import_extra, require
+from seed_rl_lite.hardware.memory import check_memory
+from seed_rl_lite.hardware.plan import fitted, plan
 from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.training.callbacks import Callback
@@ -23,6 +29,7 @@ from .playing_env import check_spaces
 from .sources import environment_of, sources_for, trust_code
 
 if TYPE_CHECKING:
+    from seed_rl_lite.actors.simulator_pool import Simulators
     from seed_rl_lite.learner.add_ons import AddOn
     from seed_rl_lite.networks.encoders import CustomEncoder
 
@@ -54,7 +61,8 @@ def train(
 
     Args:
         config: An agent's settings. A resumed run keeps its stored value for each field that is at its default.
-        env: A Gymnasium id, or a function that makes one environment. The default is `config.env_name`.
+        env: A Gymnasium id, or a function that makes one environment. The default is `config.env_name`. With
+            `config.serve`, there is none.
         encoder: A Keras layer that replaces the CNN and the MLP, or a function that makes one. It always runs in
             inference mode.
         add_ons: Objects that add a loss, a reward, state and logs to the agent's own.
@@ -82,16 +90,18 @@ def train_from(
     callbacks: Sequence[Callback] = (),
 ) -> Result:
     """Does the work of `train`, for Python and the command line alike."""
-    env, resolved, config = resolved_for_environment(sources, factory)
-    notes = {
-        "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
-        "Derived from the environment and the other settings": derived_values(sources.merged(), env.spaces),
-        f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
-    }
-    add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
-    lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
-    trust_code(values_of(config))
-    row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy)
+    with _serving(sources, factory) as simulators:
+        env = simulators.source() if simulators else _own_environment(sources, factory)
+        resolved, config = _settings_for(sources, env)
+        notes = {
+            "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
+            "Derived from the environment and the other settings": derived_values(sources.merged(), env.spaces),
+            f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
+        }
+        add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
+        lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
+        trust_code(values_of(config))
+        row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy, simulators)
     return Result(row["steps"], row["episode_return"], RunFolder(config.logdir).model())
 
 
@@ -99,19 +109,64 @@ def resolved_for_environment(
     sources: Sources[RunConfig], factory: EnvFactory | None = None
 ) -> tuple[EnvSource, RunConfig, RunConfig]:
     """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
+    env = _own_environment(sources, factory)
+    return env, *_settings_for(sources, env)
+
+
+def _own_environment(sources: Sources[RunConfig], factory: EnvFactory | None) -> EnvSource:
     merged = sources.merged()
     require(
-        bool(merged.env_name or factory or merged.from_datasets or not sources.stored),
+        bool(merged.env_name or factory or merged.from_datasets or merged.serve or not sources.stored),
         "this run was given an environment factory, which is not stored: resume it with train(config, factory)",
     )
-    env = environment_of(merged, factory)
+    return environment_of(merged, factory)
+
+
+def _settings_for(sources: Sources[RunConfig], env: EnvSource) -> tuple[RunConfig, RunConfig]:
+    """Returns the resolved settings and those adjusted to `env`, or raises a `UserError` if they do not suit it."""
+    merged = sources.merged()
     able = ", ".join(name for name, other in catalog.AGENTS.items() if other.handles(env.spaces))
     actions = " ".join(str(env.spaces.action).split())
     require(merged.handles(env.spaces), f"{merged.agent} cannot act in {actions}: use --agent={able}")
     resolved = resolve(sources, env.spaces)
     config = fitted(resolved, env)
     config.check_environment(env.spaces, env.make)
-    return env, resolved, config
+    return resolved, config
+
+
+def _serving(
+    sources: Sources[RunConfig], factory: EnvFactory | None
+) -> "contextlib.AbstractContextManager[Simulators | None]":
+    """Returns the context in which a run with `--serve` listens, after the checks that need no simulator."""
+    merged = sources.merged()
+    if not merged.serve:
+        return contextlib.nullcontext()
+    require(factory is None, "with serve, the simulators take the place of env: give only one of them")
+    check_serving(merged)
+    _check_for_any_spaces(sources)
+    import_extra("grpc", "--serve", "service")
+    from seed_rl_lite.training.serving import serving
+
+    trust_code(values_of(merged))
+    return serving(merged, functools.partial(_check_simulator, sources))
+
+
+def _check_for_any_spaces(sources: Sources[RunConfig]) -> None:
+    """Raises a `UserError` if the settings go together neither for discrete actions nor for continuous ones."""
+    box, faults = gym.spaces.Box(-1, 1, (1,)), []
+    for spaces in filter(sources.config_class.handles, (Spaces(box, gym.spaces.Discrete(2)), Spaces(box, box))):
+        try:
+            resolve(sources, spaces)
+            return
+        except UserError as error:
+            faults.append(error)
+    if faults:
+        raise faults[0]
+
+
+def _check_simulator(sources: Sources[RunConfig], env: EnvSource) -> None:
+    _, config = _settings_for(sources, env)
+    check_memory(plan(config, env, 1), env)
 
 
 def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFactory | None) -> EnvSource | None:

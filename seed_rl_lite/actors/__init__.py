@@ -1,1 +1,1 @@
-"""Runs the actors, which only step environments: inline, in local processes or on Ray. It imports no TensorFlow."""
+"""Runs the actors, inline, in local processes or on Ray, and serves simulators. It imports no TensorFlow."""

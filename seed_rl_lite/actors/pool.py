@@ -31,11 +31,14 @@ class Pool(abc.ABC):
     A group starts out as stepping, so that it reports its first observations. So does a group whose actor was replaced.
 
     Attributes:
+        has_visitors: Whether groups come and go as they please. Each then starts out empty, and is lost when it leaves.
         groups: Each group's rows of the step arrays.
         calls: All the calls so far, which are replayed on each new environment before its first episode.
         busy_seconds: The time spent stepping, averaged over the actors.
         close_seconds: The time after which an environment's `close()` is considered to hang.
     """
+
+    has_visitors = False
 
     def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int, memory: Any = None) -> None:
         assert config.env_batch_size is not None, "the layout must be planned first"

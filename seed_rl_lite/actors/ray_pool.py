@@ -1,9 +1,9 @@
-"""Runs actors on an existing Ray cluster. Inference stays in the learner."""
+"""Runs actors on an existing Ray cluster. Ray places and starts them, and their steps travel over gRPC streams."""
 
+import collections
 import contextlib
 import dataclasses
 import logging
-import os
 import signal
 import socket
 import sys
@@ -11,71 +11,43 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import ray
 
-from seed_rl_lite.actors.cores import NO_GPU
+from seed_rl_lite.actors.ray_actor import EnvActor, pack, unpack
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
+from seed_rl_lite.config.addresses import Address
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.calls import EnvCall
-from seed_rl_lite.envs.groups.factory import make_group
-from seed_rl_lite.envs.groups.group import EnvGroup, seed_global_generators
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line
+from seed_rl_lite.envs.steps import size_in_bytes
+from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line, require
+from seed_rl_lite.service.protocol import STEP
+from seed_rl_lite.service.secret import Secret
+from seed_rl_lite.service.server import STOPPED, Server, Stream, Terms
+from seed_rl_lite.service.service_pb2 import Order, Report
 
 _log = logging.getLogger(__name__)
 _NO_ROOM_SECONDS = 60.0
-_CALL = -1  # This replaces the group number in a request that is an `EnvCall`.
-
-
-class EnvActor:
-    """The Ray actor that steps environments. It sends steps as one block of bytes, which Ray serialises fastest."""
-
-    def __init__(self, path: list[str], source: bytes, group_size: int, seed: tuple[int, ...]) -> None:
-        os.environ.update(NO_GPU)
-        sys.path.extend(entry for entry in path if entry not in sys.path)
-        self._source, self._group_size, self._seed = EnvSource.from_bytes(source), group_size, seed
-        self._groups: dict[int, EnvGroup] = {}
-        self._busy_with = [0]
-
-    def placed(self) -> None:
-        """Does nothing. Its return tells the learner that Ray has placed this actor on a node."""
-
-    def step(self, index: int, actions: bytes | None, calls: Sequence[EnvCall]) -> tuple[bytes, float]:
-        """Steps group `index`, and returns the packed results and the seconds that it took.
-
-        If `actions` is None, it starts the group instead, and replays the earlier `calls` on it.
-        """
-        began = time.perf_counter()
-        try:
-            if actions is None:
-                seed_global_generators(self._seed, index)
-                source = self._source
-                steps = Steps.allocate(source, self._group_size)
-                self._groups[index] = make_group(source, steps, index * self._group_size, self._seed, self._busy_with)
-                self._groups[index].start(calls)
-            else:
-                _unpack(actions, self._groups[index].steps.action)
-                self._groups[index].step()
-        except BadData:
-            raise
-        except (Exception, SystemExit) as error:
-            raise TrainingError(f"environment {self._busy_with[0]} raised {error!r}") from error
-        return _pack(self._groups[index].steps.results()), time.perf_counter() - began
-
-    def call(self, call: EnvCall) -> str:
-        """Applies `call` to every environment, and returns the first error's message, or "" if there was none."""
-        return next(filter(None, (group.call(call) for group in self._groups.values())), "")
-
-    def close_one(self) -> str | None:
-        """Closes one environment, and returns a warning or "". It returns None if no environment was left."""
-        return next((warning for group in self._groups.values() for warning in group.closing()), None)
+_INSPECTION_SECONDS = 0.5
+_MAX_GROUP_BYTES = 2**30
+_SPARE_BYTES = 2**20  # For the text of an error.
 
 
 @dataclasses.dataclass(kw_only=True)
 class _Remote(Actor):
+    """An actor on Ray.
+
+    Attributes:
+        handle: Ray's handle of it.
+        running: The result of its `run`, which shows a failure that never reached the stream.
+        stream: Its stream, or None until Ray has placed it and it has connected.
+        ordered: The group of each order that has no report yet, oldest first. It is None for a call.
+    """
+
     handle: Any
+    running: Any
+    stream: Stream | None = None
+    ordered: collections.deque[int | None] = dataclasses.field(default_factory=collections.deque)
 
 
 class RayPool(SupervisedPool[_Remote]):
@@ -83,55 +55,120 @@ class RayPool(SupervisedPool[_Remote]):
 
     def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int) -> None:
         super().__init__(source, config, seed)
-        self._calls: dict[Any, tuple[_Remote, int | None]] = {}  # Each pending call's group; None for `placed`.
+        self._group_bytes = size_in_bytes(source, self.group_size)
+        require(self._group_bytes <= _MAX_GROUP_BYTES, "on Ray, a group's step may take 1 GiB: lower --env_batch_size")
         self._source_bytes = source.to_bytes()
-        self._unplaced: set[int] = set()
-        self._anyone_placed_at = time.monotonic()
         self._remote_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvActor)
+        self._by_stream: dict[Stream, _Remote] = {}
+        self._next_inspection = self._anyone_placed_at = time.monotonic()
+
+    def start(self, resumed_at: int) -> None:
+        address = Address(ray.util.get_node_ip_address(), 0)
+        self._secret = Secret.new(address)
+        most = 2 * (self.config.num_actors or 1)  # The stream of a lost actor may outlast it.
+        self._server = Server(address, self._secret, Terms(STEP, most, self._group_bytes + _SPARE_BYTES, False))
+        super().start(resumed_at)
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Remote:
         handle = self._remote_class.remote(sys.path, self._source_bytes, self.group_size, seed)
-        actor = _Remote(index=index, groups=groups, seed=seed, owed=0, handle=handle)
-        self._calls[actor.handle.placed.remote()] = actor, None
-        self._unplaced.add(index)
-        return actor
+        running = handle.run.remote(str(self._server.address), self._secret.token, _name(index, seed))
+        return _Remote(index=index, groups=groups, seed=seed, owed=0, handle=handle, running=running)
 
     def send(self, group: int) -> None:
-        self._call(self.actors[group % len(self.actors)], group, _pack(self.groups[group].action))
+        actor = self.actors[group % len(self.actors)]
+        actor.asked()
+        self._order(actor, group, Order(group=group, actions=pack(self.groups[group].action)))
 
     def pass_on(self, actor: _Remote, call: EnvCall) -> bool:
-        if actor.index not in self._unplaced:
-            self._calls[actor.handle.call.remote(call)] = actor, _CALL
-        return actor.index not in self._unplaced
+        if actor.stream:
+            self._order(actor, None, Order(calls=_described([call])))
+        return actor.stream is not None
 
     def gather(self, timeout: float) -> tuple[list[int], list[int]]:
-        """Collects the answers that have arrived, and replaces actors that have failed or hang.
-
-        Ray cannot report progress within a group, so `--actor_timeout_secs` is granted to each of its environments.
-        """
         ready: list[int] = []
         lost: list[int] = []
-        calls = list(self._calls)
-        if calls and ray.wait(calls, timeout=timeout)[0]:
-            for call in ray.wait(calls, num_returns=len(calls), timeout=0)[0]:
-                if call in self._calls:
-                    self._collect(call, ready, lost)
-        patience = self.config.actor_timeout_secs * (1 if self.source.make_vector else self.group_size)
-        for actor in list(self.actors):
-            if actor.overdue(patience):
-                group = max(0, next(group for owner, group in self._calls.values() if owner is actor) or 0)
-                where = f"group {group} of {self.source.name}, from environment {group * self.group_size}"
-                lost += self._lose(actor, f"hung past --actor_timeout_secs in {where}", "")
-        self._check_for_room()
+        for stream, report in self._server.receive(timeout):
+            if actor := self._by_stream.get(stream):
+                lost += self._collect(actor, report, ready)
+            elif report is not None and report is stream.hello:
+                self._welcome(stream, report.name)
+        if time.monotonic() >= self._next_inspection:
+            lost += self._inspect()
+            self._next_inspection = time.monotonic() + _INSPECTION_SECONDS
         return [group for group in ready if group not in lost], lost
 
     def close(self) -> None:
         actors = getattr(self, "actors", [])
         try:
-            self._close_environments([actor for actor in actors if actor.index not in self._unplaced])
+            if hasattr(self, "_server"):
+                self._server.close(STOPPED)
+            self._close_environments([actor for actor in actors if actor.stream])
         finally:
             for actor in actors:
                 ray.kill(actor.handle)
+
+    def _order(self, actor: _Remote, group: int | None, order: Order) -> None:
+        assert actor.stream is not None
+        actor.ordered.append(group)
+        self._server.send(actor.stream, order)
+
+    def _welcome(self, stream: Stream, name: str) -> None:
+        """Has an actor that has just connected start its groups, unless it has been replaced meanwhile."""
+        actor = next((x for x in self.actors if _name(x.index, x.seed) == name and not x.stream), None)
+        if actor is None:
+            return self._server.send(stream, STOPPED)
+        self._by_stream[stream], actor.stream, actor.born = actor, stream, time.monotonic()
+        for group in actor.groups:
+            actor.asked()
+            self._order(actor, group, Order(group=group, calls=_described(self.calls)))
+
+    def _collect(self, actor: _Remote, report: Report | None, ready: list[int]) -> Sequence[int]:
+        """Takes in a report, or the end of the actor's stream. Returns the groups that are lost by it."""
+        if report is None:
+            return self._lose(actor, f"died or lost its connection while stepping {self.source.name}")
+        if report.bad_data:
+            raise BadData(report.bad_data)
+        if report.traceback:
+            return self._lose(actor, f"failed while stepping {self.source.name}", report.traceback, can_close=True)
+        actor.answered(1)
+        if (group := actor.ordered.popleft()) is None:
+            actor.answered_call()
+            self.call_faults.append(report.call_fault)
+        else:
+            unpack(report.steps, self.groups[group].results())
+            self.busy_seconds += report.seconds / len(self.actors)
+            ready.append(group)
+        return ()
+
+    def _inspect(self) -> list[int]:
+        """Replaces the actors that hang or that Ray reports as failed, and returns their groups.
+
+        An actor does not report progress within a group, so `--actor_timeout_secs` is granted to each environment.
+        """
+        lost: list[int] = []
+        ended = ray.wait([actor.running for actor in self.actors], num_returns=len(self.actors), timeout=0)[0]
+        patience = self.config.actor_timeout_secs * (1 if self.source.make_vector else self.group_size)
+        for actor in list(self.actors):
+            if actor.running in ended:
+                lost += self._lose(actor, f"failed while stepping {self.source.name}", _error_of(actor.running))
+            elif actor.overdue(patience):
+                group = actor.ordered[0] or actor.groups[0]
+                where = f"group {group} of {self.source.name}, from environment {group * self.group_size}"
+                lost += self._lose(actor, f"hung past --actor_timeout_secs in {where}")
+        if any(actor.stream for actor in self.actors) or lost:
+            self._anyone_placed_at = time.monotonic()
+        elif time.monotonic() - self._anyone_placed_at > self.config.actor_timeout_secs + _NO_ROOM_SECONDS:
+            raise TrainingError("the Ray cluster has had no free CPU for any actor: add a node, then resume")
+        return lost
+
+    def _lose(self, actor: _Remote, fault: str, traceback: str = "", can_close: bool = False) -> range:
+        if actor.stream:
+            del self._by_stream[actor.stream]
+            self._server.send(actor.stream, STOPPED)
+            self._server.flush()
+        self._close_environments([actor] * can_close)
+        ray.kill(actor.handle)
+        return self.replace(actor, fault, traceback)
 
     def _close_environments(self, actors: list[_Remote]) -> None:
         """Closes the actors' environments, and gives up once no actor makes progress."""
@@ -145,47 +182,6 @@ class RayPool(SupervisedPool[_Remote]):
                     _log.warning("%s", warning)
         for actor in calls.values():
             _log.warning("actor %d hung as the run ended, so some of its environments are not closed", actor.index)
-
-    def _call(self, actor: _Remote, group: int, actions: bytes | None) -> None:
-        actor.asked()
-        self._calls[actor.handle.step.remote(group, actions, self.calls if actions is None else ())] = actor, group
-
-    def _collect(self, call: Any, ready: list[int], lost: list[int]) -> None:
-        actor, group = self._calls.pop(call)
-        try:
-            answer = ray.get(call)
-        except ray.exceptions.RayError as error:
-            if isinstance(cause := getattr(error, "cause", None), BadData):
-                raise cause from None
-            lost += self._lose(actor, f"failed while stepping {self.source.name}", str(error))
-            return
-        if group is None:
-            self._unplaced.discard(actor.index)
-            actor.born = time.monotonic()
-            for index in actor.groups:
-                self._call(actor, index, None)
-        elif group == _CALL:
-            actor.answered(1)
-            actor.answered_call()
-            self.call_faults.append(answer)
-        else:
-            actor.answered(1)
-            _unpack(answer[0], self.groups[group].results())
-            self.busy_seconds += answer[1] / len(self.actors)
-            ready.append(group)
-
-    def _lose(self, actor: _Remote, fault: str, traceback: str) -> range:
-        if traceback:  # It has failed, but may still be able to close its environments.
-            self._close_environments([actor])
-        ray.kill(actor.handle)
-        self._calls = {call: target for call, target in self._calls.items() if target[0] is not actor}
-        return self.replace(actor, fault, traceback)
-
-    def _check_for_room(self) -> None:
-        if len(self._unplaced) < len(self.actors):
-            self._anyone_placed_at = time.monotonic()
-        elif time.monotonic() - self._anyone_placed_at > self.config.actor_timeout_secs + _NO_ROOM_SECONDS:
-            raise TrainingError("the Ray cluster has had no free CPU for any actor: add a node, then resume")
 
 
 @contextlib.contextmanager
@@ -213,12 +209,18 @@ def connected(address: str) -> Iterator[int]:
         yield int(ray.cluster_resources().get("CPU", 0))
 
 
-def _pack(arrays: list[np.ndarray]) -> bytes:
-    return b"".join(array.tobytes() for array in arrays)
+def _name(index: int, seed: tuple[int, ...]) -> str:
+    """Returns a name that tells an actor from those that it replaces."""
+    return f"{index}.{seed[-1]}"
 
 
-def _unpack(data: bytes, arrays: list[np.ndarray]) -> None:
-    offset = 0
-    for array in arrays:
-        array[...] = np.ndarray(array.shape, array.dtype, data, offset)
-        offset += array.nbytes
+def _described(calls: Sequence[EnvCall]) -> list[dict[str, str]]:
+    return [call._asdict() for call in calls]
+
+
+def _error_of(result: Any) -> str:
+    try:
+        ray.get(result)
+    except ray.exceptions.RayError as error:
+        return str(error)
+    return "its stream to the learner ended"

@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from seed_rl_lite.config import wrappers
-from seed_rl_lite.config.fields import AUTO, About, Heading, Settings, describe, settings, unless_auto
+from seed_rl_lite.config.addresses import Address
+from seed_rl_lite.config.fields import AUTO, About, Heading, Settings, defaults, describe, settings, unless_auto
 from seed_rl_lite.errors import require
 
 if TYPE_CHECKING:
@@ -23,6 +24,12 @@ Schedule = Literal["constant", "linear", "cosine"]
 Switch = Literal["auto", "on", "off"]
 # These depend on the machine, so they stay `auto` in the run folder, and `hardware.plan` fills them at each launch.
 PLANNED = ("num_actors", "env_batch_size", "num_threads")
+USUAL_SIMULATORS, _MOST_SIMULATORS = 64, 1024  # With `--serve`, the default of `--num_envs` and its limit.
+# These make or change an environment of the run's own.
+_WITHOUT_SERVE = (
+    *("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats"),
+    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address"),
+)
 
 
 @settings
@@ -87,6 +94,7 @@ class RuntimeConfig(Settings):
     actor_timeout_secs: Annotated[float, About("Replace an actor if one step takes longer than this.", above=0)] = 300.0
     max_actor_restarts: Annotated[int, About("End the run if an actor fails more times in a row.", least=0)] = 10
     ray_address: Annotated[str, About("Place the actors on this running Ray cluster: host:port, or auto.")] = ""
+    serve: Annotated[str, About("Train on up to --num_envs simulators that connect to this HOST:PORT.")] = ""
 
     _network: ClassVar = Heading("Network")
     mlp_sizes: Annotated[tuple[int, ...], About("The widths of the hidden layers.", least=1, fixed=True)] = (64, 64)
@@ -204,6 +212,26 @@ class RuntimeConfig(Settings):
         # Where these matter, the weights have other shapes, and the checkpoint is refused for that.
         unread |= {"cnn", "mlp_sizes", "core_size", "normalize_observations", "normalize_images"}
         return unread | ({"activation"} if custom_encoder or not self.mlp_sizes else set())
+
+
+def check_serving(config: RuntimeConfig) -> None:
+    """Raises a `UserError` if a setting does not go with `--serve`. The settings need not be resolved."""
+    Address.parse(config.serve, "--serve")
+    require(config.needs_actors, f"{config.agent} learns from datasets alone: leave out --serve")
+    usual = defaults(type(config))
+    for name in _WITHOUT_SERVE:
+        require(
+            getattr(config, name) == usual[name],
+            f"--{name} needs an environment of the run's own, and with --serve it has none: leave out one of them",
+        )
+    require(not config.deterministic, "simulators keep their own time, so --serve cannot be --deterministic: drop one")
+    require(
+        not unless_auto(config.num_actors) and unless_auto(config.env_batch_size) in (None, 1),
+        "with --serve, each simulator steps itself: leave out --num_actors and --env_batch_size",
+    )
+    require(
+        config.num_envs <= _MOST_SIMULATORS, f"--serve takes at most {_MOST_SIMULATORS:,} simulators: lower --num_envs"
+    )
 
 
 def values_of(config: RuntimeConfig) -> dict[str, Any]:

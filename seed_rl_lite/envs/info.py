@@ -58,7 +58,7 @@ class InfoWriter:
         self._finals = [(x.keys, arrays[name]) for name, x in columns.items() if isinstance(x, FromFinalInfo)]
         self._each_step = [(x, arrays[name]) for name, x in columns.items() if isinstance(x, FromInfo)]
         self.reads_every_step = bool(self._each_step or mask)
-        self._keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
+        self.keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
 
     def write(self, row: int, info: Any, starts: bool, ends: bool) -> None:
         """Writes one environment's `info` into `row`, where `starts` and `ends` mark the boundaries of an episode."""
@@ -73,16 +73,16 @@ class InfoWriter:
         if self._mask and not self._mask.write_all(info):
             for row in range(len(ends)):
                 self._mask.write(row, member_info(info, row, [MASK_KEY]).get(MASK_KEY), ends[row])
-        if not self._each_step and isinstance(info, Mapping) and not any(key in info for key in self._keys):
+        if not self._each_step and isinstance(info, Mapping) and not any(key in info for key in self.keys):
             for _, array in self._finals:
                 array.fill(_ABSENT)
             return
         for row in range(len(ends)) if self._each_step else np.flatnonzero(ends).tolist():
-            self._write_columns(row, member_info(info, row, self._keys), starts[row], ends[row])
+            self._write_columns(row, member_info(info, row, self.keys), starts[row], ends[row])
 
     def of_member(self, info: Any, member: int) -> dict[str, Any]:
         """Returns one sub-environment's part of a vector environment's `info`, with only the keys that `write` uses."""
-        return member_info(info, member, [*self._keys, MASK_KEY])
+        return member_info(info, member, [*self.keys, MASK_KEY])
 
     def check_for_mask(self, info: Any) -> None:
         """Raises `BadData` if `info` has an action mask that the run would ignore."""

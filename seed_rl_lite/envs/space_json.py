@@ -10,7 +10,7 @@ from seed_rl_lite.envs.spaces import MaskEntries, MaskInput, Spaces
 
 def to_json(spaces: Spaces) -> dict[str, Any]:
     """Returns a description of the spaces. The bounds of a Box are shortened to what broadcasts to them."""
-    described: dict[str, Any] = {"observation": _encoded(spaces.observation), "action": _encoded(spaces.action)}
+    described: dict[str, Any] = {"observation": encoded(spaces.observation), "action": encoded(spaces.action)}
     if isinstance(spaces.mask, MaskEntries):
         described["mask_entries"] = [[list(path), entries.tolist()] for path, entries in spaces.mask.parts]
     return described | ({"mask_input": list(spaces.mask_input)} if spaces.mask_input else {})
@@ -20,14 +20,15 @@ def from_json(stored: dict[str, Any]) -> Spaces:
     """Returns the spaces that `to_json` described."""
     parts = [(tuple(path), np.array(entries)) for path, entries in stored.get("mask_entries", ())]
     mask = MaskInput(*stored["mask_input"]) if "mask_input" in stored else MaskEntries(parts) if parts else None
-    return Spaces(_decoded(stored["observation"]), _decoded(stored["action"]), mask)
+    return Spaces(decoded(stored["observation"]), decoded(stored["action"]), mask)
 
 
-def _encoded(space: Any) -> dict[str, Any]:
+def encoded(space: Any) -> dict[str, Any]:
+    """Returns the description of one space."""
     if isinstance(space, gym.spaces.Dict):
-        return {"type": "Dict", "spaces": [[key, _encoded(child)] for key, child in space.spaces.items()]}
+        return {"type": "Dict", "spaces": [[key, encoded(child)] for key, child in space.spaces.items()]}
     if isinstance(space, gym.spaces.Tuple):
-        return {"type": "Tuple", "spaces": [_encoded(child) for child in space.spaces]}
+        return {"type": "Tuple", "spaces": [encoded(child) for child in space.spaces]}
     array = {"shape": list(map(int, space.shape)), "dtype": space.dtype.name}
     if isinstance(space, gym.spaces.Box):
         return {"type": "Box", **array, "low": _bound(space.low), "high": _bound(space.high)}
@@ -37,23 +38,25 @@ def _encoded(space: Any) -> dict[str, Any]:
     return {"type": kind, **array, "n": np.asarray(sizes).tolist(), "start": np.asarray(space.start).tolist()}
 
 
-def _decoded(stored: dict[str, Any]) -> gym.Space:
+def decoded(stored: dict[str, Any]) -> gym.Space:
+    """Returns the space that `encoded` described. A discrete space may leave out its `start` and its `dtype`."""
     match stored["type"]:
         case "Dict":
-            return gym.spaces.Dict([(key, _decoded(child)) for key, child in stored["spaces"]])
+            return gym.spaces.Dict([(key, decoded(child)) for key, child in stored["spaces"]])
         case "Tuple":
-            return gym.spaces.Tuple(map(_decoded, stored["spaces"]))
+            return gym.spaces.Tuple(map(decoded, stored["spaces"]))
         case "Box":
             low, high = (
                 np.broadcast_to(np.array(stored[x], stored["dtype"]), stored["shape"]) for x in ("low", "high")
             )
             return gym.spaces.Box(low.copy(), high.copy(), dtype=stored["dtype"])
         case "MultiBinary":
-            return gym.spaces.MultiBinary(stored.get("n", stored["shape"]))
+            return gym.spaces.MultiBinary(stored["n"] if "n" in stored else stored["shape"])
         case "Discrete":
-            return gym.spaces.Discrete(stored["n"], start=stored["start"], dtype=stored["dtype"])
-        case _:
-            return gym.spaces.MultiDiscrete(stored["n"], stored["dtype"], start=stored["start"])
+            return gym.spaces.Discrete(stored["n"], start=stored.get("start", 0), dtype=stored.get("dtype", "int64"))
+        case "MultiDiscrete":
+            return gym.spaces.MultiDiscrete(stored["n"], stored.get("dtype", "int64"), start=stored.get("start"))
+    raise ValueError(f"no space has the type {stored['type']!r}")
 
 
 def _bound(values: np.ndarray) -> Any:

@@ -69,6 +69,33 @@ class UnrollBuilder:
         self.rollout.done[0], self.rollout.version[0] = True, version
         self.state = np.zeros_like(self.state)
 
+    def truncate(self) -> None:
+        """Ends the episodes at the newest row, and keeps the partial unroll for the next steps to continue."""
+        if self._row >= 0:
+            self.rollout.done[self._row] = True
+        self.state = np.zeros_like(self.state)
+
+    def pad(self) -> bool:
+        """Completes a truncated unroll with padding. It returns False if there has never been a step."""
+        if self._row < 0:
+            return False
+        rollout, rest = self.rollout, slice(self._row + 1, None)
+        for rows in rollout.by_row():
+            rows[rest] = rows[self._row]
+        rollout.reward[rest], rollout.terminated[rest] = 0, False
+        return True
+
+    def trade_slots(self, idle: "UnrollBuilder") -> None:
+        """Continues in the slots of a builder whose last unroll ended in padding, and leaves it the present ones.
+
+        It is called between two unrolls. The stream in the present slots then ends as if it were truncated.
+        """
+        for ours, theirs in zip(self.rollout.by_row(), idle.rollout.by_row(), strict=True):
+            theirs[0] = ours[0]
+        self.rollout.env, idle.rollout.env = idle.rollout.env, self.rollout.env
+        idle._row = 0
+        idle.truncate()
+
 
 class Batcher:
     """Packs unrolls into batches of a fixed width, whatever the size of a group."""

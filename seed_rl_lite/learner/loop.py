@@ -19,8 +19,9 @@ from seed_rl_lite.hardware.devices import Placement
 from seed_rl_lite.inference.inference import Inference
 from seed_rl_lite.inference.unroll_builder import Batcher, UnrollBuilder
 from seed_rl_lite.learner.agent import Agent
+from seed_rl_lite.learner.rotation import Rotation
 from seed_rl_lite.learner.run_stats import RunStats
-from seed_rl_lite.learner.throttle import Throttle
+from seed_rl_lite.learner.throttle import ImpatientThrottle, Throttle
 from seed_rl_lite.learner.trainer import Trained, Trainer
 from seed_rl_lite.networks.snapshot import Snapshot
 
@@ -63,10 +64,12 @@ class Learner:
             UnrollBuilder(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)
         ]
         self._batcher = Batcher(layout, config.unroll_length, sizes_of(config).unrolls_per_batch)
-        self._throttle = Throttle(config, size)
+        self._throttle = (ImpatientThrottle if pool.has_visitors else Throttle)(config, size)
+        self._rotation = Rotation(len(pool.groups)) if pool.has_visitors and not feed.drops_stale_steps else None
         self._oldest_lag = config.max_policy_lag if feed.drops_stale_steps else None
 
-        self._stepping = collections.deque(range(len(pool.groups)))  # In the order of their actions.
+        # The groups that owe a step, in the order of their actions.
+        self._stepping = collections.deque(() if pool.has_visitors else range(len(pool.groups)))
         self._arrived: list[int] = []
         self._waiting: list[int] = []  # The groups that are waiting for actions.
         self._updates: collections.deque[_Update] = collections.deque()
@@ -189,7 +192,7 @@ class Learner:
         stepping, arrived, deterministic = self._stepping, self._arrived, self._config.deterministic
         if not (stepping and stepping[0] in arrived):
             began = time.perf_counter()
-            soon = self._waiting and self._updates and not deterministic
+            soon = self._waiting and (self._updates or self._pool.has_visitors) and not deterministic
             ready, lost = self._pool.receive(
                 0 if self._updates and not stepping else _SHORT_WAIT if soon else _MAX_WAIT
             )
@@ -205,22 +208,37 @@ class Learner:
             self._observe(group)
 
     def _observe(self, group: int) -> None:
-        builder = self._builders[group]
+        builder, rotation = self._builders[group], self._rotation
         self._waiting.append(group)
+        if rotation:
+            rotation.joined(group)
         if builder.observe():
-            self._throttle.completed(group)
-            batches = list(self._batcher.add(builder.rollout))
-            builder.roll_over(self._stats.episodes)
-            for batch in batches:
-                if not self.finished:
-                    self._hand_over(batch)
+            self._complete(group)
+            if rotation and (idle := rotation.partner_of(group)) is not None:
+                if self._builders[idle].pad():
+                    self._complete(idle)
+                builder.trade_slots(self._builders[idle])
+
+    def _complete(self, group: int) -> None:
+        builder = self._builders[group]
+        self._throttle.completed(group)
+        batches = list(self._batcher.add(builder.rollout))
+        builder.roll_over(self._stats.episodes)
+        for batch in batches:
+            if not self.finished:
+                self._hand_over(batch)
 
     def _lose(self, group: int) -> None:
         for holder in (self._stepping, self._arrived, self._waiting):
             if group in holder:
                 holder.remove(group)
         self._throttle.abandoned(group)
-        self._builders[group].abandon(self._stats.episodes, self._inference.version)
+        if self._rotation:
+            self._rotation.left(group)
+        if self._pool.has_visitors:  # Leaving is no failure, so the steps so far are sound.
+            self._builders[group].truncate()
+        else:
+            self._builders[group].abandon(self._stats.episodes, self._inference.version)
 
     def _hand_over(self, batch: Rollout) -> None:
         lags = self._inference.version + len(self._updates) - batch.version

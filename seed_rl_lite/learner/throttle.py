@@ -1,7 +1,12 @@
 """Flow control between acting and learning."""
 
+import time
+
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
+
+_PATIENCE = 2.0
+_FIRST_PACE = 0.25  # The seconds that a group is assumed to need for an unroll, until it has finished one.
 
 
 class Throttle:
@@ -15,7 +20,7 @@ class Throttle:
         self._batch = sizes_of(config).unrolls_per_batch
         self._room = (rounds_ahead(config) + 1) * self._batch
         self._overlap = min(1, rounds_ahead(config))
-        self._under_way: set[int] = set()
+        self._under_way: dict[int, None] = {}  # The groups that hold room, in the order in which they got it.
 
     def may_act(self, group: int) -> bool:
         return group in self._under_way or self._room >= self._group_size
@@ -25,18 +30,21 @@ class Throttle:
         if group not in self._under_way:
             if self._room < self._group_size:
                 return False
-            self._under_way.add(group)
+            self._under_way[group] = None
             self._room -= self._group_size
         return True
 
     def completed(self, group: int) -> None:
-        """Records that `group` has finished its unrolls. Their room stays reserved until they are learned from."""
-        self._under_way.discard(group)
+        """Records that `group` has finished its unrolls, which take room until they are learned from."""
+        if group in self._under_way:
+            del self._under_way[group]
+        else:
+            self._room -= self._group_size
 
     def abandoned(self, group: int) -> None:
         """Frees the room of the unfinished unrolls of a group that was lost."""
         if group in self._under_way:
-            self._under_way.remove(group)
+            del self._under_way[group]
             self._room += self._group_size
 
     def learned(self) -> None:
@@ -52,3 +60,41 @@ class Throttle:
         """
         overdue = pending - self._overlap if self._deterministic else 0
         return max(overdue, min(pending, 1) if stalled else 0)
+
+
+class ImpatientThrottle(Throttle):
+    """Lets a group take the room of a much slower one, which may never finish its unroll.
+
+    A group that finds no room takes the oldest reservation, once that is `_PATIENCE` times as old as the group's own
+    last unroll took. The slower group goes on without one, and its steps may then be stale.
+    """
+
+    def __init__(self, config: RuntimeConfig, group_size: int) -> None:
+        super().__init__(config, group_size)
+        self._began: dict[int, float] = {}
+        self._paces: dict[int, float] = {}
+
+    def may_act(self, group: int) -> bool:
+        return group in self._began or super().may_act(group)
+
+    def admit(self, group: int) -> bool:
+        if group in self._began:
+            return True
+        now = time.monotonic()
+        if self._room < self._group_size and self._under_way:
+            slowest = next(iter(self._under_way))
+            if now - self._began[slowest] > _PATIENCE * self._paces.get(group, _FIRST_PACE):
+                super().abandoned(slowest)
+        if admitted := super().admit(group):
+            self._began[group] = now
+        return admitted
+
+    def completed(self, group: int) -> None:
+        super().completed(group)
+        if group in self._began:
+            self._paces[group] = time.monotonic() - self._began.pop(group)
+
+    def abandoned(self, group: int) -> None:
+        super().abandoned(group)
+        self._began.pop(group, None)
+        self._paces.pop(group, None)

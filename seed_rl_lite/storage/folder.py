@@ -35,6 +35,8 @@ class RunFolder:
         self.metrics = self.path / "metrics.jsonl"
         self.checkpoints = self.path / "checkpoints"
         self.status = self.path / "status.json"
+        self.service, self.service_key = self.path / "service.json", self.path / "service.key"
+        self.spaces = self.path / "spaces.json"
 
     def model(self, kind: str = "saved") -> Path:
         """Returns the folder of an export: of the `best` policy, the `last`, or the default one, which is `saved`."""

@@ -120,6 +120,7 @@ class Training:
         actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
         opening = f"Resuming from step {self._stats.steps:,}:" if self._first_step else "Training"
         acting = f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; "
+        acting = f"up to {config.num_envs} at once; " if config.serve else acting
         say(
             f"{opening} {config.agent} on {self._run_spec.source.name}; {acting * config.needs_actors}"
             f"device {self._placement}{f', acting in {self._learner.engine}' * config.needs_actors}"

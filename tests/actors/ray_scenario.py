@@ -29,10 +29,10 @@ def wait_for(what, condition):
 
 
 def stepping_on(node):
-    """Whether an actor of this node is in the middle of a step. Ray shows that in the process's title."""
+    """Whether an actor of this node is following the learner's orders. Ray shows that in the process's title."""
     raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
     titles = [" ".join(child.as_dict(["cmdline"], [])["cmdline"]) for child in raylet.children()]
-    return any("EnvActor.step" in title for title in titles)
+    return any("EnvActor.run" in title for title in titles)
 
 
 def steer_and_play(logdir, address):

@@ -135,6 +135,11 @@ class StepChecker:
             if not (good := possible.all(1) | self._steps.done).all():
                 self._refuse(good, masks, f"an {MASK_KEY} that allows no action", "allow one, or end the episode")
 
+    def culprit(self, rows: int | slice) -> str:
+        """Returns the name, for messages, of what wrote `rows`."""
+        which = "the vector version" if isinstance(rows, slice) else f"environment {self._first + rows}"
+        return f"{which} of {self._source.name}"
+
     def _leaf_writer(self, leaf: Leaf, array: np.ndarray) -> Callable[[int, Any], None]:
         name, shape, dtype = leaf.name("observation"), array.shape[1:], array.dtype
         fitting = (dtype, np.dtype(np.float64)) if dtype == np.float32 else (dtype,)
@@ -162,8 +167,7 @@ class StepChecker:
         raise self._bad(int(where[0]), f"{fault} ({_shown(values[where].tolist())})", remedy)
 
     def _bad(self, rows: int | slice, fault: str, remedy: str) -> BadData:
-        which = "the vector version" if isinstance(rows, slice) else f"environment {self._first + rows}"
-        return BadData(f"{which} of {self._source.name} returned {fault}: {remedy}")
+        return BadData(f"{self.culprit(rows)} returned {fault}: {remedy}")
 
 
 def _shown(value: Any) -> str:
