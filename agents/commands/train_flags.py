@@ -41,6 +41,7 @@ class _Early(Choice):
     logdir: str = ""
     env_name: str = ""
     dataset: str = ""
+    serve: str = ""
     onednn: Switch = "auto"
 
 
@@ -49,7 +50,7 @@ class TrainFlags:
 
     def __init__(self, arguments: Sequence[str]) -> None:
         typed = flags.build(_Early, arguments, known_only=True)
-        stored = stored_flags(typed.logdir, names_task=bool(typed.env_name or typed.dataset))
+        stored = stored_flags(typed.logdir, names_task=bool(typed.env_name or typed.dataset or typed.serve))
         self._resumes = bool(stored)
         earlier = [f"--{name}={stored[name]}" for name in ("agent", "onednn") if name in stored]
         self._choice = choice = flags.build(_Early, [*earlier, *arguments], known_only=True)

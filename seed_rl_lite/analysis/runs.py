@@ -21,7 +21,7 @@ Agents = Mapping[str, type[RuntimeConfig]]
 # These flags say where and how fast a run computes, and what it keeps on disk.
 OPERATIONAL = (
     *("logdir", "save_checkpoint_secs", "save_replay", "profile", "deterministic", "vectorization"),
-    *(*PLANNED, "actor_timeout_secs", "max_actor_restarts", "ray_address", "device", "xla", "onednn"),
+    *(*PLANNED, "actor_timeout_secs", "max_actor_restarts", "ray_address", "serve", "device", "xla", "onednn"),
 )
 # What tells settings apart besides their flags. `folder` stands in for the flags of a run that has lost them.
 OBJECTS = ("factory", "encoder", "add_ons", "call_envs", "folder")

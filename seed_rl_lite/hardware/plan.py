@@ -63,6 +63,8 @@ def fitted(config: _C, source: EnvSource) -> _C:
 
 def plan(config: _C, source: EnvSource, actor_cores: int) -> _C:
     """Returns `config` with `num_actors`, `env_batch_size` and `num_threads` filled in, given `actor_cores` CPUs."""
+    if config.serve:
+        config = dataclasses.replace(config, num_actors=0, env_batch_size=1)
     if config.ray_address:
         wanted = actor_cores
     elif source.make_vector or is_heavy(config, source.spaces):  # The learner has the larger part of the work.

@@ -73,7 +73,8 @@ class RunState:
             random.setstate(outer_state)
             _set_dtypes(*outer_dtypes)
         self._criterion = "" if criterion_of(config) == TRAINING_RETURN else criterion_of(config).metric
-        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=run_spec.source.seats)
+        seats = config.num_envs if config.serve else run_spec.source.seats  # Most slots may never see a simulator.
+        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=seats)
         self.stats = RunStats(self._episodes(), evaluations=EvalStats(self._criterion))
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None

@@ -85,6 +85,8 @@ def _advice(part: str, config: RuntimeConfig, placement: Placement) -> str:
         return "compiling: that matters less in a longer run" + ", and --xla=off shortens it" * uses_xla
     if part == "update":
         return "the update: use a smaller network" + " or a GPU" * placement.devices[0].startswith("CPU")
+    if config.serve:
+        return "inference" if part == "inference" else "the simulators: connect more of them"
     if part == "inference":
         return "inference: raise --num_envs, so that each call has a larger batch"
     actors = config.num_actors or 0

@@ -99,6 +99,10 @@ class ReplayBufferConfig(RuntimeConfig):
         fills = self.replay_buffer_min_size <= self.replay_buffer_size
         require(fills, "--replay_buffer_min_size must not exceed --replay_buffer_size")
         require(
+            not (self.hindsight_ratio and self.serve),
+            "--hindsight_ratio needs the compute_reward of an environment, and with --serve there is none: set it to 0",
+        )
+        require(
             not (self.hindsight_ratio and asks_for_memory(self)),
             "--hindsight_ratio cannot relabel a stored recurrent state: use dqn, c51, sac, ddpg, naf or tdm, without "
             "--core, --use_last_action or --use_time_step",
