@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import traceback
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,7 +18,10 @@ from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData
 from seed_rl_lite.service.connection import Connection
 from seed_rl_lite.service.protocol import HANDSHAKE_SECONDS, STEP, VERSION
-from seed_rl_lite.service.service_pb2 import Hello, Order, Report
+from seed_rl_lite.service.service_pb2 import Hello, Order, Report, Reports
+
+# A message costs both ends more than a quick group's step does, so reports are gathered up to these limits.
+GATHERING_SECONDS, _GATHERING_BYTES = 0.001, 2**16
 
 
 class EnvActor:
@@ -32,19 +36,30 @@ class EnvActor:
 
     def run(self, address: str, token: str, name: str) -> None:
         """Connects to the learner, and follows its orders until it ends the stream."""
-        hello = Report(hello=Hello(version=VERSION), name=name)
+        hello = Reports(hello=Hello(version=VERSION), name=name)
         connection = Connection.open(address, token, STEP, hello, HANDSHAKE_SECONDS)
         with contextlib.closing(connection), contextlib.suppress(ConnectionError):
-            failed = False
-            while True:
-                order = connection.receive()
-                if not failed:
-                    connection.send(report := self._report_on(order))
-                    failed = bool(report.bad_data or report.traceback)
+            while self._follow(connection.receive().orders, connection):
+                pass
+            while True:  # The learner ends the stream once it has read of the failure.
+                connection.receive()
 
     def close_one(self) -> str | None:
         """Closes one environment, and returns a warning or "". It returns None if no environment was left."""
         return next((warning for group in self._groups.values() for warning in group.closing()), None)
+
+    def _follow(self, orders: Sequence[Order], connection: Connection) -> bool:
+        """Carries out `orders` and reports on them. It returns False as soon as one has failed."""
+        gathered, began = Reports(), time.perf_counter()
+        for number, order in enumerate(orders, 1):
+            gathered.reports.append(report := self._report_on(order))
+            failed, is_late = report.bad_data or report.traceback, time.perf_counter() - began > GATHERING_SECONDS
+            if failed or is_late or number == len(orders) or gathered.ByteSize() > _GATHERING_BYTES:
+                connection.send(gathered)
+                gathered, began = Reports(), time.perf_counter()
+            if failed:
+                return False
+        return True
 
     def _report_on(self, order: Order) -> Report:
         began, calls = time.perf_counter(), [EnvCall(call.method, call.arguments) for call in order.calls]

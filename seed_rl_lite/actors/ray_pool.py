@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 
-from seed_rl_lite.actors.ray_actor import EnvActor, pack, unpack
+from seed_rl_lite.actors.ray_actor import GATHERING_SECONDS, EnvActor, pack, unpack
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.config.addresses import Address
 from seed_rl_lite.config.runtime import RuntimeConfig
@@ -24,13 +24,13 @@ from seed_rl_lite.errors import BadData, TrainingError, UserError, one_line, req
 from seed_rl_lite.service.protocol import STEP
 from seed_rl_lite.service.secret import Secret
 from seed_rl_lite.service.server import STOPPED, Server, Stream, Terms
-from seed_rl_lite.service.service_pb2 import Order, Report
+from seed_rl_lite.service.service_pb2 import Orders, Report, Reports
 
 _log = logging.getLogger(__name__)
 _NO_ROOM_SECONDS = 60.0
 _INSPECTION_SECONDS = 0.5
 _MAX_GROUP_BYTES = 2**30
-_SPARE_BYTES = 2**20  # For the text of an error.
+_SPARE_BYTES = 2**20  # For the text of an error, and for small reports that come in the same message.
 
 
 @dataclasses.dataclass(kw_only=True)
@@ -42,12 +42,14 @@ class _Remote(Actor):
         running: The result of its `run`, which shows a failure that never reached the stream.
         stream: Its stream, or None until Ray has placed it and it has connected.
         ordered: The group of each order that has no report yet, oldest first. It is None for a call.
+        is_quick: Whether its groups step so quickly that it would report on all of them in one message.
     """
 
     handle: Any
     running: Any
     stream: Stream | None = None
     ordered: collections.deque[int | None] = dataclasses.field(default_factory=collections.deque)
+    is_quick: bool = False
 
 
 class RayPool(SupervisedPool[_Remote]):
@@ -60,6 +62,7 @@ class RayPool(SupervisedPool[_Remote]):
         self._source_bytes = source.to_bytes()
         self._remote_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvActor)
         self._by_stream: dict[Stream, _Remote] = {}
+        self._unsent = collections.defaultdict[Stream, Orders](Orders)
         self._next_inspection = self._anyone_placed_at = time.monotonic()
 
     def start(self, resumed_at: int) -> None:
@@ -70,28 +73,29 @@ class RayPool(SupervisedPool[_Remote]):
         super().start(resumed_at)
 
     def launch(self, index: int, groups: range, seed: tuple[int, ...]) -> _Remote:
-        handle = self._remote_class.remote(sys.path, self._source_bytes, self.group_size, seed)
+        handle: Any = self._remote_class.remote(sys.path, self._source_bytes, self.group_size, seed)
         running = handle.run.remote(str(self._server.address), self._secret.token, _name(index, seed))
         return _Remote(index=index, groups=groups, seed=seed, owed=0, handle=handle, running=running)
 
     def send(self, group: int) -> None:
         actor = self.actors[group % len(self.actors)]
         actor.asked()
-        self._order(actor, group, Order(group=group, actions=pack(self.groups[group].action)))
+        self._order(actor, group, actions=pack(self.groups[group].action))
 
     def pass_on(self, actor: _Remote, call: EnvCall) -> bool:
         if actor.stream:
-            self._order(actor, None, Order(calls=_described([call])))
+            self._order(actor, None, calls=_described([call]))
         return actor.stream is not None
 
     def gather(self, timeout: float) -> tuple[list[int], list[int]]:
         ready: list[int] = []
         lost: list[int] = []
-        for stream, report in self._server.receive(timeout):
+        self._send_orders()
+        for stream, message in self._server.receive(timeout):
             if actor := self._by_stream.get(stream):
-                lost += self._collect(actor, report, ready)
-            elif report is not None and report is stream.hello:
-                self._welcome(stream, report.name)
+                lost += self._collect(actor, message, ready)
+            elif message is not None and message is stream.hello:
+                self._welcome(stream, message.name)
         if time.monotonic() >= self._next_inspection:
             lost += self._inspect()
             self._next_inspection = time.monotonic() + _INSPECTION_SECONDS
@@ -107,10 +111,18 @@ class RayPool(SupervisedPool[_Remote]):
             for actor in actors:
                 ray.kill(actor.handle)
 
-    def _order(self, actor: _Remote, group: int | None, order: Order) -> None:
+    def _order(self, actor: _Remote, group: int | None, **fields: Any) -> None:
+        """Adds an order to the one message that the actor gets next."""
         assert actor.stream is not None
         actor.ordered.append(group)
-        self._server.send(actor.stream, order)
+        self._unsent[actor.stream].orders.add(group=group, **fields)
+
+    def _send_orders(self) -> None:
+        """Sends each actor its orders. A quick actor's wait for its other groups, so that all share a message."""
+        for stream, message in list(self._unsent.items()):
+            actor = self._by_stream[stream]
+            if not actor.is_quick or len(message.orders) == len(actor.ordered):
+                self._server.send(stream, self._unsent.pop(stream))
 
     def _welcome(self, stream: Stream, name: str) -> None:
         """Has an actor that has just connected start its groups, unless it has been replaced meanwhile."""
@@ -120,16 +132,21 @@ class RayPool(SupervisedPool[_Remote]):
         self._by_stream[stream], actor.stream, actor.born = actor, stream, time.monotonic()
         for group in actor.groups:
             actor.asked()
-            self._order(actor, group, Order(group=group, calls=_described(self.calls)))
+            self._order(actor, group, calls=_described(self.calls))
 
-    def _collect(self, actor: _Remote, report: Report | None, ready: list[int]) -> Sequence[int]:
-        """Takes in a report, or the end of the actor's stream. Returns the groups that are lost by it."""
-        if report is None:
+    def _collect(self, actor: _Remote, message: Reports | None, ready: list[int]) -> Sequence[int]:
+        """Takes in an actor's reports, or the end of its stream. Returns the groups that are lost."""
+        if message is None:
             return self._lose(actor, f"died or lost its connection while stepping {self.source.name}")
-        if report.bad_data:
-            raise BadData(report.bad_data)
-        if report.traceback:
-            return self._lose(actor, f"failed while stepping {self.source.name}", report.traceback, can_close=True)
+        for report in message.reports:
+            if report.bad_data:
+                raise BadData(report.bad_data)
+            if report.traceback:
+                return self._lose(actor, f"failed while stepping {self.source.name}", report.traceback, can_close=True)
+            self._record(actor, report, ready)
+        return ()
+
+    def _record(self, actor: _Remote, report: Report, ready: list[int]) -> None:
         actor.answered(1)
         if (group := actor.ordered.popleft()) is None:
             actor.answered_call()
@@ -137,8 +154,8 @@ class RayPool(SupervisedPool[_Remote]):
         else:
             unpack(report.steps, self.groups[group].results())
             self.busy_seconds += report.seconds / len(self.actors)
+            actor.is_quick = report.seconds * len(actor.groups) < GATHERING_SECONDS
             ready.append(group)
-        return ()
 
     def _inspect(self) -> list[int]:
         """Replaces the actors that hang or that Ray reports as failed, and returns their groups.
@@ -152,8 +169,9 @@ class RayPool(SupervisedPool[_Remote]):
             if actor.running in ended:
                 lost += self._lose(actor, f"failed while stepping {self.source.name}", _error_of(actor.running))
             elif actor.overdue(patience):
-                group = actor.ordered[0] or actor.groups[0]
-                where = f"group {group} of {self.source.name}, from environment {group * self.group_size}"
+                firsts = sorted({group * self.group_size for group in actor.ordered if group is not None})
+                where = f"{self.source.name}, in a group from environment {' or '.join(map(str, firsts))}"
+                where = where if firsts else f"a call to {self.source.name}"
                 lost += self._lose(actor, f"hung past --actor_timeout_secs in {where}")
         if any(actor.stream for actor in self.actors) or lost:
             self._anyone_placed_at = time.monotonic()
@@ -164,6 +182,7 @@ class RayPool(SupervisedPool[_Remote]):
     def _lose(self, actor: _Remote, fault: str, traceback: str = "", can_close: bool = False) -> range:
         if actor.stream:
             del self._by_stream[actor.stream]
+            self._unsent.pop(actor.stream, None)
             self._server.send(actor.stream, STOPPED)
             self._server.flush()
         self._close_environments([actor] * can_close)

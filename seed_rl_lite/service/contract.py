@@ -179,7 +179,9 @@ def _size_in_bytes(described: dict[str, Any]) -> int:
     dtype = described.get("dtype", "int64")
     require(dtype in _DTYPES, f"a space's dtype must be one of {', '.join(_DTYPES)}, not {dtype!r:.60}")
     shape = (
-        described["n"] if described["type"] == "MultiBinary" else described.get("shape", np.shape(described.get("n")))
+        described["n"]
+        if described["type"] == "MultiBinary"
+        else described.get("shape", np.shape(described.get("n", 0)))
     )
     return math.prod(abs(int(size)) for size in np.ravel(shape)) * np.dtype(dtype).itemsize
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from seed_rl_lite.service.service_pb2 import Order, Reply, Report, Request
+from seed_rl_lite.service.service_pb2 import Orders, Reply, Reports, Request
 
 VERSION = 1
 MAX_MESSAGE_BYTES = 16 * 2**20
@@ -23,7 +23,7 @@ class Method(NamedTuple):
 
 
 PLAY = Method("seed_rl_lite.Learner", "Play", Request, Reply)
-STEP = Method("seed_rl_lite.Actors", "Step", Report, Order)
+STEP = Method("seed_rl_lite.Actors", "Step", Reports, Orders)
 
 
 def keepalive(interval: int, timeout: int) -> list[tuple[str, int]]:

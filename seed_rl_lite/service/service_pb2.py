@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"seed_rl_lite/service/service.proto\x12\x0cseed_rl_lite\"I\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x19\n\x11observation_space\x18\x02 \x01(\t\x12\x14\n\x0c\x61\x63tion_space\x18\x03 \x01(\t\"\xfc\x01\n\x07Request\x12 \n\x04\x63\x61ll\x18\x01 \x01(\x0e\x32\x12.seed_rl_lite.Call\x12\"\n\x05hello\x18\x02 \x01(\x0b\x32\x13.seed_rl_lite.Hello\x12\x13\n\x0bobservation\x18\x03 \x03(\x0c\x12\x0e\n\x06reward\x18\x04 \x01(\x01\x12\x13\n\x0b\x61\x63tion_mask\x18\x05 \x01(\x0c\x12-\n\x04info\x18\x06 \x03(\x0b\x32\x1f.seed_rl_lite.Request.InfoEntry\x1a\x42\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.seed_rl_lite.Numbers:\x02\x38\x01\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x01\"9\n\x05Reply\x12\x0e\n\x06\x61\x63tion\x18\x01 \x03(\x0c\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x11\n\tinfo_keys\x18\x03 \x03(\t\"\xa1\x01\n\x05Order\x12\x12\n\x05group\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x07\x61\x63tions\x18\x02 \x01(\x0cH\x01\x88\x01\x01\x12*\n\x05\x63\x61lls\x18\x03 \x03(\x0b\x32\x1b.seed_rl_lite.Order.EnvCall\x1a,\n\x07\x45nvCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\tB\x08\n\x06_groupB\n\n\x08_actions\"\xa6\x01\n\x06Report\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.seed_rl_lite.Hello\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0f\n\x05steps\x18\x03 \x01(\x0cH\x00\x12\x14\n\ncall_fault\x18\x04 \x01(\tH\x00\x12\x12\n\x08\x62\x61\x64_data\x18\x05 \x01(\tH\x00\x12\x13\n\ttraceback\x18\x06 \x01(\tH\x00\x12\x0f\n\x07seconds\x18\x07 \x01(\x02\x42\t\n\x07outcome*\\\n\x04\x43\x61ll\x12\t\n\x05HELLO\x10\x00\x12\t\n\x05START\x10\x01\x12\x08\n\x04STEP\x10\x02\x12\r\n\tTERMINATE\x10\x03\x12\x0c\n\x08TRUNCATE\x10\x04\x12\n\n\x06RESUME\x10\x05\x12\x0b\n\x07\x41\x42\x41NDON\x10\x06\x32\x41\n\x07Learner\x12\x36\n\x04Play\x12\x15.seed_rl_lite.Request\x1a\x13.seed_rl_lite.Reply(\x01\x30\x01\x32?\n\x06\x41\x63tors\x12\x35\n\x04Step\x12\x14.seed_rl_lite.Report\x1a\x13.seed_rl_lite.Order(\x01\x30\x01\x42\r\xaa\x02\nSeedRlLiteb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"seed_rl_lite/service/service.proto\x12\x0cseed_rl_lite\"I\n\x05Hello\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x19\n\x11observation_space\x18\x02 \x01(\t\x12\x14\n\x0c\x61\x63tion_space\x18\x03 \x01(\t\"\xfc\x01\n\x07Request\x12 \n\x04\x63\x61ll\x18\x01 \x01(\x0e\x32\x12.seed_rl_lite.Call\x12\"\n\x05hello\x18\x02 \x01(\x0b\x32\x13.seed_rl_lite.Hello\x12\x13\n\x0bobservation\x18\x03 \x03(\x0c\x12\x0e\n\x06reward\x18\x04 \x01(\x01\x12\x13\n\x0b\x61\x63tion_mask\x18\x05 \x01(\x0c\x12-\n\x04info\x18\x06 \x03(\x0b\x32\x1f.seed_rl_lite.Request.InfoEntry\x1a\x42\n\tInfoEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.seed_rl_lite.Numbers:\x02\x38\x01\"\x19\n\x07Numbers\x12\x0e\n\x06values\x18\x01 \x03(\x01\"9\n\x05Reply\x12\x0e\n\x06\x61\x63tion\x18\x01 \x03(\x0c\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x11\n\tinfo_keys\x18\x03 \x03(\t\"-\n\x06Orders\x12#\n\x06orders\x18\x01 \x03(\x0b\x32\x13.seed_rl_lite.Order\"m\n\x05Order\x12\x12\n\x05group\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x14\n\x07\x61\x63tions\x18\x02 \x01(\x0cH\x01\x88\x01\x01\x12$\n\x05\x63\x61lls\x18\x03 \x03(\x0b\x32\x15.seed_rl_lite.EnvCallB\x08\n\x06_groupB\n\n\x08_actions\",\n\x07\x45nvCall\x12\x0e\n\x06method\x18\x01 \x01(\t\x12\x11\n\targuments\x18\x02 \x01(\t\"b\n\x07Reports\x12\"\n\x05hello\x18\x01 \x01(\x0b\x32\x13.seed_rl_lite.Hello\x12\x0c\n\x04name\x18\x02 \x01(\t\x12%\n\x07reports\x18\x03 \x03(\x0b\x32\x14.seed_rl_lite.Report\"t\n\x06Report\x12\x0f\n\x05steps\x18\x01 \x01(\x0cH\x00\x12\x14\n\ncall_fault\x18\x02 \x01(\tH\x00\x12\x12\n\x08\x62\x61\x64_data\x18\x03 \x01(\tH\x00\x12\x13\n\ttraceback\x18\x04 \x01(\tH\x00\x12\x0f\n\x07seconds\x18\x05 \x01(\x02\x42\t\n\x07outcome*\\\n\x04\x43\x61ll\x12\t\n\x05HELLO\x10\x00\x12\t\n\x05START\x10\x01\x12\x08\n\x04STEP\x10\x02\x12\r\n\tTERMINATE\x10\x03\x12\x0c\n\x08TRUNCATE\x10\x04\x12\n\n\x06RESUME\x10\x05\x12\x0b\n\x07\x41\x42\x41NDON\x10\x06\x32\x41\n\x07Learner\x12\x36\n\x04Play\x12\x15.seed_rl_lite.Request\x1a\x13.seed_rl_lite.Reply(\x01\x30\x01\x32\x41\n\x06\x41\x63tors\x12\x37\n\x04Step\x12\x15.seed_rl_lite.Reports\x1a\x14.seed_rl_lite.Orders(\x01\x30\x01\x42\r\xaa\x02\nSeedRlLiteb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,8 +34,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\252\002\nSeedRlLite'
   _globals['_REQUEST_INFOENTRY']._loaded_options = None
   _globals['_REQUEST_INFOENTRY']._serialized_options = b'8\001'
-  _globals['_CALL']._serialized_start=801
-  _globals['_CALL']._serialized_end=893
+  _globals['_CALL']._serialized_start=890
+  _globals['_CALL']._serialized_end=982
   _globals['_HELLO']._serialized_start=52
   _globals['_HELLO']._serialized_end=125
   _globals['_REQUEST']._serialized_start=128
@@ -46,14 +46,18 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NUMBERS']._serialized_end=407
   _globals['_REPLY']._serialized_start=409
   _globals['_REPLY']._serialized_end=466
-  _globals['_ORDER']._serialized_start=469
-  _globals['_ORDER']._serialized_end=630
-  _globals['_ORDER_ENVCALL']._serialized_start=564
-  _globals['_ORDER_ENVCALL']._serialized_end=608
-  _globals['_REPORT']._serialized_start=633
-  _globals['_REPORT']._serialized_end=799
-  _globals['_LEARNER']._serialized_start=895
-  _globals['_LEARNER']._serialized_end=960
-  _globals['_ACTORS']._serialized_start=962
-  _globals['_ACTORS']._serialized_end=1025
+  _globals['_ORDERS']._serialized_start=468
+  _globals['_ORDERS']._serialized_end=513
+  _globals['_ORDER']._serialized_start=515
+  _globals['_ORDER']._serialized_end=624
+  _globals['_ENVCALL']._serialized_start=626
+  _globals['_ENVCALL']._serialized_end=670
+  _globals['_REPORTS']._serialized_start=672
+  _globals['_REPORTS']._serialized_end=770
+  _globals['_REPORT']._serialized_start=772
+  _globals['_REPORT']._serialized_end=888
+  _globals['_LEARNER']._serialized_start=984
+  _globals['_LEARNER']._serialized_end=1049
+  _globals['_ACTORS']._serialized_start=1051
+  _globals['_ACTORS']._serialized_end=1116
 # @@protoc_insertion_point(module_scope)
