@@ -1,6 +1,7 @@
 """The Ray actor, which steps environments on the orders that it gets over a stream from the learner."""
 
 import contextlib
+import itertools
 import os
 import sys
 import time
@@ -69,7 +70,7 @@ class EnvActor:
                 return Report(call_fault=_sendable(next(filter(None, faults), "")))
             if order.HasField("actions"):
                 group = self._groups[order.group]
-                unpack(order.actions, group.steps.action)
+                Packed(group.steps.action).write(order.actions)
                 group.step()
             else:
                 self._groups[order.group] = group = self._new_group(order.group)
@@ -79,7 +80,7 @@ class EnvActor:
         except (Exception, SystemExit) as error:
             fault = f"{traceback.format_exc()}environment {self._busy_with[0]} raised {error!r}"
             return Report(traceback=_sendable(fault))
-        return Report(steps=pack(group.steps.results()), seconds=time.perf_counter() - began)
+        return Report(steps=Packed(group.steps.results()).read(), seconds=time.perf_counter() - began)
 
     def _new_group(self, index: int) -> EnvGroup:
         seed_global_generators(self._seed, index)
@@ -87,17 +88,20 @@ class EnvActor:
         return make_group(self._source, steps, index * self._group_size, self._seed, self._busy_with)
 
 
-def pack(arrays: list[np.ndarray]) -> bytes:
-    """Returns the bytes of contiguous `arrays`, one after the other."""
-    return b"".join(array.data for array in arrays)
+class Packed:
+    """Reads and writes contiguous arrays as one string of bytes, in which they follow each other."""
 
+    def __init__(self, arrays: list[np.ndarray]) -> None:
+        self._views = [array.reshape(-1).view(np.uint8).data for array in arrays]
+        self._spans = [slice(*x) for x in itertools.pairwise(itertools.accumulate(map(len, self._views), initial=0))]
 
-def unpack(data: bytes, arrays: list[np.ndarray]) -> None:
-    """Copies what `pack` returned into `arrays`."""
-    offset = 0
-    for array in arrays:
-        array[...] = np.ndarray(array.shape, array.dtype, data, offset)
-        offset += array.nbytes
+    def read(self) -> bytes:
+        return b"".join(self._views)
+
+    def write(self, data: bytes) -> None:
+        whole = memoryview(data)
+        for view, span in zip(self._views, self._spans, strict=True):
+            view[:] = whole[span]
 
 
 def _sendable(text: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 
 import ray
 
-from seed_rl_lite.actors.ray_actor import GATHERING_SECONDS, EnvActor, pack, unpack
+from seed_rl_lite.actors.ray_actor import GATHERING_SECONDS, EnvActor, Packed
 from seed_rl_lite.actors.supervision import Actor, SupervisedPool
 from seed_rl_lite.config.addresses import Address
 from seed_rl_lite.config.runtime import RuntimeConfig
@@ -59,6 +59,8 @@ class RayPool(SupervisedPool[_Remote]):
         super().__init__(source, config, seed)
         self._group_bytes = size_in_bytes(source, self.group_size)
         require(self._group_bytes <= _MAX_GROUP_BYTES, "on Ray, a group's step may take 1 GiB: lower --env_batch_size")
+        self._actions = [Packed(steps.action) for steps in self.groups]
+        self._results = [Packed(steps.results()) for steps in self.groups]
         self._source_bytes = source.to_bytes()
         self._remote_class = ray.remote(num_cpus=1, scheduling_strategy="SPREAD")(EnvActor)
         self._by_stream: dict[Stream, _Remote] = {}
@@ -80,7 +82,7 @@ class RayPool(SupervisedPool[_Remote]):
     def send(self, group: int) -> None:
         actor = self.actors[group % len(self.actors)]
         actor.asked()
-        self._order(actor, group, actions=pack(self.groups[group].action))
+        self._order(actor, group, actions=self._actions[group].read())
 
     def pass_on(self, actor: _Remote, call: EnvCall) -> bool:
         if actor.stream:
@@ -152,7 +154,7 @@ class RayPool(SupervisedPool[_Remote]):
             actor.answered_call()
             self.call_faults.append(report.call_fault)
         else:
-            unpack(report.steps, self.groups[group].results())
+            self._results[group].write(report.steps)
             self.busy_seconds += report.seconds / len(self.actors)
             actor.is_quick = report.seconds * len(actor.groups) < GATHERING_SECONDS
             ready.append(group)

@@ -1,8 +1,6 @@
 """The learner's end of the streams. It admits clients in a thread of its own, and queues their messages."""
 
 import asyncio
-import collections
-import contextlib
 import hmac
 import queue
 import socket
@@ -93,16 +91,18 @@ class Server:
             self._loop.call_soon_threadsafe(_post, self._unsent)
             self._unsent = []
 
-    def receive(self, timeout: float) -> collections.deque[tuple[Stream, Any]]:
+    def receive(self, timeout: float) -> list[tuple[Stream, Any]]:
         """Flushes, and returns what has arrived, as soon as there is anything or else after `timeout` seconds.
 
         A stream's first message is its accepted hello. None follows its last, however it ends.
         """
         self.flush()
-        arrived = collections.deque[tuple[Stream, Any]]()
-        with contextlib.suppress(queue.Empty):
-            arrived.append(self._inbox.get(timeout=timeout))
-            arrived.extend(self._inbox.get() for _ in range(self._inbox.qsize()))
+        try:
+            arrived = [self._inbox.get(timeout=timeout)]
+        except queue.Empty:
+            return []
+        while not self._inbox.empty():
+            arrived.append(self._inbox.get())
         return arrived
 
     def close(self, ending: Ending) -> None:
@@ -126,6 +126,7 @@ class Server:
             ("grpc.max_allowed_incoming_connections", self._terms.most_clients + _SPARE_CONNECTIONS),
             ("grpc.server_handshake_timeout_ms", handshake),
             ("grpc.max_connection_idle_ms", handshake),  # A connection is idle while it has no stream.
+            ("grpc.http2.max_frame_size", 2**22),  # Images then arrive in one frame, which costs less.
             ("grpc.so_reuseport", 0),  # Otherwise two runs could share a port.
         ]
         self._server = grpc.aio.server(
