@@ -16,7 +16,7 @@ import gymnasium as gym
 
 from seed_rl_lite.client import RunEnded, connect
 
-service_file = Path(sys.argv[1], "service.json")
+service_file = Path(sys.argv[1] if len(sys.argv) > 1 else "runs/served", "service.json")
 if not service_file.exists():
     print(f"Waiting for the run to write {service_file}", file=sys.stderr)
 while not service_file.exists():

@@ -16,7 +16,9 @@ class Address(NamedTuple):
     @classmethod
     def parse(cls, text: str, name: str) -> "Address":
         """Returns the address in `text`, or raises a `UserError` that calls it `name`."""
-        found = re.fullmatch(r"(?:([\w.-]+)|\[([0-9a-fA-F:.]+)\]):([0-9]{1,5})", str(text), re.ASCII)
+        found = re.fullmatch(
+            r"(?:((?:[\w-]{1,63}\.)*[\w-]{1,63}\.?)|\[([0-9a-fA-F:.]+)\]):([0-9]{1,5})", str(text), re.ASCII
+        )
         if not found or int(found[3]) >= 2**16:
             raise UserError(f"{name} must be HOST:PORT, such as 127.0.0.1:8470, not {text!r:.60}")
         return cls(found[1] or found[2], int(found[3]))

@@ -24,6 +24,7 @@ from seed_rl_lite.service.service_pb2 import RESUME, START, TERMINATE, TRUNCATE,
 
 _NAME = "the simulator"
 _MAX_SPACE_BYTES = MAX_MESSAGE_BYTES - 2**20  # The rest of a message is for the mask and the info.
+_MOST_UNASKED_NUMBERS = 4096  # For each key of the first `info`, which may hold images that the run never reads.
 _DTYPES = [
     "bool",
     "float16",
@@ -48,7 +49,7 @@ def with_mask_of(request: Request, spaces: Spaces) -> Spaces:
     """Returns `spaces` with the action mask that comes beside the observation in `request`, if there is one."""
     if spaces.mask_leaves or not request.action_mask:
         return spaces
-    return Spaces(spaces.observation, spaces.action, MaskInput(len(request.action_mask), "the simulator's calls"))
+    return Spaces(spaces.observation, spaces.action, MaskInput(len(request.action_mask), "the action_mask argument"))
 
 
 class Writer:
@@ -56,7 +57,7 @@ class Writer:
 
     Attributes:
         hello: The request that opens a stream.
-        info_keys: The keys of `info` that are worth sending, or None for all.
+        info_keys: The keys of `info` that the run reads, or None until it has said so.
     """
 
     def __init__(self, observation_space: gym.Space, action_space: gym.Space) -> None:
@@ -83,9 +84,10 @@ class Writer:
             if not is_binary(entries := flat_mask(mask, self._spaces.action)):
                 raise BadData(f"each entry of the {MASK_KEY} must be 1 for an allowed choice, or else 0")
             request.action_mask = entries.astype(np.uint8).tobytes()
+        most = _MOST_UNASKED_NUMBERS if self.info_keys is None else math.inf
         for key in info if self.info_keys is None else self.info_keys:
-            if isinstance(key, str) and key in info:
-                request.info[key].values.extend(_numbers(info[key]))
+            if isinstance(key, str) and key in info and (numbers := _numbers(info[key])).size <= most:
+                request.info[key].values.extend(numbers.astype(float).tolist())
         return request
 
     def action(self, reply: Reply) -> Any:
@@ -186,12 +188,12 @@ def _size_in_bytes(described: dict[str, Any]) -> int:
     return math.prod(abs(int(size)) for size in np.ravel(shape)) * np.dtype(dtype).itemsize
 
 
-def _numbers(value: Any) -> list[float]:
+def _numbers(value: Any) -> np.ndarray:
     """Returns the entries of a number or an array of numbers. Any other value has none."""
-    with contextlib.suppress(ValueError):
+    with contextlib.suppress(Exception):
         if (array := np.asarray(value)).dtype.kind in "biuf":
-            return array.astype(float).ravel().tolist()
-    return []
+            return array.ravel()
+    return np.zeros(0)
 
 
 def _leaf_value(leaf: Leaf, data: bytes) -> Any:

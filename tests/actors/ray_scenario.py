@@ -1,15 +1,22 @@
 """Run by test_ray.py, inside a network namespace."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
+import pytest
 
 from benchmarks.cluster import local_cluster
+from seed_rl_lite.actors.ray_pool import RayPool, connected
+from seed_rl_lite.agents import VTraceConfig, train
+from seed_rl_lite.envs.source import make_source
+from seed_rl_lite.errors import BadData
 from seed_rl_lite.storage.folder import RunFolder
 
 COMMAND = [
@@ -37,8 +44,6 @@ def stepping_on(node):
 
 def steer_and_play(logdir, address):
     """A level reaches the successor of a killed actor. Then a game of several players trains."""
-    from seed_rl_lite.agents import VTraceConfig, train
-
     killed = []
 
     def steer(run):
@@ -105,6 +110,31 @@ def losing_and_steering(scratch):
         )
 
 
+def hanging_and_bad_data_over_tls(scratch, address):
+    """The learner has an address that is not loopback. An actor that hangs is replaced, and NaN ends the run."""
+    subprocess.run(["ip", "address", "add", "192.0.2.1/32", "dev", "lo"], check=True)
+    kwargs = {"fault": "hang", "after": 3, "once": str(scratch / "hung")}
+    sizes = {"num_envs": 2, "env_batch_size": 1, "num_actors": 1, "actor_timeout_secs": 1}
+
+    def lost_groups(kwargs):
+        config = VTraceConfig(env_name="tests.toy_envs:Faulty-v0", env_kwargs=kwargs, **sizes)
+        with contextlib.closing(RayPool(make_source(config), config, 0)) as pool:
+            pool.start(0)
+            assert pool._secret.private_key
+            losses, steps = [], 0
+            while steps < 40:
+                ready, lost = pool.receive(0.1)
+                losses, steps = losses + lost, steps + len(ready)
+                for group in ready:
+                    pool.send(group)
+        return losses
+
+    with connected(address), mock.patch("ray.util.get_node_ip_address", lambda: "192.0.2.1"):
+        assert lost_groups(kwargs) == [0, 1]
+        with pytest.raises(BadData, match="NaN or infinite reward"):
+            lost_groups({"fault": "nan_reward"})
+
+
 def faults_info_and_agents(scratch):
     with local_cluster() as cluster:
         cluster.add_node(num_cpus=2)
@@ -136,6 +166,7 @@ def faults_info_and_agents(scratch):
             check=True,
         )
         assert not list(scratch.glob("lease-*"))
+        hanging_and_bad_data_over_tls(scratch, cluster.address)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ def test_nested_spaces_masks_and_info_arrive_as_they_were_sent(tmp_path):
     image = np.arange(12, dtype=np.uint8).reshape(3, 2, 2).T
     observation, columns = {"image": image, "parts": (20, [1, 0])}, {"pose": FromInfo("pose", (2, 2))}
     info = {"pose": np.eye(2), "level": 3, "success": True, "name": "text", 5: object()}
+    info["frame"] = np.zeros(3_000_000, np.uint8)  # As doubles, it would not fit in a message.
     with (
         Echo(tmp_path, columns, info_keys="level") as learner,
         learner.connect(observation_space, action_space) as agent,
