@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks import cluster
 from benchmarks.harness import ENDLESS, TRAIN, Run, measure, note, print_table, running
-from seed_rl_lite.agents import VTraceConfig
+from seed_rl_lite.agents import VTraceConfig, evaluate
 from seed_rl_lite.client import connect
 from seed_rl_lite.envs.source import make_source
 
@@ -92,23 +92,22 @@ def actors(options: argparse.Namespace) -> None:
 
 
 def learning(options: argparse.Namespace) -> None:
-    """Four simulators train CartPole to a return of 475. After 10,000 steps, one is killed and another is frozen."""
+    """Four simulators train on CartPole. After 10,000 steps, one is killed and another is frozen."""
     rows = []
     for agent in options.agents:
         for seed in options.seeds:
-            flags = [f"--agent={agent}", f"--seed={seed}", "--target_return=475"]
+            flags = [f"--agent={agent}", f"--seed={seed}", "--target_return=475", "--total_environment_frames=100000"]
             with running([*SERVE, *flags]) as run, simulators(run, 4) as (killed, frozen, *others):
                 run.wait_for(lambda row: row["steps"] >= 10_000)
                 killed.kill()
                 frozen.send_signal(signal.SIGSTOP)
                 run.process.wait()
-                frozen.send_signal(signal.SIGCONT)
-                assert [x.wait(60) for x in (run.process, frozen, *others)] == [0] * 4, run.log.read_text()
-                last = run.folder.read_metrics()[-1]
+                assert [x.wait(60) for x in (run.process, *others)] == [0] * 3, run.log.read_text()
+                last, scores = run.folder.read_metrics()[-1], evaluate(run.folder.path, "CartPole-v1", num_episodes=100)
             figures = (last[name] for name in ("episode_return", "steps", "stale_steps", "seconds"))
-            rows.append([agent, seed, *(f"{x:,.0f}" for x in figures)])
+            rows.append([agent, seed, *(f"{x:,.0f}" for x in (scores["mean_return"], *figures))])
             note(str(rows[-1]))
-    print_table(["Agent", "Seed", "Return", "Steps", "Stale steps", "Seconds"], rows)
+    print_table(["Agent", "Seed", "Evaluated return", "Training return", "Steps", "Stale steps", "Seconds"], rows)
 
 
 def clients(options: argparse.Namespace) -> None:

@@ -22,7 +22,7 @@ from seed_rl_lite.service.protocol import HANDSHAKE_SECONDS, STEP, VERSION
 from seed_rl_lite.service.service_pb2 import Hello, Order, Report, Reports
 
 # A message costs both ends more than a quick group's step does, so reports are gathered up to these limits.
-GATHERING_SECONDS, _GATHERING_BYTES = 0.001, 2**16
+GATHERING_SECONDS, _GATHERING_BYTES = 0.002, 2**16
 
 
 class EnvActor:
