@@ -19,6 +19,7 @@ from seed_rl_lite.storage.folder import RunFolder
 
 TRAIN = [str(Path(sys.executable).with_name("seed-rl-lite")), "train"]
 ENDLESS = "--total_environment_frames=1e12"
+PATIENCE = 600  # Seconds to wait for a row of the metrics.
 PARTS = ("environment", "inference", "update")
 
 
@@ -37,9 +38,10 @@ class Run(NamedTuple):
 
     def wait_for(self, condition: Callable[[dict[str, Any]], bool]) -> dict[str, Any]:
         """The first row that meets `condition`."""
+        deadline = time.monotonic() + PATIENCE
         while not (row := next(filter(condition, self.folder.read_metrics()), None)):
-            if self.process.poll() is not None:
-                raise RuntimeError(f"{self.process.args} ended early:\n{self.log.read_text()[-3000:]}")
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{self.process.args} ended early, or is stuck:\n{self.log.read_text()[-3000:]}")
             time.sleep(0.2)
         return row
 

@@ -3,16 +3,15 @@
 import argparse
 import functools
 import importlib
-import json
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 import torch
+from progress_file import ProgressFile
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
 
@@ -46,12 +45,10 @@ class Report(BaseCallback):
 
     def __init__(self, logdir: Path, target: float | None) -> None:
         super().__init__()
-        self.file, self.target, self.last = (logdir / "metrics.jsonl").open("w", buffering=1), target, 0.0
+        self.progress, self.target = ProgressFile(logdir), target
 
     def _on_rollout_start(self) -> None:
-        if time.monotonic() - self.last > 0.1:
-            self.last = time.monotonic()
-            self.file.write(json.dumps({"seconds": self.last, "steps": self.model.num_timesteps}) + "\n")
+        self.progress.write(self.model.num_timesteps)
         episodes = self.model.ep_info_buffer
         if self.target and len(episodes) == 100 and np.mean([episode["r"] for episode in episodes]) >= self.target:
             sys.exit(0)

@@ -4,11 +4,10 @@ Its release on PyPI crashes with V-trace on, so it runs without; that is no more
 """
 
 import argparse
-import json
-import time
 from pathlib import Path
 
 import gymnasium as gym
+from progress_file import ProgressFile
 from sample_factory.algo.runners.runner import AlgoObserver, Runner
 from sample_factory.cfg.arguments import parse_full_cfg, parse_sf_args
 from sample_factory.envs.env_utils import register_env
@@ -21,11 +20,10 @@ def make_env(name: str, *_: object, **__: object) -> gym.Env:
 
 class Report(AlgoObserver):
     def __init__(self, logdir: Path) -> None:
-        self.path = logdir / "metrics.jsonl"
+        self.progress = ProgressFile(logdir)
 
     def on_training_step(self, runner: Runner, training_iteration_since_resume: int) -> None:
-        with self.path.open("a") as file:
-            file.write(json.dumps({"seconds": time.monotonic(), "steps": runner.env_steps.get(0, 0)}) + "\n")
+        self.progress.write(runner.env_steps.get(0, 0))
 
 
 def main() -> None:

@@ -14,10 +14,11 @@ from seed_rl_lite.config.runtime import RuntimeConfig, devices_of
 from seed_rl_lite.envs.images import has_convolutions
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
-from seed_rl_lite.hardware import gpu_diagnostics
+from seed_rl_lite.hardware import compile_cache, gpu_diagnostics
 from seed_rl_lite.hardware.plan import has_large_products
 
 _log = logging.getLogger(__name__)
+_skipped_imports: list[str] = []
 
 
 class Placement(NamedTuple):
@@ -52,6 +53,14 @@ def silenced() -> Iterator[None]:
         os.close(console)
 
 
+def skip_optional_imports() -> None:
+    """Spares Keras a second of imports that only its audio datasets and its image galleries need.
+
+    Those two then do not work, so only a program that owns its process may call this.
+    """
+    _skipped_imports[:] = ["scipy.signal", "matplotlib"]
+
+
 def import_tensorflow(onednn: str = "auto") -> None:
     """Imports TensorFlow and Keras quietly, after setting the environment variables that they read on import."""
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Otherwise one run takes all the GPU's memory.
@@ -62,7 +71,12 @@ def import_tensorflow(onednn: str = "auto") -> None:
     default = os.environ.get("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = {"auto": default, "on": "1", "off": "0"}[onednn]
     quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+    compile_cache.enable()
     with silenced() if quiet else contextlib.nullcontext(), contextlib.ExitStack() as stack:
+        for name in _skipped_imports:
+            if name not in sys.modules:
+                sys.modules[name] = None  # type: ignore[assignment]  # Importing it now raises ImportError.
+                stack.callback(sys.modules.pop, name)
         if gc.isenabled():  # The import creates a million long-lived objects, so collecting garbage only costs time.
             gc.disable()
             stack.callback(gc.enable)

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.errors import UserError
+from seed_rl_lite.hardware import compile_cache
 from seed_rl_lite.hardware.devices import Placement
 
 # TensorFlow embeds a small tensor as a constant instead of capturing it, so buffers are padded to this ample size.
@@ -57,7 +58,8 @@ class ZeroCopyCall:
         """
         if not self._compiled:
             began, self._compiled = time.perf_counter(), True
-            results = self.run()
+            with compile_cache.cached(self.graph):
+                results = self.run()
             self.compile_seconds += time.perf_counter() - began
             return results
         return self._function() if self._captures else self._function(*self._lend())

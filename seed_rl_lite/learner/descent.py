@@ -96,7 +96,9 @@ class Descent(Part):
         Returns:
             A `Report` with the loss's feedback and logs, plus `gradient_norm`, `learning_rate` and `skipped_updates`.
         """
-        seed = tf.cast(tf.stack([self._config.seed % 2**30, self.steps % 2**31]), tf.int32)
+        add_ons = self._add_ons is not None and self._add_ons.members()
+        # Without add-ons the run's seed stays out of the graph, so that all seeds share one entry of the compile cache.
+        seed = tf.cast(tf.stack([self._config.seed % 2**30 if add_ons else 0, self.steps % 2**31]), tf.int32)
 
         def gradients_of(unroll: Unroll, *constants: Any) -> tuple[list[tf.Tensor], Report]:
             variables = [storage(variable) for variable in self._variables.values()]
