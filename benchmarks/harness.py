@@ -1,5 +1,6 @@
 """Timing a training command from outside, by the metrics.jsonl that it writes."""
 
+import compileall
 import contextlib
 import os
 import platform
@@ -17,6 +18,7 @@ import psutil
 from seed_rl_lite.actors.cores import usable_cores
 from seed_rl_lite.storage.folder import RunFolder
 
+ROOT = Path(__file__).parent.parent
 TRAIN = [str(Path(sys.executable).with_name("seed-rl-lite")), "train"]
 ENDLESS = "--total_environment_frames=1e12"
 PATIENCE = 600  # Seconds to wait for a row of the metrics.
@@ -60,6 +62,17 @@ def running(command: Sequence[str]) -> Iterator[Run]:
 
 
 @contextlib.contextmanager
+def checked_out(commit: str) -> Iterator[Path]:
+    """A folder in which Python imports the package as it was at `commit`."""
+    with tempfile.TemporaryDirectory() as tree:
+        archive = subprocess.check_output(["git", "archive", commit, "seed_rl_lite", "agents", "benchmarks"], cwd=ROOT)
+        subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
+        Path(tree, "agents").rename(Path(tree, "seed_rl_lite/agents"))
+        compileall.compile_dir(tree, quiet=1)
+        yield Path(tree)
+
+
+@contextlib.contextmanager
 def busy_machine() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for _ in range(usable_cores()):
@@ -88,7 +101,8 @@ def measure(
                 time.sleep(seconds)
                 start = run.wait_for(lambda row: row["seconds"] > since)
                 busy_rate = _rate(start, run.wait_for(lambda row: row["seconds"] >= start["seconds"] + seconds))
-    shares = {part: end[f"time/{part}"] for part in PARTS if f"time/{part}" in end}
+    steady = 1 - end.get("time/compiling", 0)  # The shares are of a window that may reach back to the start.
+    shares = {part: min(1, end[f"time/{part}"] / steady) for part in PARTS if f"time/{part}" in end}
     return Timing(start_up, _rate(begin, end), shares, stolen, busy_rate)
 
 

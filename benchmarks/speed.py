@@ -7,7 +7,9 @@ import argparse
 import compileall
 import contextlib
 import functools
+import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -17,7 +19,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import seed_rl_lite.agents
-from benchmarks.harness import ENDLESS, PARTS, TRAIN, Timing, measure, note, print_table
+from benchmarks.harness import ENDLESS, PARTS, TRAIN, Timing, checked_out, measure, note, print_table
+from benchmarks.seeds import print_seeds
 from seed_rl_lite.actors.cores import usable_cores
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.groups.factory import make_group
@@ -26,12 +29,16 @@ from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.storage.folder import RunFolder
 
 US, INLINE = "seed-rl-lite", "seed-rl-lite --num_actors=0"
+FIRST_RUN = "seed-rl-lite, with an empty compile cache"
 GPU_SCALE = 16  # On a GPU, environments and batches are this many times as large, for us and the peers alike.
 SCRIPTS, FLAG_FILES = Path(__file__).with_name("peers"), Path(__file__).with_name("works")
+TORCH, SUITES = "torch==2.13.0", "gymnasium[mujoco] ale-py"
 PEERS = {  # What to install, and what to run.
-    "sb3": ("stable-baselines3==2.9.2 gymnasium[mujoco] ale-py", "baselines.py stable_baselines3 {benchmark}"),
-    "sbx": ("sbx-rl==0.28.0 {jax} gymnasium[mujoco] ale-py", "baselines.py sbx {benchmark}"),
-    "sample-factory": ("sample-factory==2.1.1", "factory.py"),
+    "sb3": (f"{TORCH} stable-baselines3==2.9.2 {SUITES}", "baselines.py stable_baselines3 {benchmark}"),
+    "sbx": (f"{TORCH} sbx-rl==0.28.0 {{jax}} {SUITES}", "baselines.py sbx {benchmark}"),
+    "sample-factory": (f"{TORCH} sample-factory==2.1.1", "factory.py"),
+    "rejax": ("rejax==0.1.3 gymnax==0.0.9 {jax}", "rejax_ppo.py"),
+    "rltools": ("rltools[mkl]==2.2.1 gymnasium", "rltools_sac.py"),  # It runs on the CPU only, and needs g++.
 }
 THREADS = ["--threads=1", f"--threads={usable_cores()}"]
 
@@ -54,7 +61,10 @@ BENCHMARKS = {
         busy=True,
     ),
     "vtrace-vector": Benchmark(
-        RuntimeConfig(env_name="CartPole-v1"), {"num_envs": 512, "batch_size": 64}, "vtrace.cfg", {}
+        RuntimeConfig(env_name="CartPole-v1"),
+        {"num_envs": 512, "batch_size": 64},
+        "vtrace.cfg",
+        {"rejax": ["--iterations=1", "--iterations=8"]},
     ),
     "ppo-halfcheetah": Benchmark(
         RuntimeConfig(env_name="HalfCheetah-v5"),
@@ -76,6 +86,13 @@ BENCHMARKS = {
         {"sb3": THREADS, "sbx": ["--train_freq=1", "--train_freq=8"]},
         first_steps=110,
     ),
+    "sac-small": Benchmark(
+        RuntimeConfig(env_name="Pendulum-v1"),
+        {"batch_size": 100},
+        "sac-small.cfg",
+        {"rltools": [*THREADS, "--nomkl"]},
+        first_steps=110,
+    ),
 }
 
 
@@ -86,7 +103,7 @@ def peer_command(given: argparse.Namespace, name: str, benchmark: str) -> list[s
     if not installed.exists():
         wanted = requirements.format(jax="jax[cuda12]" if given.device == "gpu" else "jax").split()
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "torch==2.13.0", *wanted], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", *wanted], check=True)
         installed.touch()
     script, *arguments = invocation.format(benchmark=benchmark).split()
     return [str(python), str(SCRIPTS / script), *arguments, f"--device={given.device}", f"--scale={given.scale}"]
@@ -112,10 +129,11 @@ def environment_rate(benchmark: Benchmark) -> float:
 
 def time_benchmark(name: str, given: argparse.Namespace) -> dict[str, list[Timing]]:
     benchmark = BENCHMARKS[name]
-    ours = [*TRAIN, ENDLESS, f"--env_name={benchmark.env.env_name}", f"--vectorization={benchmark.env.vectorization}"]
+    ours = [ENDLESS, f"--env_name={benchmark.env.env_name}", f"--vectorization={benchmark.env.vectorization}"]
     ours += [f"--device={given.device}", *(f"--flagfile={FLAG_FILES / x}" for x in ("common.cfg", benchmark.flag_file))]
     ours += [f"--{flag}={size * given.scale}" for flag, size in benchmark.sizes.items()]
-    candidates = {US: [ours]} | ({INLINE: [[*ours, "--num_actors=0"]]} if benchmark.busy else {})
+    candidates = {US: [[*TRAIN, *ours]], given.baseline: [[*given.train_at_baseline, *ours]]}
+    candidates |= {INLINE: [[*TRAIN, *ours, "--num_actors=0"]]} if benchmark.busy else {}
     for peer, settings in benchmark.peers.items():
         candidates[peer] = [[*peer_command(given, peer, name), *setting.split()] for setting in settings]
     timed = functools.partial(measure, seconds=given.seconds, first_steps=benchmark.first_steps, busy=benchmark.busy)
@@ -133,14 +151,20 @@ def time_benchmark(name: str, given: argparse.Namespace) -> dict[str, list[Timin
 
 def race(given: argparse.Namespace, seeds: int) -> None:
     """The whole command, imports to exit, until the last 100 episodes of CartPole-v1 average 475."""
+    flags = ["--env_name=CartPole-v1", "--target_return=475", f"--device={given.device}"]
     commands = {
-        US: [*TRAIN, "--env_name=CartPole-v1", "--target_return=475", f"--device={given.device}"],
+        FIRST_RUN: [*TRAIN, *flags],
+        US: [*TRAIN, *flags],
+        INLINE: [*TRAIN, *flags, "--num_actors=0"],
+        given.baseline: [*given.train_at_baseline, *flags],
         "sb3": peer_command(given, "sb3", "race"),
     }
     times: dict[str, list[float]] = {name: [] for name in commands}
     for seed in range(1, seeds + 1):
         for name, command in commands.items():
             with tempfile.TemporaryDirectory() as logdir:
+                if name == FIRST_RUN:
+                    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "seed-rl-lite"), ignore_errors=True)
                 began = time.monotonic()
                 status = subprocess.run([*command, f"--seed={seed}", f"--logdir={logdir}"], capture_output=True)
                 took = time.monotonic() - began
@@ -150,22 +174,25 @@ def race(given: argparse.Namespace, seeds: int) -> None:
             times[name].append(took if reached else float("inf"))
     medians = {name: statistics.median(values) for name, values in times.items()}
     print_table(
-        ["To 475 on CartPole-v1", "Seconds, by seed", "Median", "Ratio"],
+        ["To 475 on CartPole-v1", "Seconds, by seed", "Median", "Ratio to sb3", f"Ratio to {given.baseline}"],
         [
-            [name, ", ".join(f"{t:.1f}" for t in times[name]), f"{median:.1f}", f"{median / medians['sb3']:.2f}"]
+            [name, ", ".join(f"{t:.1f}" for t in times[name]), f"{median:.1f}"]
+            + [f"{median / medians[other]:.2f}" for other in ("sb3", given.baseline)]
             for name, median in medians.items()
         ],
     )
 
 
-def summary(rates: list[float], peer: float | None) -> list[str]:
+def summary(rates: list[float], peer: float) -> list[str]:
     median = statistics.median(rates)
-    return [f"{median:,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}", f"{median / peer:.2f}" if peer else ""]
+    return [f"{median:,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}", f"{median / peer:.2f}"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", default=[*BENCHMARKS, "race"], choices=[*BENCHMARKS, "race"])
+    everything = [*BENCHMARKS, "race", "seeds"]
+    parser.add_argument("--only", nargs="+", default=everything, choices=everything)
+    parser.add_argument("--baseline", default="802a05d", help="The commit to compare with.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4.0, help="Of steady training in each run.")
     parser.add_argument("--peers", type=Path, default=Path(__file__).with_name(".peers"), help="Their environments.")
@@ -180,18 +207,27 @@ def main() -> None:
                 sys.exit(status)
     for package in (seed_rl_lite, seed_rl_lite.agents):  # As pip does for the peers, and for us outside a checkout.
         compileall.compile_dir(package.__path__[0], quiet=1)
-    rows, profiles, fastest_peer = [], [], {}
+    with checked_out(given.baseline) as tree, tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
+        given.train_at_baseline = ["env", f"--chdir={tree}", sys.executable, "-m", "seed_rl_lite.agents", "train"]
+        print_rates(given)
+        if "race" in given.only:
+            race(given, seeds=5)
+        if "seeds" in given.only:
+            print_seeds()
+
+
+def print_rates(given: argparse.Namespace) -> None:
+    rows, profiles = [], []
     for name in (name for name in BENCHMARKS if name in given.only):
         timings = time_benchmark(name, given)
         rates = {who: statistics.median(timing.rate for timing in runs) for who, runs in timings.items()}
-        fastest_peer[name] = max(
-            (rates[peer] for peer in BENCHMARKS[name].peers), default=fastest_peer.get("vtrace-cartpole")
-        )
+        fastest_peer = max(rates[peer] for peer in BENCHMARKS[name].peers)
         rows += [
             [
                 name,
                 who,
-                *summary([t.rate for t in runs], fastest_peer[name]),
+                *summary([t.rate for t in runs], fastest_peer),
                 f"{statistics.median(t.start_up for t in runs):.1f}",
             ]
             for who, runs in timings.items()
@@ -208,8 +244,6 @@ def main() -> None:
             ["Benchmark", "Library", "Steps per second", "Range", "Ratio to the fastest peer", "Start-up, s"], rows
         )
         print_table(["Benchmark", *PARTS], profiles)
-    if "race" in given.only:
-        race(given, seeds=5)
 
 
 if __name__ == "__main__":

@@ -80,6 +80,7 @@ def exports_only_where_they_matter(request, monkeypatch):
     """Exporting is a third of a tiny run's time."""
     if request.node.get_closest_marker("no_export"):
         monkeypatch.setattr(Saver, "export", lambda self: self._state.checkpoint().collapse())
+        monkeypatch.setattr(Trainer, "is_compiling", False)  # The run would use that time to trace its export.
 
 
 @pytest.fixture

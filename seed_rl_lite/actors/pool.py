@@ -35,7 +35,10 @@ class Pool(abc.ABC):
         calls: All the calls so far, which are replayed on each new environment before its first episode.
         busy_seconds: The time spent stepping, averaged over the actors.
         close_seconds: The time after which an environment's `close()` is considered to hang.
+        learner_is_updating: Whether an update competes with the actors for the cores. The loop keeps it current.
     """
+
+    learner_is_updating = False
 
     def __init__(self, source: EnvSource, config: RuntimeConfig, seed: int, memory: Any = None) -> None:
         assert config.env_batch_size is not None, "the layout must be planned first"

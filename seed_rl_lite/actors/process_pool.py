@@ -30,6 +30,7 @@ _log = logging.getLogger(__name__)
 SHARED_MEMORY = Path("/dev/shm" if sys.platform == "linux" else tempfile.gettempdir())
 _MARKER_BYTES = 64  # Each actor's marker has its own cache line.
 _INSPECTION_SECONDS = 0.1
+_CORES_OF_A_BUSY_LEARNER = 2  # One for inference, and one for the update.
 _CHANCES = 3  # How many of an actor's environments may hang in `close()` before it is killed.
 # Each actor is meant to use one core. Values that the user has set take precedence.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -88,7 +89,8 @@ class ProcessPool(SupervisedPool[_Process]):
         super().__init__(source, config, seed, self._memory)
         self._poll, self._affinity = select.poll(), CpuAffinity()
         # Actors busy-wait only if each has its own core, and no CPU quota would be spent on waiting.
-        self._actors_spin = (config.num_actors or 1) <= len(allowed_cores()) <= usable_cores()
+        cores = len(allowed_cores())
+        self._spare_cores = cores - (config.num_actors or 1) if cores <= usable_cores() else -1
         self._by_descriptor: dict[int, _Process] = {}
         self._next_inspection = 0.0
 
@@ -101,7 +103,6 @@ class ProcessPool(SupervisedPool[_Process]):
             groups,
             seed,
             offset,
-            self._actors_spin,
             self.calls,
         )
         self._affinity.spread()  # An environment may size its threads by the cores that it starts with.
@@ -145,13 +146,14 @@ class ProcessPool(SupervisedPool[_Process]):
     def send(self, group: int) -> None:
         actor = self.actors[group % len(self.actors)]
         actor.asked()
+        spins = self._spare_cores >= (_CORES_OF_A_BUSY_LEARNER if self.learner_is_updating else 0)
         with contextlib.suppress(BrokenPipeError):  # `receive` will find it dead.
-            actor.requests.write(worker.REQUEST.pack(group))
+            actor.requests.write(worker.REQUEST.pack(group, spins))
 
     def pass_on(self, actor: _Process, call: EnvCall) -> bool:
         worker.post(actor.mailbox, call)
         with contextlib.suppress(BrokenPipeError):
-            actor.requests.write(worker.REQUEST.pack(worker.CALL))
+            actor.requests.write(worker.REQUEST.pack(worker.CALL, False))
         return True
 
     def gather(self, timeout: float) -> tuple[list[int], list[int]]:

@@ -22,7 +22,7 @@ from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import BadData
 
-REQUEST = struct.Struct("i")  # The group to step.
+REQUEST = struct.Struct("ii")  # The group to step, and whether the actor may busy-wait for the next request.
 ANSWER = struct.Struct("if")  # The group that stepped, and the seconds it took.
 CALL = -1  # This replaces the group number when the mailbox holds an `EnvCall`, or that call's error message.
 BAD_DATA = "Bad data: "  # The report of a `BadData` error begins with this.
@@ -39,7 +39,6 @@ class Job(NamedTuple):
     groups: range
     seed: tuple[int, ...]
     marker_offset: int  # The position of this actor's `marker` in the shared memory.
-    spins: bool
     calls: Sequence[EnvCall]
 
 
@@ -84,9 +83,9 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
             groups[index] = make_group(source, rows, index * size, job.seed, busy_with)
             groups[index].start(job.calls)
             os.write(files.answers, ANSWER.pack(index, 0.0))
-        listener = Listener(files.requests, job.spins)
-        while requests := listener.read():
-            for (index,) in REQUEST.iter_unpack(requests):
+        listener, spins = Listener(files.requests), False
+        while requests := listener.read(spins):
+            for index, spins in REQUEST.iter_unpack(requests):
                 began = time.perf_counter()
                 if index == CALL:
                     call = collect(files.mailbox)

@@ -1,5 +1,6 @@
 """Exports a policy as a SavedModel that needs only TensorFlow, or serves the same functions from memory."""
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -61,6 +62,16 @@ class Exporter:
             ),
         } | {name: x._replace(function=self._reading_the_copy(x.function)) for name, x in policy.signatures().items()}
         self._traced = functools.cache(self._trace)
+
+    def prepare(self) -> None:
+        """Traces the functions that `write` needs, for a caller who has time to spare now.
+
+        A function that cannot be traced raises its error in `write`, so that timing does not decide where a run ends.
+        """
+        with contextlib.suppress(Exception), tf.device(None):
+            for name in self._signatures:
+                self._traced(name)
+            getattr(self._module, PORTABLE).get_concrete_function()
 
     def write(self, directory: Path, weights: Iterable[Any], entries: Mapping[str, Any]) -> None:
         """Writes a SavedModel with these `weights`, and these further `entries` in its manifest, all or nothing."""

@@ -92,6 +92,9 @@ class Rollout:
         A fast environment may have several unrolls in the batch. They come in successive sets, in order.
         """
         remaining = np.arange(self.env.size)
+        if len(set(self.env[0].tolist())) == remaining.size:
+            yield remaining
+            return
         while remaining.size:
             _, first = np.unique(self.env[0, remaining], return_index=True)
             yield remaining[first]

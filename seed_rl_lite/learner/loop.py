@@ -132,6 +132,11 @@ class Learner:
     def has_learned(self) -> bool:
         return self._trainer.has_learned
 
+    @property
+    def is_compiling(self) -> bool:
+        """Returns whether the update has been traced, and its first call is under way."""
+        return self._trainer.is_compiling
+
     def busy_seconds(self) -> dict[str, float]:
         """Returns the seconds spent on each activity. They overlap, as actors, trainer and this thread run at once."""
         inline, compiling = self._config.num_actors == 0, self._inference.engine.compile_seconds
@@ -180,6 +185,7 @@ class Learner:
         if due:
             began = time.perf_counter()
             self._inference.act([self._builders[group] for group in due], self._steps)
+            self._pool.learner_is_updating = bool(self._updates)
             for group in due:
                 self._pool.send(group)
             self._stepping.extend(due)

@@ -57,6 +57,10 @@ class Trainer(Generic[Batch]):
         self.busy_seconds = self.compile_seconds = 0.0  # The second is part of the first.
         self.has_learned = False
 
+    @property
+    def is_compiling(self) -> bool:
+        return self._update.__name__ in self._calls and not self.has_learned
+
     def train(self, collected: Rollout | None, real: np.ndarray | None, progress: float) -> Trained:
         """Trains on one round, whose arguments are those of `Feed.batches`, at the fraction `progress` of the run."""
         began = time.perf_counter()

@@ -132,6 +132,8 @@ class Training:
         with contextlib.closing(Profiler(self._folder.path, stats.updates)) as profiler:
             while not (learner.finished or signals or self._told_to_stop or periodic_eval.out_of_patience):
                 learner.turn()
+                if learner.is_compiling:  # XLA releases the GIL, and acting will soon have to wait for it.
+                    self._saver.exporter.prepare()
                 evaluated, now = periodic_eval.run_due(), metrics.tick()
                 if config.profile:
                     profiler.on_updates(stats.updates)

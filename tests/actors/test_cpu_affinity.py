@@ -38,16 +38,16 @@ def test_a_run_gathers_on_a_busy_machine_and_all_of_it_spreads_again(monkeypatch
             together.spread()
 
 
-def test_an_actor_spins_only_after_a_short_wait(monkeypatch):
+def test_an_actor_spins_only_when_allowed_and_after_a_short_wait(monkeypatch):
     yields, (reading, writing) = [], os.pipe()
     monkeypatch.setattr(os, "sched_yield", lambda: yields.append(time.sleep(0.001)))
     monkeypatch.setattr("seed_rl_lite.actors.listener._SHORT_WAIT", 0.2)
-    listener, spun = Listener(reading, spins=True), []
-    for delay in (0, 0.4, 0.4):
+    listener, spun = Listener(reading), []
+    for delay, spins in ((0, True), (0.4, True), (0.4, True), (0, True), (0.1, False)):
         yields.clear()
         threading.Timer(delay, os.write, [writing, b"x"]).start()
-        assert listener.read() == b"x"
+        assert listener.read(spins) == b"x"
         spun.append(bool(yields))
-    assert spun == [False, True, False]
+    assert spun == [False, True, False, False, False]
     os.close(reading)
     os.close(writing)

@@ -104,7 +104,7 @@ class Buffer:
 
         The largest importance weight in each minibatch is 1.
         """
-        items = self._tree.sample(batches * self._config.batch_size, self._rng).reshape(batches, -1)
+        items = self._sample_items(batches * self._config.batch_size).reshape(batches, -1)
         envs, starts = np.divmod(items[:, None] * self._stride, self._rows)
         rows = self._index(envs, starts + np.arange(self._length + 1)[:, None])  # [K, L + 1, B]
         *arrays, reward, action, terminated, done = (array.take(rows, axis=0) for array in self._arrays)
@@ -173,6 +173,18 @@ class Buffer:
         self._cursors, self.steps_added = contents["cursors"], int(contents["steps"])
         self._highest_priority = float(contents["highest_priority"])
         self.break_off()
+
+    def _sample_items(self, count: int) -> np.ndarray:
+        """Samples in proportion to priority. Without priorities, it asks the tree only where a quick guess misses."""
+        if self._config.priority_exponent:
+            return self._tree.sample(count, self._rng)
+        per_env = self._rows // self._stride
+        filled = min(per_env, int(self._cursors.max()) // self._stride + 1)
+        envs, places = np.divmod(self._rng.integers(len(self._cursors) * filled, size=count), filled)
+        items = envs * per_env + places
+        if (misses := np.flatnonzero(self._tree.get(items) == 0)).size:
+            items[misses] = self._tree.sample(misses.size, self._rng)
+        return items
 
     def _split_into(self, frames: FrameTable, observations: np.ndarray) -> None:
         """Fills `frames` from observations [environments, rows, ...] that were saved whole."""

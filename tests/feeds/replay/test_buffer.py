@@ -54,6 +54,14 @@ def test_sampling_frequencies_follow_the_priorities():
     np.testing.assert_allclose(counts[indices] / 100_000, priorities / 20, atol=0.005)
 
 
+@pytest.mark.parametrize("rounds", [[(0, 0)] * 2 + [(0, 1)], [(0, 1), (0, 0)] * 6], ids=["filling", "wrapped"])
+def test_without_priorities_every_transition_is_equally_likely(rounds):
+    replay = filled_replay("dqn", rounds, replay_buffer_size=64, n_steps=1, priority_exponent=0, batch_size=100)
+    items, counts = np.unique(replay.sample(1000)[0], return_counts=True)
+    np.testing.assert_array_equal(items, np.flatnonzero(replay._tree.leaves))
+    np.testing.assert_allclose(counts, counts.mean(), rtol=0.1)
+
+
 def test_transitions_are_consecutive_recent_and_never_start_on_filler():
     replay = filled_replay("dqn", [(0, 1), (0, 0), (1, 0)] * 4, replay_buffer_size=40, n_steps=3)
     rows = replay.sample(500)[1].unroll.history.observation[0][..., 0]
