@@ -16,20 +16,17 @@ from seed_rl_lite.config.flags import flag_text, without_secrets
 from seed_rl_lite.config.runtime import values_of
 from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, UserError, require
-from seed_rl_lite.hardware.memory import runs_that_fit
-from seed_rl_lite.hardware.plan import plan
 from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.training.progress import Progress
 
 from ..catalog import AGENTS
 from .children import child_run
-from .children.side_by_side import side_by_side
+from .children.side_by_side import runs_at_once, side_by_side
 from .sources import trust_code
 from .train import resolved_for_environment
 from .train_flags import TrainFlags
 
 _MOST_SEEDS = 1000
-_CLAIM_SECONDS = 0.5
 _WORTH_REPEATING = ("warning: ", "The last policy", "Changed since the checkpoint")
 
 
@@ -110,7 +107,7 @@ class _SeedRun:
         if not self.is_done:
             env, _, config = resolved_for_environment(sources)
             self.steps = int(config.total_environment_frames // config.num_action_repeats)
-            self.fitting = 1 if config.ray_address else runs_that_fit(plan(config, env, 1), env)
+            self.fitting = runs_at_once(config, env)
             self.settings = values_of(config)
             self._note(self.folder.metric_rows())
             self.row = {**self.row, "steps_per_second": 0}
@@ -131,12 +128,7 @@ class _SeedRun:
 
         logged = self.log.stat().st_size if self.log.exists() else 0
         try:
-            with contextlib.ExitStack() as stack:
-                if not (claim := stack.enter_context(child_run.claimed(self.folder.path))):
-                    say(f"Seed {self.seed} waits for another command that is using {self.folder.path}.")
-                while not claim and not stopping.wait(_CLAIM_SECONDS):
-                    stack.close()
-                    claim = stack.enter_context(child_run.claimed(self.folder.path))
+            with child_run.claimed_in_turn(self.folder.path, stopping) as claim:
                 fault = child_run.run(self.folder.path, self._texts, claim, goes_on, variables) if claim else ""
             self._repeat_warnings(logged)
         except (TrainingError, OSError) as error:
@@ -184,8 +176,9 @@ def _train(runs: Sequence[_SeedRun]) -> list[str]:
         run.store_settings()
     say(f"Training seeds {_listed(runs)}. Each writes its output to a file like {runs[0].log}")
     with contextlib.closing(Progress(together()["steps"], max(1, sum(run.steps for run in runs)))) as progress:
-        most = min(run.fitting for run in runs)
-        faults = side_by_side([run.train for run in runs], most, lambda: progress.show(together()))
+        jobs, most = [run.train for run in runs], min(run.fitting for run in runs)
+        deterministic = any(run.settings["deterministic"] for run in runs)
+        faults = side_by_side(jobs, most, lambda: progress.show(together()), deterministic=deterministic)
         progress.show(together(), final=True)
     return faults
 

@@ -2,10 +2,12 @@
 
 import contextlib
 import fcntl
+import itertools
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -37,6 +39,19 @@ def claimed(folder: Path, wait: bool = False) -> Iterator[IO[str] | None]:
         else:
             free = True
         yield lock if free else None
+
+
+@contextlib.contextmanager
+def claimed_in_turn(folder: Path, stopping: threading.Event) -> Iterator[IO[str] | None]:
+    """Locks `folder` once it is free and yields the lock, or yields None if `stopping` is set first."""
+    for attempt in itertools.count():
+        with claimed(folder) as claim:
+            if claim or stopping.is_set():
+                yield claim
+                return
+        if not attempt:
+            say(f"Waiting for another command that is using {folder}.")
+        stopping.wait(_POLL_SECONDS)
 
 
 def run(
@@ -103,11 +118,11 @@ def _launch(
         )
         try:
             while process.poll() is None:
-                began = time.process_time()
+                began = time.thread_time()
                 if not goes_on(folder.metric_rows()):
                     break
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(max(_POLL_SECONDS, (time.process_time() - began) / _POLL_SHARE))
+                    process.wait(max(_POLL_SECONDS, (time.thread_time() - began) / _POLL_SHARE))
         finally:
             process.communicate()  # This closes the child's standard input, which stops it, and waits.
         log.seek(max(start, log.seek(0, os.SEEK_END) - 2**16))

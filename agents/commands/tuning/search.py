@@ -80,6 +80,16 @@ def suggest(trial: Any, search: Search) -> dict[str, str]:
         return {name: flag_text(of(name, dimension)) for name, dimension in search.items()}
 
 
+def extremes(search: Search) -> list[dict[str, str]]:
+    """Returns a few combinations of the searched flags that include every choice, and both ends of every range."""
+    ends = {name: _ends(dimension) for name, dimension in search.items()}
+    return [{name: own[i % len(own)] for name, own in ends.items()} for i in range(max(map(len, ends.values())))]
+
+
+def _ends(dimension: Range | list[str]) -> Sequence[str]:
+    return [flag_text(end) for end in dimension[:2]] if isinstance(dimension, Range) else dimension
+
+
 def _dimension(entry: Any, setting: Setting) -> Range | list[str]:
     choices = entry["choices"] if isinstance(entry, dict) and entry.keys() == {"choices"} else entry
     if isinstance(choices, list):
@@ -99,13 +109,8 @@ def _dimension(entry: Any, setting: Setting) -> Range | list[str]:
 
 def _check_values(path: Path, search: Search, check: Callable[[dict[str, str]], object]) -> None:
     """Refuses a choice or an end of a range that is invalid with each tried combination of the other flags."""
-
-    def values(dimension: Range | list[str]) -> Sequence[str]:
-        return [flag_text(end) for end in dimension[:2]] if isinstance(dimension, Range) else dimension
-
-    tried = {name: values(dimension) for name, dimension in search.items()}
-    others = [{name: own[i % len(own)] for name, own in tried.items()} for i in range(max(map(len, tried.values())))]
-    for name, text in ((name, text) for name, own in tried.items() for text in own):
+    others = extremes(search)
+    for name, text in ((name, text) for name, dimension in search.items() for text in _ends(dimension)):
         errors = []
         for rest in ({}, *others):
             try:

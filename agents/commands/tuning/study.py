@@ -1,8 +1,11 @@
-"""Runs the trials of a search, and then runs the best settings again on fresh seeds."""
+"""Runs the trials of a search side by side, and then runs the best settings again on fresh seeds."""
 
+import contextlib
+import functools
 import json
+import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Annotated, Any
 
@@ -15,7 +18,8 @@ from seed_rl_lite.config.fields import About, Settings, describe, settings
 from seed_rl_lite.config.flags import flag_text
 from seed_rl_lite.config.resolving import resolve
 from seed_rl_lite.console import say
-from seed_rl_lite.errors import TrainingError, import_extra, require
+from seed_rl_lite.errors import TrainingError, UserError, import_extra, require
+from seed_rl_lite.hardware.plan import fitted
 from seed_rl_lite.learner.run_stats import criterion_of
 from seed_rl_lite.storage import sidecar_files
 from seed_rl_lite.storage.files import replacing, user_path, writing
@@ -24,15 +28,18 @@ from seed_rl_lite.storage.migrations import searches
 
 from ...config import RunConfig
 from ..children import child_run
+from ..children.side_by_side import runs_at_once, side_by_side
 from ..sources import environment_of
 from ..train_flags import TrainFlags
 from . import pruning
-from .search import Search, read_search, suggest
+from .search import Search, extremes, read_search, suggest
 
 # Each --seed owns a block of seeds. Trial n takes the nth, and the fresh seeds come after those of all trials.
 _SEEDS_PER_SEARCH, _MOST_TRIALS = 100_000, 10_000
 _RANDOM_TRIALS = 6
-_WAIT_SECONDS = 1.0
+# With --deterministic, a trial waits for the trials that are at least this many before it, and learns only from those.
+_DETERMINISTIC_LAG = 4
+_WAIT_SECONDS = 0.5
 
 
 @settings
@@ -46,13 +53,16 @@ class TuneConfig(Settings):
     num_seeds: Annotated[
         int, About("The number of fresh seeds on which to rerun the best settings.", least=1, most=_MOST_TRIALS)
     ] = 3
+    max_parallel_runs: Annotated[
+        int | None, About("The most runs to train at once. With none, the cores and the memory decide.", least=1)
+    ] = None
 
 
 def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> dict[str, Any]:
     """Runs or resumes a hyperparameter search, and scores the best settings on fresh seeds.
 
     Args:
-        how: The search file, and the numbers of trials and of fresh seeds.
+        how: The search file, and the numbers of trials, of fresh seeds and of runs at once.
         train_flags: The parser of the agent's flags.
         texts: The flags of `train` that all trials share. Their `logdir` is the folder of the search.
 
@@ -69,29 +79,36 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
     require(not folder.flags.exists(), f"{folder.path} is a run's folder: give the search a --logdir of its own")
 
     config = train_flags.sources(shared).merged()
-    spaces = environment_of(config).spaces
+    env = environment_of(config)
 
-    def check(own: dict[str, str]) -> None:
-        typed = train_flags.texts([f"--{name}={text}" for name, text in (shared | own).items()])
-        resolve(train_flags.sources(typed), spaces)
+    def resolved(own: Mapping[str, str]) -> RunConfig:
+        typed = train_flags.texts([f"--{name}={text}" for name, text in {**shared, **own}.items()])
+        return resolve(train_flags.sources(typed), env.spaces)
 
-    check({})
-    search = read_search(user_path(how.search), describe(train_flags.config_class), check)
+    def at_once(*candidates: Mapping[str, str]) -> int:
+        """Returns how many runs may train side by side if each has the most demanding of these flags."""
+        counts = []
+        for own in candidates:
+            with contextlib.suppress(UserError):  # A trial with such flags fails, and the search goes on.
+                counts.append(runs_at_once(fitted(resolved(own), env), env))
+        return min(min(counts, default=1), how.max_parallel_runs or _MOST_TRIALS)
+
+    resolved({})
+    search = read_search(user_path(how.search), describe(train_flags.config_class), resolved)
     with writing(folder.path):
         try:
             study = _Study(folder.path, config, shared, search)
-            while study.work(how.num_trials):
-                pass
-            return study.confirm(how.num_seeds)
+            study.run_trials(how.num_trials, at_once({}, *extremes(search)))
+            return study.confirm(how.num_seeds, at_once)
         except (optuna.exceptions.StorageInternalError, DatabaseError) as error:
             # Optuna's own message blames the data, so this reports SQLite's.
             raise OSError(f"study.db: {getattr(error.__cause__, 'orig', error.__cause__ or error)}") from None
 
 
 class _Study:
-    """An Optuna study, which parallel copies of the command share through SQLite.
+    """An Optuna study, which this command's threads and any copies of the command share through SQLite.
 
-    A trial belongs to the process that holds the lock on its folder.
+    A trial belongs to the thread that holds the lock on its folder.
     """
 
     def __init__(self, root: Path, config: RunConfig, shared: dict[str, str], search: Search) -> None:
@@ -102,6 +119,7 @@ class _Study:
         self._optuna, self._root, self._shared = optuna, root, shared
         self._search, self._states = search, optuna.trial.TrialState
         self._seed, (self._metric, self._sign) = config.seed, criterion_of(config)
+        self._deterministic = config.deterministic
         identity = json.loads(json.dumps({"flags": shared, "search file": search}))
         with child_run.claimed(root, wait=True):
             url = sqlalchemy.URL.create("sqlite", database=str(root / "study.db")).render_as_string()
@@ -124,23 +142,20 @@ class _Study:
                 self._study.set_user_attr(key, attributes[key])
             self._first_seed = attributes["first seed"]
 
-    def work(self, count: int) -> bool:
-        """Runs an unfinished trial, adds a new one, or waits for other copies. Returns whether work remains."""
-        for number in self._unfinished():
-            with child_run.claimed(self._folder(number)) as claim:
-                if claim and number in self._unfinished():
-                    self._run(number, claim)
-                    return True
-        with child_run.claimed(self._root, wait=True):
-            if len(self._study.get_trials(deepcopy=False)) < count:
-                self._study.ask()
-                return True
-        if waiting := bool(self._unfinished()):
-            time.sleep(_WAIT_SECONDS)
-        return waiting
+    def run_trials(self, count: int, most: int) -> None:
+        """Runs up to `most` trials at once, until the study has `count` trials and all have ended."""
+        most = min(most, _DETERMINISTIC_LAG) if self._deterministic else most
+        while left := len(self._unfinished()) + max(0, count - len(self._trials())):
+            jobs = [functools.partial(self._work, count)] * min(left, most)
+            side_by_side(jobs, most, deterministic=self._deterministic)
+            if self._unfinished():  # Other copies have them, and may be killed before they end.
+                time.sleep(_WAIT_SECONDS)
 
-    def confirm(self, count: int) -> dict[str, Any]:
-        """Reruns the best settings on `count` fresh seeds, since selection biases the best trial's own score."""
+    def confirm(self, count: int, at_once: Callable[[Mapping[str, str]], int]) -> dict[str, Any]:
+        """Reruns the best settings on `count` fresh seeds, since selection biases the best trial's own score.
+
+        `at_once` gives the number of runs with the given flags that may train side by side.
+        """
         ends = [x.state.name.lower() for x in self._study.trials]
         if "complete" not in ends:
             raise TrainingError(f"no trial finished: see {self._folder(0) / child_run.LOG}")
@@ -149,7 +164,8 @@ class _Study:
         with child_run.claimed(self._root, wait=True), replacing(file) as draft:
             draft.write_text("".join(flag_files.line(name, text) + "\n" for name, text in texts.items()), "utf-8")
         say(f"Trial {best.number} is the best, and its flags are in {file}. Running them on {count} fresh seeds.")
-        scores = [self._confirmed(self._root / f"best-{best.number}/seed-{x}", texts | {"seed": str(x)}) for x in seeds]
+        jobs = [functools.partial(self._confirmed, self._root / f"best-{best.number}", texts, seed) for seed in seeds]
+        scores = side_by_side(jobs, at_once(_texts(best.params)), deterministic=self._deterministic)
         score = float(interquartile_mean(scores))
         say(f"On fresh seeds, {self._metric} is {score:.4g}: {', '.join(f'{x:.4g}' for x in scores)}.")
         return {
@@ -164,10 +180,32 @@ class _Study:
             "trials": {end: ends.count(end) for end in ("complete", "pruned", "fail")},
         }
 
-    def _run(self, number: int, claim: IO[str]) -> None:
+    def _work(self, count: int, stopping: threading.Event, variables: Mapping[str, str]) -> None:
+        """Runs one trial after another, until all `count` have ended or belong to others."""
+        while not stopping.is_set():
+            if self._run_unclaimed(stopping, variables):
+                continue
+            with child_run.claimed(self._root, wait=True):
+                if (number := len(self._trials())) >= count:
+                    return
+                if self._is_ready(number):
+                    self._study.ask()
+                    continue
+            stopping.wait(_WAIT_SECONDS)
+
+    def _run_unclaimed(self, stopping: threading.Event, variables: Mapping[str, str]) -> bool:
+        """Runs the first unfinished trial that belongs to no one, and returns whether there was one."""
+        for number in filter(self._is_ready, self._unfinished()):
+            with child_run.claimed(self._folder(number)) as claim:
+                if claim and number in self._unfinished():
+                    self._run(number, claim, stopping, variables)
+                    return True
+        return False
+
+    def _run(self, number: int, claim: IO[str], stopping: threading.Event, variables: Mapping[str, str]) -> None:
         own, chosen = self._open(number)
         folder, texts = RunFolder(self._folder(number)), self._shared | chosen | {"seed": str(self._seed_of(number))}
-        reported, losing = dict(self._study.trials[number].intermediate_values), list[float]()
+        reported, losing = dict(self._trials()[number].intermediate_values), list[float]()
 
         def goes_on(rows: Iterable[Mapping[str, Any]]) -> bool:
             judged = max(reported, default=0)  # It is judged again, since a kill may have come before the verdict.
@@ -175,12 +213,14 @@ class _Study:
             for mark, score in pruning.scores_at_marks(rows, self._metric, budget).items():
                 if mark not in reported:
                     own.report(reported.setdefault(mark, score), mark)
-            complete = self._study.get_trials(deepcopy=False, states=[self._states.COMPLETE])
+            complete = [x for x in self._known_to(number) if x.state == self._states.COMPLETE]
             due = [(mark, score) for mark, score in sorted(reported.items()) if mark >= judged]
             losing.extend(score for mark, score in due if pruning.is_losing(mark, score, complete, self._sign))
-            return not losing
+            return not losing and not stopping.is_set()
 
-        fault = child_run.run(folder.path, texts, claim, goes_on)
+        fault = child_run.run(folder.path, texts, claim, goes_on, variables)
+        if fault and not losing and stopping.is_set():
+            return
         score = self._final_score(folder.path)
         sidecar_files.drop_contents(folder)
         if fault and losing:
@@ -200,8 +240,24 @@ class _Study:
             # A `Study` keeps the trials that its sampler has seen until its next `ask`, so this takes a new one.
             study = self._optuna.load_study(study_name="tune", storage=self._storage, sampler=sampler)
             study_id = self._storage.get_study_id_from_name("tune")
-            own = self._optuna.Trial(study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number))
+            trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+            own = self._optuna.Trial(study, trial_id)
+            if self._deterministic:  # The sampler would see every trial of its study, so it gets a smaller one.
+                known = self._optuna.create_study(sampler=sampler, direction=study.direction)
+                known.add_trials(self._known_to(number))
+                suggest(choice := known.ask(), self._search)
+                for name in choice.params.keys() - own.params.keys():
+                    kind = choice.distributions[name]
+                    self._storage.set_trial_param(trial_id, name, kind.to_internal_repr(choice.params[name]), kind)
+                own = self._optuna.Trial(study, trial_id)
             return own, suggest(own, self._search)
+
+    def _known_to(self, number: int) -> list[Any]:
+        """Returns the trials that may decide a trial's flags, and whether it is pruned."""
+        return self._trials()[: max(0, number + 1 - _DETERMINISTIC_LAG) if self._deterministic else None]
+
+    def _is_ready(self, number: int) -> bool:
+        return not self._deterministic or all(x.state.is_finished() for x in self._known_to(number))
 
     def _seed_of(self, number: int) -> int:
         return (self._first_seed + number) % 2**63
@@ -214,10 +270,15 @@ class _Study:
     def _say(self, own: Any, outcome: str) -> None:
         say(f"Trial {own.number} {outcome}: {' '.join(f'--{name}={x}' for name, x in _texts(own.params).items())}")
 
-    def _confirmed(self, folder: Path, texts: Mapping[str, str]) -> float:
-        with child_run.claimed(folder, wait=True) as claim:
-            assert claim is not None
-            fault = "" if (folder / ".finished").exists() else child_run.run(folder, texts, claim, lambda _: True)
+    def _confirmed(
+        self, parent: Path, texts: Mapping[str, str], seed: int, stopping: threading.Event, variables: Mapping[str, str]
+    ) -> float:
+        folder, texts, fault = parent / f"seed-{seed}", {**texts, "seed": str(seed)}, ""
+        with child_run.claimed_in_turn(folder, stopping) as claim:
+            if claim is None:
+                raise TrainingError(f"the run in {folder} was stopped")
+            if not (folder / ".finished").exists():
+                fault = child_run.run(folder, texts, claim, lambda _: not stopping.is_set(), variables)
             if fault or (score := self._final_score(folder)) is None:
                 raise TrainingError(f"the best settings failed on a fresh seed, in {folder}: {fault or 'no score'}")
             sidecar_files.drop_contents(RunFolder(folder))
@@ -229,6 +290,9 @@ class _Study:
         for row in RunFolder(folder).metric_rows():
             score = row.get(self._metric)
         return score
+
+    def _trials(self) -> list[Any]:
+        return self._study.get_trials(deepcopy=False)
 
     def _unfinished(self) -> list[int]:
         return [x.number for x in self._study.get_trials(deepcopy=False, states=[self._states.RUNNING])]

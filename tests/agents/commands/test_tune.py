@@ -2,6 +2,7 @@ import json
 import resource
 import signal
 import subprocess
+import threading
 import types
 
 import optuna
@@ -9,8 +10,9 @@ import psutil
 import pytest
 
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.agents.commands.children import child_run
+from seed_rl_lite.agents.commands.children import child_run, side_by_side
 from seed_rl_lite.agents.commands.tuning import pruning
+from seed_rl_lite.agents.commands.tuning import study as studies
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.storage.folder import checkpoint_steps
 from tests.harness import COMMAND, ROOT, command, metrics, tiny_flags, wait_for
@@ -22,7 +24,10 @@ def trials(folder):
 
 @pytest.fixture
 def search(tmp_path, monkeypatch, capsys):
-    """Runs `tune` on launches that only write the returns of `search.curve`, and a replay buffer."""
+    """Runs `tune` on launches that only write the returns of `search.curve`, and a replay buffer.
+
+    There are three cores, but the runs go one after another unless `at_once` says otherwise.
+    """
 
     def launch(folder, arguments, claim, goes_on, variables):
         texts = dict(argument[2:].split("=", 1) for argument in arguments)
@@ -31,6 +36,7 @@ def search(tmp_path, monkeypatch, capsys):
         folder.checkpoints.mkdir(exist_ok=True)
         (folder.checkpoints / "ckpt-1.replay.npz").touch()
         folder.metrics.write_text("")
+        run.on_launch(texts, lambda: goes_on([]))
         if ending := run.ending(texts):
             return ending
         for k, score in enumerate(run.curve(texts)):
@@ -41,13 +47,17 @@ def search(tmp_path, monkeypatch, capsys):
         folder.write_status({}, finished=True)
         return 0, ""
 
-    def run(*flags, name="study", text="discounting = { low = 0.1, high = 1 }"):
+    def run(*flags, name="study", text="discounting = { low = 0.1, high = 1 }", at_once=1):
+        flags = (f"--max_parallel_runs={at_once}", *flags)
         (file := tmp_path / "search.toml").write_text(text)
         main(["tune", *tiny_flags(tmp_path / name), f"--search={file}", "--num_trials=3", "--num_seeds=1", *flags])
         return json.loads(capsys.readouterr().out)
 
     run.launches, run.ending, run.curve = [], lambda _: None, lambda _: [1.0] * 11
+    run.on_launch = lambda texts, goes_on: None
     monkeypatch.setattr(child_run, "_launch", launch)
+    monkeypatch.setattr(side_by_side, "usable_cores", lambda: 3)
+    monkeypatch.setattr(studies, "_WAIT_SECONDS", 0.02)
     return run
 
 
@@ -87,9 +97,47 @@ def test_a_search_prunes_bad_trials_outlives_failed_ones_and_reports_fresh_seeds
     assert result["score"] > -0.1 and len({x["seed"] for x in search.launches}) == len(search.launches) == 25 + 3
     assert f"--discounting={result['flags']['discounting']}\n" in (tmp_path / "a %b/best.cfg").read_text()
     assert not list(tmp_path.rglob("*.replay.npz"))
-    assert search(*flags, "--device=cpu", **options) == result and len(search.launches) == 28
+    assert search(*flags, "--device=cpu", at_once=None, **options) == result and len(search.launches) == 28
     with pytest.raises(SystemExit, match="2"):
         search(*flags, "--lambda_=0.5", **options)
+
+
+def test_trials_and_fresh_seeds_run_side_by_side_and_a_failure_leaves_the_others(search):
+    together = threading.Barrier(3, timeout=60)
+    search.on_launch = lambda *_: together.wait()
+    search.ending = lambda texts: (1, "error: no") if texts["seed"] == "100001" else None
+    search.curve = lambda texts: [int(texts["seed"]) % 10] * 11
+    result = search("--num_seeds=3", at_once=None)
+    assert result["trials"] == {"complete": 2, "pruned": 0, "fail": 1} and result["best_trial"] == 2
+    assert result["scores"] == [0, 1, 2] and len(search.launches) == 6
+
+
+def test_the_most_demanding_choice_limits_the_trials_at_once(search, monkeypatch):
+    widths = []
+
+    def counted(jobs, most, **options):
+        widths.append(most)
+        return side_by_side.side_by_side(jobs, most, **options)
+
+    monkeypatch.setattr(studies, "side_by_side", counted)
+    monkeypatch.setattr(side_by_side, "runs_that_fit", lambda config, _: 16 // config.num_envs)
+    search.curve = lambda texts: [-int(texts["num_envs"])] * 11
+    assert search(text="num_envs = [4, 8]", at_once=None)["flags"] == {"num_envs": "4"} and widths == [2, 4]
+
+
+def test_a_deterministic_search_does_not_depend_on_which_trial_ends_first(tmp_path, search):
+    def outcomes(name, at_once):
+        search("--deterministic", "--num_trials=11", name=name, at_once=at_once)
+        return [(x.params, x.state.name, x.value) for x in trials(tmp_path / name)]
+
+    def end_every_third_late(texts, _):
+        if (number := int(texts["seed"]) - 100_000) in (0, 3, 6):
+            wait_for(lambda: any(x.number == number + 2 and x.state.is_finished() for x in trials(tmp_path / "b")))
+
+    search.curve = lambda texts: [float(texts["discounting"]) - 9 * (texts["seed"] in ("100005", "100008"))] * 11
+    in_order = outcomes("a", 1)
+    search.on_launch = end_every_third_late
+    assert outcomes("b", 3) == in_order and [in_order[n][1] for n in (5, 8)] == ["COMPLETE", "PRUNED"]
 
 
 def test_searches_with_other_seeds_share_no_trials_or_seeds(search):
@@ -140,15 +188,23 @@ def test_only_a_crash_or_a_lack_of_memory_fails_a_trial(tmp_path, monkeypatch):
         ending(-signal.SIGTERM)
 
 
-def test_an_interrupted_trial_keeps_its_replay_buffer(tmp_path, search):
-    search.ending = lambda _: (74, "") if len(search.launches) == 2 else None
+def test_a_failed_write_stops_the_other_trials_and_each_keeps_its_replay_buffer(tmp_path, search):
+    def on_launch(texts, goes_on):
+        if texts["seed"] == "100001":
+            wait_for(lambda: len(search.launches) == 3)
+        elif texts["seed"] == "100002":
+            wait_for(lambda: not goes_on())
+
+    search.on_launch, search.ending = on_launch, lambda texts: (74, "") if texts["seed"] == "100001" else None
     with pytest.raises(SystemExit, match="1"):
-        search()
-    assert [path.parts[-3] for path in tmp_path.rglob("*.replay.npz")] == ["trial-001"]
-    assert search()["trials"]["complete"] == 3 and search.launches[2] == search.launches[1]
+        search(at_once=2)
+    assert sorted(path.parts[-3] for path in tmp_path.rglob("*.replay.npz")) == ["trial-001", "trial-002"]
+    search.on_launch, search.ending = lambda *_: None, lambda _: None
+    assert search()["trials"]["complete"] == 3
+    assert search.launches[3:5] == sorted(search.launches[:3], key=lambda texts: texts["seed"])[1:]
 
 
-@pytest.mark.parametrize(("room", "full"), [(20_000, "study.db"), (400_000, "trial-000")])
+@pytest.mark.parametrize(("room", "full"), [(20_000, "study.db"), (400_000, "trial-00")])
 def test_a_full_disk_ends_a_search_in_one_line_and_fails_no_trial(tmp_path, search, room, full):
     (tmp_path / "search.toml").write_text("discounting = { low = 0.1, high = 1 }")
     flags = [*tiny_flags(tmp_path / "study"), "--mlp_sizes=256,256", f"--search={tmp_path / 'search.toml'}"]
@@ -164,7 +220,8 @@ def test_a_killed_search_resumes_its_trial_and_copies_share_it(tmp_path):
     arguments = ["tune", *flags, f"--search={tmp_path / 'search.toml'}", "--num_trials=2", "--num_seeds=1"]
     with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT) as first:
         wait_for(lambda: checkpoint_steps(study / "trial-000/checkpoints"))
-        psutil.Process(first.pid).children()[0].terminate()  # The trial alone, and then the search alone.
+        (trial,) = (x for x in psutil.Process(first.pid).children() if f"--logdir={study}/trial-000" in x.cmdline())
+        trial.terminate()  # The trial alone, and then the search alone.
         wait_for(lambda: "Resuming from" in (study / "trial-000/log.txt").read_text())
         first.kill()
     with subprocess.Popen([*COMMAND, *arguments], cwd=ROOT, stdout=subprocess.PIPE, text=True) as copy:
