@@ -12,7 +12,7 @@ import numpy as np
 
 from seed_rl_lite.config.fields import describe
 from seed_rl_lite.config.runtime import is_same_agent
-from seed_rl_lite.console import say
+from seed_rl_lite.console import alert, say
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.episodes import Episodes
 from seed_rl_lite.envs.spaces import read_alike
@@ -128,7 +128,7 @@ class RunState:
         self._feed_state = checkpoint.feed
         self.changes = changes = changes_since(record, self.identity)
         if changes:
-            say(f"Changed since the checkpoint: {'; '.join(changes.values())}")
+            alert(f"Changed since the checkpoint: {'; '.join(changes.values())}")
         goes_on = record["steps"] * config.num_action_repeats < config.total_environment_frames
         if goes_on and changes.keys() & _TASK_SETTINGS:
             say(f"This new task starts from the weights alone. The run so far goes to until-{record['steps']}.")

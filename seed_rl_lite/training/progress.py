@@ -30,6 +30,10 @@ class Progress:
         )
         self._last_line = time.monotonic()
 
+    def resize(self, total_steps: int) -> None:
+        """Changes the number of steps that counts as 100%."""
+        self._total = self._bar.total = total_steps
+
     def show(self, row: dict[str, Any], final: bool = False) -> None:
         """Shows a row of the metrics. Without a terminal, it prints only every few seconds, and the `final` row."""
         steps, columns = row["steps"], None if self._bar.disable else self._bar.format_dict["ncols"]

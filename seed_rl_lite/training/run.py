@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.actors.pool import Pool
-from seed_rl_lite.console import say
+from seed_rl_lite.console import alert, say
 from seed_rl_lite.errors import TrainingError, WriteError
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.hardware.devices import Placement
@@ -210,7 +210,9 @@ class Training:
         ending = "Finished." if finished else "Stopped; the same command resumes."
         which = "best policy" if self._collapse else f"policy at step {stats.steps:,}"
         if self._collapse:
-            say(f"The last policy, in {self._folder.model('last')}, is clearly worse than the best: {self._collapse}.")
+            alert(
+                f"The last policy, in {self._folder.model('last')}, is clearly worse than the best: {self._collapse}."
+            )
         say(f"{ending} The {which} is in {self._folder.model()}")
 
     def _save(self) -> bool:
