@@ -12,14 +12,14 @@ from typing import Annotated, Literal, TypeVar
 from seed_rl_lite.analysis import comparison, plots
 from seed_rl_lite.config import flags
 from seed_rl_lite.config.fields import About, Settings, describe, settings
-from seed_rl_lite.console import say
+from seed_rl_lite.console import alert, say
 from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.storage.files import user_path
 from seed_rl_lite.training import signals
 
 from ..catalog import AGENTS
 from . import evaluate, export, playing_env, seeds, train
-from .train_flags import TrainFlags, expand_flag_files
+from .train_flags import TrainFlags, expand_flag_files, without_flag_files
 from .tuning.study import TuneConfig, tune
 
 _S = TypeVar("_S", bound=Settings)
@@ -72,12 +72,15 @@ class _Compare(Settings):
     json: Annotated[bool, About("Print JSON instead of a table.")] = False
 
 
-def _train(arguments: list[str]) -> None:
+def _train(typed: list[str]) -> None:
+    arguments = expand_flag_files(typed)
     early = flags.build(seeds.Early, arguments, known_only=True)
     several = () if _HELP.intersection(arguments) else early.chosen()
     for number in signals.stopping_signals():  # `train` raises the signal again after it has saved the run.
         signal.signal(number, signals.exit_cleanly)
     if several:
+        # --seeds replaces the seed of a flag file, such as a run's flags.cfg.
+        seeds.refuse_seed(without_flag_files(typed) if early.seeds else arguments, early.logdir)
         return seeds.train_seeds(several, early.logdir, arguments)
     train_flags = TrainFlags(arguments)
     _help_if_asked("train", arguments, flags.help_text(seeds.Seeds), *train_flags.help())
@@ -121,7 +124,8 @@ def _compare(arguments: list[str]) -> None:
     print(json.dumps(result) if given.json else comparison.table(result))
 
 
-def _tune(arguments: list[str]) -> None:
+def _tune(typed: list[str]) -> None:
+    arguments = expand_flag_files(typed)
     train_flags = TrainFlags(arguments)
     _help_if_asked("tune", arguments, flags.help_text(TuneConfig), *train_flags.help())
     texts = train_flags.texts(arguments, TuneConfig)
@@ -138,14 +142,15 @@ def _exit_on_signals() -> None:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
-def _read(command: str, cls: type[_S], arguments: list[str]) -> _S:
+def _read(command: str, cls: type[_S], typed: list[str]) -> _S:
+    arguments = expand_flag_files(typed)
     _help_if_asked(command, arguments, flags.help_text(cls))
     _exit_on_signals()
     return flags.build(cls, arguments)
 
 
 def _logdirs(cls: type[Settings], arguments: list[str]) -> list[str]:
-    return flags.read(describe(cls).values(), arguments).get("logdir", [])
+    return flags.read(describe(cls).values(), expand_flag_files(arguments)).get("logdir", [])
 
 
 def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
@@ -172,12 +177,12 @@ def _run(argv: Sequence[str]) -> None:
         print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")
         return
     require(bool(argv) and argv[0] in _COMMANDS, f"begin with a command, one of {', '.join(_COMMANDS)}; see --help")
-    _COMMANDS[argv[0]][0](expand_flag_files(argv[1:]))
+    _COMMANDS[argv[0]][0](list(argv[1:]))
 
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {record.getMessage()}")
+        alert(f"warning: {record.getMessage()}")
 
 
 def run(argv: Sequence[str]) -> None:

@@ -11,23 +11,23 @@ from typing import Annotated, Any
 
 from seed_rl_lite.analysis import comparison
 from seed_rl_lite.analysis.runs import OPERATIONAL
-from seed_rl_lite.config.fields import About, Settings, settings
-from seed_rl_lite.config.flags import flag_text, without_secrets
-from seed_rl_lite.config.runtime import values_of
+from seed_rl_lite.config.fields import About, Settings, describe, settings
+from seed_rl_lite.config.flags import flag_text, read, without_secrets
+from seed_rl_lite.config.runtime import RuntimeConfig, values_of
 from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.training.progress import Progress
 
 from ..catalog import AGENTS
-from .children import child_run
+from .children import child_run, worker
 from .children.side_by_side import runs_at_once, side_by_side
 from .sources import trust_code
 from .train import resolved_for_environment
 from .train_flags import TrainFlags
 
 _MOST_SEEDS = 1000
-_WORTH_REPEATING = ("warning: ", "The last policy", "Changed since the checkpoint")
+_SEED = describe(RuntimeConfig)["seed"]
 
 
 @settings
@@ -36,9 +36,7 @@ class Seeds(Settings):
 
     title = "Several seeds"
 
-    seeds: Annotated[
-        tuple[int, ...], About("Train these seeds side by side, each in LOGDIR/seed-N.", least=0, most=2**63 - 1)
-    ] = ()
+    seeds: Annotated[str, About("Train these seeds side by side, each in LOGDIR/seed-N: 1,2,3 or 1-3.")] = ""
 
 
 @settings
@@ -52,7 +50,7 @@ class Early(Seeds):
     def chosen(self) -> tuple[int, ...]:
         """Returns `--seeds`. A command that names neither seeds nor a task resumes those in its folder, if any."""
         if self.seeds or not self.logdir or RunFolder(self.logdir).flags.exists():
-            return self.seeds
+            return _parsed(self.seeds)
         names = [path.parent.name for path in RunFolder(self.logdir).path.glob("seed-*/flags.cfg")]
         found = tuple(sorted(int(name[5:]) for name in names if re.fullmatch(r"seed-(0|[1-9][0-9]*)", name)))
         require(
@@ -60,6 +58,34 @@ class Early(Seeds):
             f"{self.logdir} holds the runs of several seeds: add --seeds={flag_text(found)}, or use another --logdir",
         )
         return found
+
+
+def _parsed(text: str) -> tuple[int, ...]:
+    """Returns the seeds in a list of numbers and of ranges that include both ends, such as 1-3,7."""
+    seeds: list[int] = []
+    for item in re.findall(r"[^\s,]+", text.strip("[]()")):
+        match = re.fullmatch(r"([0-9]{1,19})(?:-([0-9]{1,19}))?", item)
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (1, 0)
+        require(
+            first <= last < 2**63,
+            f"--seeds takes whole numbers of at least 0 and below 2^63, or rising ranges of them, not {item!r}: "
+            "write --seeds=1,2,3 or --seeds=1-3",
+        )
+        require(
+            len(seeds) + last - first < _MOST_SEEDS,
+            f"--seeds takes at most {_MOST_SEEDS:,} seeds: split them over several commands",
+        )
+        seeds += range(first, last + 1)
+    require(len(set(seeds)) == len(seeds), "--seeds names a seed twice: give each one once")
+    return tuple(seeds)
+
+
+def refuse_seed(arguments: Sequence[str], logdir: str) -> None:
+    """Raises `UserError` if these arguments of a command that trains several seeds include `--seed`."""
+    require(
+        not read([_SEED], arguments, known_only=True),
+        f"--seed cannot apply to the several runs in {RunFolder(logdir).path}: use --seeds alone",
+    )
 
 
 def train_seeds(seeds: Sequence[int], logdir: str, arguments: Sequence[str]) -> None:
@@ -76,10 +102,6 @@ def train_seeds(seeds: Sequence[int], logdir: str, arguments: Sequence[str]) -> 
     """
     root = RunFolder(logdir)
     require(not root.flags.exists(), f"{root.path} is a run's folder: give --seeds a --logdir of its own")
-    require(len(set(seeds)) == len(seeds), "--seeds names a seed twice: give each one once")
-    require(len(seeds) <= _MOST_SEEDS, f"--seeds takes at most {_MOST_SEEDS:,} seeds: split them over several commands")
-    naming = [match[1] for argument in arguments if (match := re.match(r"--?(seeds?)(=|$)", argument))]
-    require(naming[-1:] != ["seed"], f"--seed cannot apply to the several runs in {root.path}: use --seeds alone")
     runs = [_SeedRun(seed, root.path / f"seed-{seed}", arguments) for seed in seeds]
     _require_one_setting(runs)
     due = [run for run in runs if not run.is_done]
@@ -96,6 +118,7 @@ class _SeedRun:
 
     def __init__(self, seed: int, path: Path, arguments: Sequence[str]) -> None:
         self.seed, self.folder, self.log = seed, RunFolder(path), path / child_run.LOG
+        self._alerts = self.folder.path.absolute() / ".alerts"
         train_flags = TrainFlags(own := [*arguments, f"--logdir={path}"])
         texts = {name: text for name, text in train_flags.texts(own, Seeds).items() if name != "seeds"}
         self._texts = texts | {"seed": str(seed)}
@@ -126,16 +149,19 @@ class _SeedRun:
             self._note(rows)
             return not stopping.is_set()
 
-        logged = self.log.stat().st_size if self.log.exists() else 0
+        fault = ""
         try:
-            with child_run.claimed_in_turn(self.folder.path, stopping) as claim:
-                fault = child_run.run(self.folder.path, self._texts, claim, goes_on, variables) if claim else ""
-            self._repeat_warnings(logged)
+            with child_run.claimed_in_turn(self.folder.path, stopping) as claim, contextlib.ExitStack() as stack:
+                if claim:
+                    stack.callback(self._repeat_alerts)
+                    variables = {**variables, worker.ALERTS: str(self._alerts)}
+                    fault = child_run.run(self.folder.path, self._texts, claim, goes_on, variables)
         except (TrainingError, OSError) as error:
             fault = str(error)
         if stopping.is_set():
             say(f"Seed {self.seed} has stopped. The same command resumes it.")
-        elif fault:
+            return fault
+        if fault:
             say(f"Seed {self.seed} failed: {fault.removeprefix('error: ')}")
         self.steps, self.row = self.row.get("steps", 0), {**self.row, "steps_per_second": 0}
         return fault
@@ -144,10 +170,11 @@ class _SeedRun:
         for row in collections.deque(rows, maxlen=1):
             self.row = row
 
-    def _repeat_warnings(self, start: int) -> None:
-        lines = self.log.read_bytes()[start:].decode(errors="replace").splitlines() if self.log.exists() else []
-        for line in dict.fromkeys(x for x in lines if x.startswith(_WORTH_REPEATING)):
-            say(f"Seed {self.seed}: {line}")
+    def _repeat_alerts(self) -> None:
+        if self._alerts.exists():
+            for line in dict.fromkeys(self._alerts.read_text("utf-8", "replace").splitlines()):
+                say(f"Seed {self.seed}: {line}")
+            self._alerts.unlink()
 
 
 def _require_one_setting(runs: Sequence[_SeedRun]) -> None:
@@ -172,14 +199,24 @@ def _train(runs: Sequence[_SeedRun]) -> list[str]:
         sums = {name: sum(row.get(name) or 0 for row in rows) for name in ("steps", "steps_per_second")}
         return sums | {"episode_return": statistics.fmean(returns) if returns else None}
 
+    def total() -> int:
+        """Returns the steps that the runs will have made in the end. A run that has ended counts with its own."""
+        return max(1, sum(run.steps for run in runs))
+
+    def show(final: bool = False) -> None:
+        progress.resize(total())
+        progress.show(together(), final)
+
     for run in runs:
         run.store_settings()
-    say(f"Training seeds {_listed(runs)}. Each writes its output to a file like {runs[0].log}")
-    with contextlib.closing(Progress(together()["steps"], max(1, sum(run.steps for run in runs)))) as progress:
-        jobs, most = [run.train for run in runs], min(run.fitting for run in runs)
-        deterministic = any(run.settings["deterministic"] for run in runs)
-        faults = side_by_side(jobs, most, lambda: progress.show(together()), deterministic=deterministic)
-        progress.show(together(), final=True)
+    if len(runs) == 1:
+        say(f"Training seed {runs[0].seed}. It writes its output to {runs[0].log}")
+    else:
+        say(f"Training seeds {_listed(runs)}. Each writes its output to a file like {runs[0].log}")
+    jobs, most = [run.train for run in runs], min(run.fitting for run in runs)
+    with contextlib.closing(Progress(together()["steps"], total())) as progress:
+        faults = side_by_side(jobs, most, show, deterministic=any(run.settings["deterministic"] for run in runs))
+        show(final=True)
     return faults
 
 

@@ -1,5 +1,6 @@
 """Turns the command line of `train` into the sources of a run's settings."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -21,6 +22,7 @@ from ..presets import PRESETS, preset_values
 from . import sb3_names
 from .sources import CODE_FLAGS, check_stored_code, sources_for, stored_flags
 
+_FLAGFILE = ("--flagfile", "-flagfile")
 _ABOUT_AUTO = "A value of auto is derived when the run starts. The run's first lines show what it became."
 
 
@@ -92,7 +94,7 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
     while remaining:
         argument = remaining.pop(0)
         name, equals, value = argument.partition("=")
-        if name not in ("--flagfile", "-flagfile"):
+        if name not in _FLAGFILE:
             expanded.append(argument)
             continue
         require(bool(equals or remaining), "--flagfile needs the name of a file")
@@ -109,6 +111,12 @@ def expand_flag_files(arguments: Sequence[str], inside: tuple[Path, ...] = ()) -
             )
         expanded += own
     return expanded
+
+
+def without_flag_files(arguments: Sequence[str]) -> list[str]:
+    """Returns the arguments that were typed on the command line itself, leaving out each `--flagfile` and its file."""
+    pairs = itertools.pairwise(["", *arguments])
+    return [x for before, x in pairs if before not in _FLAGFILE and x.partition("=")[0] not in _FLAGFILE]
 
 
 def _of_run_folder(path: Path, has_logdir: bool) -> list[str]:

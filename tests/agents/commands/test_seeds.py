@@ -3,13 +3,14 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import psutil
 import pytest
 
 from seed_rl_lite.actors.cores import usable_cores
 from seed_rl_lite.agents.cli import main
-from seed_rl_lite.agents.commands.children import child_run
+from seed_rl_lite.agents.commands.children import child_run, worker
 from seed_rl_lite.agents.commands.children.side_by_side import side_by_side
 from seed_rl_lite.storage.folder import RunFolder
 from tests.harness import COMMAND, ROOT, metrics, tiny_flags, train, wait_for
@@ -18,7 +19,7 @@ COUNTER = "tests.toy_envs:Counter-v0"
 
 
 def test_seeds_stop_on_a_signal_resume_and_end_with_their_scores(tmp_path, capsys):
-    flags = tiny_flags(tmp_path, env_name=COUNTER, env_kwargs={"length": 5}, total_environment_frames=1e9, seeds="3,4")
+    flags = tiny_flags(tmp_path, env_name=COUNTER, env_kwargs={"length": 5}, total_environment_frames=1e9, seeds="3-4")
     first = RunFolder(tmp_path / "seed-3")
     with subprocess.Popen([*COMMAND, "train", *flags], cwd=ROOT, stderr=subprocess.PIPE, text=True) as parent:
         try:
@@ -33,9 +34,10 @@ def test_seeds_stop_on_a_signal_resume_and_end_with_their_scores(tmp_path, capsy
     assert steps == metrics(first.path)[-1]["steps"] > 0 and not first.is_finished()
 
     budget = max(steps, RunFolder(tmp_path / "seed-4").newest_checkpoint_steps()) + 100
-    main(["train", f"--logdir={tmp_path}", f"--total_environment_frames={budget}"])
+    main(["train", f"--logdir={tmp_path}", f"--total_environment_frames={budget}", "--discounting=0.5"])
     said = capsys.readouterr().err
     assert f"Resuming from step {steps:,}" in (first.path / "log.txt").read_text()
+    assert "Seed 3: Changed since the checkpoint" in said and "Resuming from" not in said
     assert "episode_return is 5 (seed 3), 5 (seed 4)" in said and "95% interval of 5 to 5" in said
     assert [RunFolder(tmp_path / f"seed-{n}").read_flags()["seed"] for n in (3, 4)] == ["3", "4"]
     assert first.newest_checkpoint_steps() >= budget and (tmp_path / "seed-4/saved_model/saved_model.pb").exists()
@@ -46,13 +48,13 @@ def launches(monkeypatch):
     """Trains in this process instead of a child, one run at a time. Seed 2 fails the first time."""
     seen, lock = [], threading.Lock()
 
-    def launch(folder, arguments, *_):
+    def launch(folder, arguments, claim, goes_on, variables):
         texts = dict(x[2:].split("=", 1) for x in arguments)
         with lock:
             seen.append(seed := int(texts["seed"]))
             if seed == 2 and seen.count(2) == 1:
                 return 1, "error: the simulator gave up"
-            (folder.path / child_run.LOG).write_text("Resuming\nwarning: look here\n")
+            Path(variables[worker.ALERTS]).write_text("warning: look here\n")
             frames = float(texts.get("total_environment_frames", 200))
             train(folder.path, COUNTER, seed=seed, env_kwargs={"length": 5}, total_environment_frames=frames)
         return 0, ""
@@ -69,7 +71,9 @@ def test_a_failed_seed_leaves_the_others_and_only_what_is_due_is_launched_again(
     said = capsys.readouterr().err
     assert "Seed 2 failed: the simulator gave up" in said and "1 of 2 seeds failed (2)" in said
     assert "episode_return is 5 (seed 1)." in said and "Seed 1: warning: look here" in said
+    assert "\n100% " in said
     main(["train", f"--logdir={tmp_path}"])
+    assert "Training seed 2. " in capsys.readouterr().err
     main(["train", *flags])
     assert sorted(launches) == [1, 2, 2]
     main(["train", f"--logdir={tmp_path}", "--total_environment_frames=300"])
@@ -87,6 +91,7 @@ def test_seeds_never_go_on_with_different_settings(tmp_path, launches, capsys):
     main(["train", f"--flagfile={tmp_path}/seed-1/flags.cfg", "--seeds=1,3", f"--logdir={tmp_path}"])
     assert launches == [3]
     assert "seeds 1 and 4 differ in --" in refusal("--seeds=1,4", f"--env_name={COUNTER}")
+    assert "use --seeds alone" in refusal("--seed=1")
     assert "add --seeds=1,3" in refusal(f"--env_name={COUNTER}")
     main(["train", f"--logdir={tmp_path}", "--seeds=1", "--total_environment_frames=300"])
     assert "differ in --total_environment_frames" in refusal() and launches == [3, 1]
@@ -96,6 +101,11 @@ def test_seeds_never_go_on_with_different_settings(tmp_path, launches, capsys):
     ("flags", "message"),
     [
         (["--seeds=1,1"], "twice"),
+        (["--seeds=1-3,2"], "twice"),
+        (["--seeds=5-1"], "--seeds=1-3"),
+        (["--seeds=0-999999999999"], "at most 1,000"),
+        ([f"--seeds={2**63}"], "below 2^63"),
+        (["--seed", "3", "--seeds=1,2"], "use --seeds alone"),
         (["--seeds=1,x"], "--seeds"),
         (["--seeds=-1"], "at least 0"),
         (["--seeds="], "--seeds"),
