@@ -120,6 +120,11 @@ def test_a_mistake_is_refused_before_any_seed_starts(tmp_path, capsys, flags, me
     assert message in capsys.readouterr().err and not (tmp_path / "runs").exists()
 
 
+def test_deterministic_jobs_keep_the_cores_that_they_would_have_alone():
+    seen = side_by_side([lambda _, variables: (os.sched_getaffinity(0), variables)] * 2, 2, deterministic=True)
+    assert seen == [(os.sched_getaffinity(0), {})] * 2
+
+
 def test_jobs_side_by_side_have_cores_of_their_own():
     width, before = min(2, usable_cores()), os.sched_getaffinity(0)
     together = threading.Barrier(width, timeout=60)
