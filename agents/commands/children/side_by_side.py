@@ -36,8 +36,8 @@ def side_by_side(
             call then starts no further job, waits for the others, and raises that exception.
         most: The largest number of jobs to run at once.
         tick: A function that the calling thread calls several times a second.
-        deterministic: Whether the runs must give the same bits as they would alone. Their actors and threads decide
-            those, so each job then keeps all the cores.
+        deterministic: Whether the runs must give the same bits as they would alone. The number of actors can change
+            those, as when an environment uses `np.random`, so each job then keeps all the cores.
     """
     width = max(1, min(len(jobs), usable_cores(), most))
     cores = [] if deterministic else sorted(allowed_cores())
