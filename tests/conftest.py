@@ -66,9 +66,10 @@ def datasets(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def environment_of_commands(tmp_path_factory):
-    """Names are trusted in a folder of the tests' own. tf2onnx installs a package `tests`, which must not hide ours."""
+    """The tests have their own state and cache folders. tf2onnx installs a package `tests`, which must not hide ours."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         (path := tmp_path_factory.mktemp("path")).joinpath("tests").symlink_to(Path(__file__).parent)
         patch.setenv("PYTHONPATH", str(path), prepend=os.pathsep)
         yield
@@ -79,6 +80,7 @@ def exports_only_where_they_matter(request, monkeypatch):
     """Exporting is a third of a tiny run's time."""
     if request.node.get_closest_marker("no_export"):
         monkeypatch.setattr(Saver, "export", lambda self: self._state.checkpoint().collapse())
+        monkeypatch.setattr(Trainer, "is_compiling", False)  # The run would use that time to trace its export.
 
 
 @pytest.fixture
