@@ -66,7 +66,7 @@ def datasets(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(autouse=True, scope="session")
 def environment_of_commands(tmp_path_factory):
-    """The tests have their own state and cache folders. tf2onnx installs a package `tests`, which must not hide ours."""
+    """Tests get their own state and cache folders. tf2onnx installs a package `tests`, which must not hide ours."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))

@@ -11,7 +11,7 @@ from seed_rl_lite.hardware.devices import Placement, silenced
 from seed_rl_lite.hardware.zero_copy_call import ZeroCopyCall
 from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.policy import Policy, in_float32
-from seed_rl_lite.networks.snapshot import Snapshot
+from seed_rl_lite.networks.snapshot import Snapshot, locations
 from seed_rl_lite.networks.weight_copy import WeightCopy
 
 GroupArrays = Sequence[np.ndarray]  # One group's inputs or outputs, [B, ...] each.
@@ -97,14 +97,18 @@ class LiteRtEngine:
             self._interpreter.allocate_tensors()
         places = {details["name"]: details["index"] for details in self._interpreter.get_input_details()}
         inputs = [places[tensor.op.name] for tensor in traced.inputs]
-        self._weights, self._inputs = inputs[: len(specs)], inputs[len(specs) :]
+        self._inputs, needed = inputs[len(specs) :], _operations_behind(traced.outputs)
+        weights = zip(inputs, locations(graph.policy.weights), traced.inputs, strict=False)
+        # Loading follows every update, so it skips the weights that acting does not read, such as a critic's.
+        self._weights = [(place, location) for place, location, tensor in weights if tensor.op in needed]
         self._outputs = [details["index"] for details in self._interpreter.get_output_details()]
         self.load(Snapshot.take(graph.policy.weights))  # Some unsupported weights fail only when they are loaded.
 
     def load(self, weights: Snapshot) -> None:
         """Sets the weights that later calls use."""
-        for place, values in zip(self._weights, weights.arrays(), strict=True):
-            self._interpreter.set_tensor(place, values)
+        vectors = [vector.numpy() for vector in weights.vectors]
+        for place, location in self._weights:
+            self._interpreter.set_tensor(place, location.of(vectors))
 
     def run(self, groups: Sequence[GroupArrays]) -> list[GroupArrays]:
         """Returns each group's outputs."""
@@ -116,6 +120,16 @@ class LiteRtEngine:
             interpreter.invoke()
             results.append([interpreter.get_tensor(place) for place in self._outputs])
         return results
+
+
+def _operations_behind(outputs: Sequence[tf.Tensor]) -> set[tf.Operation]:
+    """Returns the operations on which `outputs` depend."""
+    found, pending = set(), [tensor.op for tensor in outputs]
+    while pending:
+        if (operation := pending.pop()) not in found:
+            found.add(operation)
+            pending += [*(tensor.op for tensor in operation.inputs), *operation.control_inputs]
+    return found
 
 
 def _bytes_by_row(x: tf.Tensor) -> tf.Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import NamedTuple, Self
 
 import keras
 import numpy as np
@@ -35,11 +35,29 @@ class Snapshot:
 
     def arrays(self) -> Iterator[np.ndarray]:
         """Yields each weight's value as a NumPy array."""
-        rest = {vector.dtype.name: vector.numpy() for vector in self.vectors}
-        for weight in self._weights:
-            vector, size = rest[weight.dtype], math.prod(weight.shape)
-            rest[weight.dtype] = vector[size:]
-            yield vector[:size].reshape(weight.shape)
+        vectors = [vector.numpy() for vector in self.vectors]
+        yield from (location.of(vectors) for location in locations(self._weights))
+
+
+class Location(NamedTuple):
+    """Says where one weight lies in a snapshot's vectors."""
+
+    vector: int
+    span: slice
+    shape: tuple[int, ...]
+
+    def of(self, vectors: Sequence[np.ndarray]) -> np.ndarray:
+        """Returns the weight's value as a view of `vectors`."""
+        return vectors[self.vector][self.span].reshape(self.shape)
+
+
+def locations(weights: Sequence[keras.Variable]) -> Iterator[Location]:
+    """Yields the location of each of `weights` in any snapshot of them."""
+    ends = dict.fromkeys(_by_dtype(weights), 0)
+    for weight in weights:
+        start, shape = ends[weight.dtype], tuple(weight.shape)
+        ends[weight.dtype] += math.prod(shape)
+        yield Location(list(ends).index(weight.dtype), slice(start, ends[weight.dtype]), shape)
 
 
 def _by_dtype(weights: Sequence[keras.Variable]) -> dict[str, list[keras.Variable]]:

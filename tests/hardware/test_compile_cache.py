@@ -50,6 +50,7 @@ def test_no_damage_to_an_entry_gives_other_machine_code(folder):
 
 @pytest.mark.parametrize("obstacle", ["a file in its place", "writable by others", "a full disk"])
 def test_a_folder_that_cannot_be_used_costs_only_the_cache(folder, obstacle, monkeypatch):
+    in_memory = tf.io.gfile.listdir(compile_cache._IN_MEMORY)
     assert doubled() == [2, 4]
     (entry,) = folder.iterdir()
     entry.unlink()
@@ -62,7 +63,7 @@ def test_a_folder_that_cannot_be_used_costs_only_the_cache(folder, obstacle, mon
         monkeypatch.setattr(zipfile.ZipFile, "writestr", lambda *_: os.write(-1, b""))
     assert doubled() == [2, 4]
     assert not list(folder.glob("*"))
-    assert not tf.io.gfile.listdir(compile_cache._IN_MEMORY)
+    assert tf.io.gfile.listdir(compile_cache._IN_MEMORY) == in_memory
 
 
 def test_the_least_recently_used_entries_go_first(folder, monkeypatch):

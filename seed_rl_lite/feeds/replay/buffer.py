@@ -175,16 +175,15 @@ class Buffer:
         self.break_off()
 
     def _sample_items(self, count: int) -> np.ndarray:
-        """Samples in proportion to priority. Without priorities, it asks the tree only where a quick guess misses."""
+        """Samples in proportion to priority. Without priorities it uses rejection sampling, which is much cheaper."""
         if self._config.priority_exponent:
             return self._tree.sample(count, self._rng)
         per_env = self._rows // self._stride
         filled = min(per_env, int(self._cursors.max()) // self._stride + 1)
-        envs, places = np.divmod(self._rng.integers(len(self._cursors) * filled, size=count), filled)
-        items = envs * per_env + places
-        if (misses := np.flatnonzero(self._tree.get(items) == 0)).size:
-            items[misses] = self._tree.sample(misses.size, self._rng)
-        return items
+        proposed = self._rng.integers(len(self._cursors) * filled, size=count + count // 4)
+        items = proposed + proposed // filled * (per_env - filled)
+        items = items[self._tree.get(items) > 0][:count]
+        return items if items.size == count else np.append(items, self._tree.sample(count - items.size, self._rng))
 
     def _split_into(self, frames: FrameTable, observations: np.ndarray) -> None:
         """Fills `frames` from observations [environments, rows, ...] that were saved whole."""
@@ -235,8 +234,10 @@ class Buffer:
         completed = self._index(envs, starts)[(starts >= 0) & (starts % self._stride == 0)]
         if not self._has_memory:
             completed = completed[~self._arrays[-1][completed]]  # A transition from a final row is padding.
-        self._tree.set(rows[:: self._stride].ravel() // self._stride, 0.0)
-        self._tree.set(completed // self._stride, self._highest_priority)
+        overwritten = rows[:: self._stride].ravel()
+        self._tree.leaves[overwritten // self._stride] = 0.0
+        self._tree.leaves[completed // self._stride] = self._highest_priority
+        self._tree.refresh(np.concatenate([overwritten, completed]) // self._stride)
 
     def _index(self, envs: np.ndarray, steps: np.ndarray) -> np.ndarray:
         return envs * self._rows + steps % self._rows

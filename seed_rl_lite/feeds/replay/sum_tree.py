@@ -22,7 +22,7 @@ class SumTree:
 
     @property
     def leaves(self) -> np.ndarray:
-        """Returns a view of the priorities. Call `rebuild` after writing to it."""
+        """Returns a view of the priorities. Call `rebuild` or `refresh` after writing to it."""
         return self._levels[0].reshape(-1)
 
     def rebuild(self) -> None:
@@ -33,11 +33,14 @@ class SumTree:
         return self.leaves[indices]
 
     def set(self, indices: np.ndarray, priorities: np.ndarray | float) -> None:
-        # Parents are summed afresh, not adjusted, so rounding errors never pile up.
-        for level in self._levels:
-            level.reshape(-1)[indices] = priorities
+        self.leaves[indices] = priorities
+        self.refresh(indices)
+
+    def refresh(self, indices: np.ndarray) -> None:
+        """Sums the ancestors of the leaves at `indices` afresh, so that rounding errors never pile up."""
+        for below, level in itertools.pairwise(self._levels):
             indices = indices // _FAN_OUT
-            priorities = level[indices].sum(-1)
+            level.reshape(-1)[indices] = below[indices].sum(-1)
 
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Samples `count` indices with replacement, in proportion to priority. A priority of 0 is never sampled."""
