@@ -85,8 +85,8 @@ def serve(job: Job, files: Files, groups: dict[int, EnvGroup]) -> None:
             os.write(files.answers, ANSWER.pack(index, 0.0))
         listener, spins = Listener(files.requests), False
         while requests := listener.read(spins):
-            for index, spins in REQUEST.iter_unpack(requests):
-                began = time.perf_counter()
+            for index, may_spin in REQUEST.iter_unpack(requests):
+                began, spins = time.perf_counter(), may_spin
                 if index == CALL:
                     call = collect(files.mailbox)
                     post(files.mailbox, next(filter(None, (group.call(call) for group in groups.values())), ""))
