@@ -46,19 +46,20 @@ THREADS = ["--threads=1", f"--threads={usable_cores()}"]
 class Benchmark(NamedTuple):
     env: RuntimeConfig
     sizes: dict[str, int]  # The flags that grow on a GPU.
-    flag_file: str  # In `works`. It names every setting that shapes the work, so that no new default moves it.
+    flag_file: str | None  # In `works`. It names every setting that shapes the work, so that no new default moves it.
     peers: dict[str, list[str]]  # The settings to try.
     first_steps: int = 0
-    busy: bool = False  # Whether to time it on a busy machine too.
+    inline: bool = False  # Whether to time it with --num_actors=0 too.
 
 
 BENCHMARKS = {
+    "default-cartpole": Benchmark(RuntimeConfig(env_name="CartPole-v1"), {}, None, {}, inline=True),
     "vtrace-cartpole": Benchmark(
         RuntimeConfig(env_name="CartPole-v1", vectorization="python"),
         {"num_envs": 64, "batch_size": 64},
         "vtrace.cfg",
         {"sb3": THREADS, "sbx": [""], "sample-factory": ["--serial", "--workers=1", "--workers=2"]},
-        busy=True,
+        inline=True,
     ),
     "vtrace-vector": Benchmark(
         RuntimeConfig(env_name="CartPole-v1"),
@@ -71,7 +72,7 @@ BENCHMARKS = {
         {"num_envs": 8, "batch_size": 8, "minibatch_size": 64},
         "ppo.cfg",
         {"sb3": [*THREADS, "--subprocesses"], "sbx": ["", "--subprocesses"]},
-        busy=True,
+        inline=True,
     ),
     "vtrace-pong": Benchmark(
         RuntimeConfig(env_name="ALE/Pong-v5"),
@@ -130,13 +131,14 @@ def environment_rate(benchmark: Benchmark) -> float:
 def time_benchmark(name: str, given: argparse.Namespace) -> dict[str, list[Timing]]:
     benchmark = BENCHMARKS[name]
     ours = [ENDLESS, f"--env_name={benchmark.env.env_name}", f"--vectorization={benchmark.env.vectorization}"]
-    ours += [f"--device={given.device}", *(f"--flagfile={FLAG_FILES / x}" for x in ("common.cfg", benchmark.flag_file))]
+    files = ("common.cfg", benchmark.flag_file) if benchmark.flag_file else ()
+    ours += [f"--device={given.device}", *(f"--flagfile={FLAG_FILES / file}" for file in files)]
     ours += [f"--{flag}={size * given.scale}" for flag, size in benchmark.sizes.items()]
     candidates = {US: [[*TRAIN, *ours]], given.baseline: [[*given.train_at_baseline, *ours]]}
-    candidates |= {INLINE: [[*TRAIN, *ours, "--num_actors=0"]]} if benchmark.busy else {}
-    for peer, settings in benchmark.peers.items():
-        candidates[peer] = [[*peer_command(given, peer, name), *setting.split()] for setting in settings]
-    timed = functools.partial(measure, seconds=given.seconds, first_steps=benchmark.first_steps, busy=benchmark.busy)
+    candidates |= {INLINE: [[*TRAIN, *ours, "--num_actors=0"]]} if benchmark.inline else {}
+    for peer in (peer for peer in benchmark.peers if peer not in given.without):
+        candidates[peer] = [[*peer_command(given, peer, name), *setting.split()] for setting in benchmark.peers[peer]]
+    timed = functools.partial(measure, seconds=given.seconds, first_steps=benchmark.first_steps, busy=given.busy)
     timings: dict[str, list[Timing]] = {contender: [] for contender in candidates}
     for _ in range(given.rounds):
         for contender, commands in candidates.items():
@@ -155,7 +157,6 @@ def race(given: argparse.Namespace, seeds: int) -> None:
     commands = {
         FIRST_RUN: [*TRAIN, *flags],
         US: [*TRAIN, *flags],
-        INLINE: [*TRAIN, *flags, "--num_actors=0"],
         given.baseline: [*given.train_at_baseline, *flags],
         "sb3": peer_command(given, "sb3", "race"),
     }
@@ -183,9 +184,9 @@ def race(given: argparse.Namespace, seeds: int) -> None:
     )
 
 
-def summary(rates: list[float], peer: float) -> list[str]:
+def summary(rates: list[float], peer: float | None) -> list[str]:
     median = statistics.median(rates)
-    return [f"{median:,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}", f"{median / peer:.2f}"]
+    return [f"{median:,.0f}", f"{min(rates):,.0f} to {max(rates):,.0f}", f"{median / peer:.2f}" if peer else ""]
 
 
 def main() -> None:
@@ -193,6 +194,8 @@ def main() -> None:
     everything = [*BENCHMARKS, "race", "seeds"]
     parser.add_argument("--only", nargs="+", default=everything, choices=everything)
     parser.add_argument("--baseline", default="802a05d", help="The commit to compare with.")
+    parser.add_argument("--without", nargs="+", default=[], choices=PEERS, help="Peers to leave out.")
+    parser.add_argument("--busy", action="store_true", help="Also time each run beside a busy process for each core.")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4.0, help="Of steady training in each run.")
     parser.add_argument("--peers", type=Path, default=Path(__file__).with_name(".peers"), help="Their environments.")
@@ -222,7 +225,8 @@ def print_rates(given: argparse.Namespace) -> None:
     for name in (name for name in BENCHMARKS if name in given.only):
         timings = time_benchmark(name, given)
         rates = {who: statistics.median(timing.rate for timing in runs) for who, runs in timings.items()}
-        fastest_peer = max(rates[peer] for peer in BENCHMARKS[name].peers)
+        peers = timings.keys() & PEERS
+        fastest_peer = max((rates[peer] for peer in peers), default=None)
         rows += [
             [
                 name,
@@ -233,9 +237,9 @@ def print_rates(given: argparse.Namespace) -> None:
             for who, runs in timings.items()
         ]
         rows.append([name, "environments alone, one core", f"{environment_rate(BENCHMARKS[name]):,.0f}", "", "", ""])
-        if BENCHMARKS[name].busy:
+        if given.busy:
             busy = {who: [timing.busy_rate or 0.0 for timing in runs] for who, runs in timings.items()}
-            best = max(statistics.median(busy[peer]) for peer in BENCHMARKS[name].peers)
+            best = max((statistics.median(busy[peer]) for peer in peers), default=None)
             rows += [[f"{name}, busy", who, *summary(values, best), ""] for who, values in busy.items()]
         shares = [statistics.median(timing.shares[part] for timing in timings[US]) for part in PARTS]
         profiles.append([name, *(f"{share:.0%} ({share / rates[US] * 1e6:,.1f} µs)" for share in shares)])
