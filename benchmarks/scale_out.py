@@ -78,7 +78,7 @@ def actors(options: argparse.Namespace) -> None:
         train = ["env", f"--chdir={tree}", sys.executable, "-m", "seed_rl_lite.agents", "train", ENDLESS, *flags]
         sizes = [f"--num_actors={count}", f"--num_envs={count * ENVS_PER_ACTOR}", f"--batch_size={max(16, 4 * count)}"]
         command = [*train, "--env_name=benchmarks.tasks:SlowCartPole-v0", "--unroll_length=4", *sizes]
-        got = measure(command, seconds=8, warm_up=4 + count / 2).rate  # Until the last actor has started.
+        got = measure(command, seconds=8, warm_up=4 + 0.8 * count).rate  # Until the last actor has started.
         note(f"{count} actors of {tree} {flags}: {got:,.0f}")
         return f"{got:,.0f} ({got * STEP_SECONDS / count:.0%})"
 
@@ -177,9 +177,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--baseline", default="802a05d", help="the commit to compare with")
-    parser.add_argument("--actors", type=int, nargs="+", default=[16, 64])
+    parser.add_argument("--actors", type=int, nargs="+", default=[64])
     parser.add_argument("--agents", nargs="+", default=["ppo", "dqn"])
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     options = parser.parse_args()
     if unknown := set(options.parts) - parts.keys():
         parser.error(f"there is no part {unknown.pop()}")

@@ -33,7 +33,7 @@ def launched(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(
         "seed_rl_lite.agents.commands.train.launch",
-        lambda run, _: runs.append(run) or {"steps": 0, "episode_return": 0},
+        lambda run, *_: runs.append(run) or {"steps": 0, "episode_return": 0},
     )
     return runs
 
