@@ -177,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(parts))
     parser.add_argument("--baseline", default="802a05d", help="the commit to compare with")
-    parser.add_argument("--actors", type=int, nargs="+", default=[64])
+    parser.add_argument("--actors", type=int, nargs="+", default=[32, 64])
     parser.add_argument("--agents", nargs="+", default=["ppo", "dqn"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     options = parser.parse_args()
