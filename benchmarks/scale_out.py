@@ -10,7 +10,6 @@ import signal
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,12 +19,11 @@ import gymnasium as gym
 import psutil
 
 from benchmarks import cluster
-from benchmarks.harness import ENDLESS, TRAIN, Run, measure, note, print_table, running
+from benchmarks.harness import ENDLESS, ROOT, TRAIN, Run, checked_out, measure, note, print_table, running
 from seed_rl_lite.agents import VTraceConfig, evaluate
 from seed_rl_lite.client import connect
 from seed_rl_lite.envs.source import make_source
 
-ROOT = Path(__file__).parent.parent
 STEP_SECONDS = 0.005
 ENVS_PER_ACTOR = 32
 SERVE = [*TRAIN, "--serve=127.0.0.1:0"]
@@ -134,16 +132,6 @@ def clients(options: argparse.Namespace) -> None:
             if visit % 1500 == 0:
                 rows.append([f"{visit:,}", f"{psutil.Process(run.process.pid).memory_info().rss / 1e6:,.1f}"])
     print_table(["Simulators that have come and gone", "Learner's memory, MB"], rows)
-
-
-@contextlib.contextmanager
-def checked_out(commit: str) -> Iterator[Path]:
-    """A folder in which Python imports the package as it was at `commit`."""
-    with tempfile.TemporaryDirectory() as tree:
-        archive = subprocess.check_output(["git", "archive", commit, "seed_rl_lite", "agents", "benchmarks"], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=tree, check=True)
-        Path(tree, "agents").rename(Path(tree, "seed_rl_lite/agents"))
-        yield Path(tree)
 
 
 @contextlib.contextmanager

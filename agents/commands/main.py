@@ -111,14 +111,16 @@ def _export(arguments: list[str]) -> None:
     say(f"The policy is in {export.export(**vars(given))}")
 
 
-def _plot(arguments: list[str]) -> None:
+def _plot(typed: list[str]) -> None:
+    arguments = expand_flag_files(typed)  # Only once, since a flag file may be a pipe.
     given = _read("plot", _Plot, arguments)
     require(bool(given.output), "no file to write was given: pass --output")
     plots.plot(_logdirs(_Plot, arguments), AGENTS, user_path(given.output), given.metric)
     say(f"The plot is in {user_path(given.output)}")
 
 
-def _compare(arguments: list[str]) -> None:
+def _compare(typed: list[str]) -> None:
+    arguments = expand_flag_files(typed)
     given = _read("compare", _Compare, arguments)
     result = comparison.compare(_logdirs(_Compare, arguments), AGENTS, given.metric)
     print(json.dumps(result) if given.json else comparison.table(result))
@@ -150,7 +152,7 @@ def _read(command: str, cls: type[_S], typed: list[str]) -> _S:
 
 
 def _logdirs(cls: type[Settings], arguments: list[str]) -> list[str]:
-    return flags.read(describe(cls).values(), expand_flag_files(arguments)).get("logdir", [])
+    return flags.read(describe(cls).values(), arguments).get("logdir", [])
 
 
 def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:

@@ -14,7 +14,7 @@ import stat
 import threading
 import uuid
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,8 @@ import platformdirs
 
 _log = logging.getLogger(__name__)
 MAX_BYTES = 256 * 2**20
+# TensorFlow numbers a program by the tensors that were made before it, so one graph may come in a few variants.
+_MOST_PROGRAMS = 12
 _IN_MEMORY = "ram://seed-rl-lite-xla"
 _FLAGS = f"--tf_xla_persistent_cache_directory={_IN_MEMORY} --tf_xla_persistent_cache_device_types=CPU"
 _one_at_a_time = threading.Lock()
@@ -57,19 +59,29 @@ def cached(graph: Any) -> Iterator[None]:
                 with files.GFile(f"{_IN_MEMORY}/{program}", "rb") as file:
                     programs[program] = file.read()
                 files.remove(f"{_IN_MEMORY}/{program}")
-        if programs != stored:
-            _write(name, programs)
+        if programs.keys() - stored.keys():
+            _write(name, dict(list((stored | programs).items())[-_MOST_PROGRAMS:]))
 
 
 def _entry_name(graph: Any) -> str:
-    """Returns a file name that depends on the graph, and on all else that can change its machine code."""
+    """Returns a file name that depends on the graph, apart from its names, and on all else that shapes its code."""
     import tensorflow as tf
 
     threads = tf.config.threading.get_intra_op_parallelism_threads(), os.cpu_count()
     flags = [os.environ.get(name) for name in ("XLA_FLAGS", "TF_XLA_FLAGS", "TF_ENABLE_ONEDNN_OPTS")]
     context = (tf.version.VERSION, tf.version.GIT_VERSION, platform.platform(), _processor(), threads, flags)
-    program = graph.as_graph_def().SerializeToString(deterministic=True)
-    return f"{hashlib.sha256(repr(context).encode() + program).hexdigest()}.zip"
+    whole = graph.as_graph_def()
+    bodies = sorted(map(_digest, [whole.node, *(function.node_def for function in whole.library.function)]))
+    return f"{hashlib.sha256(repr((context, bodies)).encode()).hexdigest()}.zip"
+
+
+def _digest(nodes: Iterable[Any]) -> str:
+    """Hashes the types, constants and shapes of a function's operations."""
+    digest = hashlib.sha256()
+    for node in nodes:
+        values = (node.attr[key].SerializeToString() for key in ("value", "shape") if key in node.attr)
+        digest.update(b"".join([node.op.encode(), *values]))
+    return digest.hexdigest()
 
 
 def _processor() -> list[str]:

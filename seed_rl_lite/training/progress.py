@@ -54,7 +54,8 @@ class Progress:
 def _status(row: dict[str, Any], total_steps: int, width: int) -> str:
     """Returns the fullest text that fits in `width`. It shortens the counts first, and drops the scores last."""
     steps, rate, score = row["steps"], row["steps_per_second"], row["episode_return"]
-    left = f"{tqdm.format_interval(max(0, total_steps - steps) / rate) if rate else '?'} left"
+    remaining = max(0, total_steps - steps)
+    left = f"{tqdm.format_interval(remaining / (rate or 1)) if rate or not remaining else '?'} left"
     scores = [f"{label} {_shown(row[name])}" for name, label in _LABELS.items() if name in row]
     scores = [f"return {_shown(score)}"] * (score is not None or not scores) + scores
     exact, short = [f"{steps:,} steps", f"{rate:,.0f}/s"], [f"{_count(steps)} steps", f"{_count(rate)}/s"]

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import tracemalloc
 
@@ -65,6 +66,16 @@ def test_only_settings_that_can_be_compared_get_a_verdict(tmp_path, other, reaso
     write_seeds(tmp_path / "b", LOW, metric="eval/return", **other)
     (verdict,) = compare(tmp_path)["verdicts"]
     assert reason in verdict
+
+
+def test_a_flag_file_may_be_a_pipe(tmp_path, capsys):
+    write_seeds(tmp_path, [1, 2, 3])
+    reading, writing = os.pipe()
+    os.write(writing, f"--logdir={tmp_path}".encode())
+    os.close(writing)
+    main(["compare", f"--flagfile=/dev/fd/{reading}", "--json"])
+    os.close(reading)
+    assert json.loads(capsys.readouterr().out)["settings"][0]["scores"] == [1, 2, 3]
 
 
 def test_the_table_does_not_list_the_defaults_in_which_agents_differ(tmp_path):

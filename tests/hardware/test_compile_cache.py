@@ -77,7 +77,15 @@ def test_the_least_recently_used_entries_go_first(folder, monkeypatch):
     assert {path.name for path in folder.iterdir()} == {"used", "new"}
 
 
-def test_another_processor_version_or_flag_gets_another_entry(monkeypatch):
+def test_a_graph_keeps_one_bounded_entry_whatever_ran_before_it(folder, monkeypatch):
+    monkeypatch.setattr(compile_cache, "_MOST_PROGRAMS", 2)
+    for _ in range(3):
+        assert doubled() == [2, 4]
+    (entry,) = folder.iterdir()
+    assert len(compile_cache._read(entry.name)) == 2
+
+
+def test_another_processor_version_flag_or_graph_gets_another_entry(monkeypatch):
     graph = tf.function(lambda: tf.ones(1)).get_concrete_function().graph
     names = [compile_cache._entry_name(graph), compile_cache._entry_name(graph)]
     monkeypatch.setattr(compile_cache, "_processor", lambda: ["another"])
@@ -86,7 +94,8 @@ def test_another_processor_version_or_flag_gets_another_entry(monkeypatch):
     names.append(compile_cache._entry_name(graph))
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX")
     names.append(compile_cache._entry_name(graph))
-    assert names[0] == names[1] and len(set(names)) == 4
+    names.append(compile_cache._entry_name(tf.function(lambda: tf.zeros(1)).get_concrete_function().graph))
+    assert names[0] == names[1] and len(set(names)) == 5
 
 
 @pytest.mark.parametrize("flags", ["--tf_xla_persistent_cache_directory=", "/a/file/of/flags"])

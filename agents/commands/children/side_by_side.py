@@ -20,7 +20,8 @@ _TICK_SECONDS = 0.25
 
 def runs_at_once(config: RuntimeConfig, env: EnvSource) -> int:
     """Returns how many runs with these resolved settings may train side by side, given enough cores."""
-    return 1 if config.ray_address else runs_that_fit(plan(config, env, 1), env)
+    cores = usable_cores() if config.deterministic else 1  # A deterministic run plans for all of them.
+    return 1 if config.ray_address else runs_that_fit(plan(config, env, cores), env)
 
 
 def side_by_side(
