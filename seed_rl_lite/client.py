@@ -33,7 +33,7 @@ def connect(
     Args:
         address: The `address` in the run's service.json.
         token: The `token` in that file.
-        observation_space: The simulator's observation space. The run's first client sets it for all.
+        observation_space: The simulator's observation space. The first client to start an episode sets it for all.
         action_space: The simulator's action space, likewise.
         reconnect_secs: How long a later call waits for a learner that was lost to come back.
 
@@ -77,7 +77,10 @@ class Agent:
         self, observation: Any, reward: float, terminated: bool = True, *, action_mask: Any = None, info: _Info = None
     ) -> None:
         """Reports the result of an episode's last action. If the episode has not `terminated`, it was truncated."""
-        self._call(TERMINATE if np.all(terminated) else TRUNCATE, observation, reward, action_mask, info)
+        is_flag = np.asarray(terminated).dtype.kind in "biuf"
+        fault = "" if is_flag else f"terminated is a {type(terminated).__name__}: pass True or False, and info by name"
+        call = TERMINATE if is_flag and np.all(terminated) else TRUNCATE
+        self._call(call, observation, reward, action_mask, info, fault)
 
     def close(self) -> None:
         """Leaves the run. An episode that is under way is cut off."""
@@ -91,14 +94,14 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, call: int, observation: Any, reward: Any, mask: Any, info: _Info) -> Reply:
+    def _call(self, call: int, observation: Any, reward: Any, mask: Any, info: _Info, fault: str = "") -> Reply:
         if self._is_closed:
             raise Refused("this agent has been closed: connect again")
         try:
-            request, fault = self._writer.request(call, observation, reward, mask, info), ""
+            request = self._writer.request(call, observation, reward, mask, info)
         except BadData as error:
-            request, fault = Request(call=ABANDON), str(error)
-        reply = self._exchange(request)
+            fault = str(error)
+        reply = self._exchange(Request(call=ABANDON) if fault else request)
         if fault := fault or reply.error:
             self._is_cut_off = self._is_playing
             raise Refused(fault)

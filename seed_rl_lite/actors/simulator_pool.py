@@ -14,7 +14,7 @@ from seed_rl_lite.envs.calls import EnvCall
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.envs.steps import Steps
-from seed_rl_lite.errors import BadData, UserError, require
+from seed_rl_lite.errors import BadData, UserError
 from seed_rl_lite.service.contract import Reader, simulated, spaces_in, with_mask_of
 from seed_rl_lite.service.protocol import MAX_MESSAGE_BYTES, PLAY
 from seed_rl_lite.service.secret import Secret
@@ -26,7 +26,7 @@ _MOST_WARNINGS = 10
 
 
 class Simulators:
-    """Listens for a run's simulators, and holds their requests. It learns the spaces from the first to come.
+    """Listens for a run's simulators, and holds their requests. The first episode to start sets the spaces.
 
     Args:
         address: Where to listen.
@@ -44,7 +44,7 @@ class Simulators:
         spaces: Spaces | None,
         check: Callable[[EnvSource], None],
     ) -> None:
-        self._config, self._spaces, self._check = config, spaces, check
+        self._config, self._check = config, check
         self._source = None if spaces is None else simulated(spaces, config)
         self._requests = collections.deque[tuple[Stream, Any]]()
         self._warned: set[str] = set()
@@ -81,8 +81,7 @@ class Simulators:
             check_order(request, is_playing=False)
             if request.call == ABANDON:
                 return self.server.send(stream, Reply())
-            assert self._spaces is not None
-            source = simulated(with_mask_of(request, self._spaces), self._config)
+            source = simulated(with_mask_of(request, spaces_in(stream.hello.hello)), self._config)
             Reader(source, Steps.allocate(source, 1)).read(request)
             self._check(source)
             self._source = source
@@ -91,16 +90,10 @@ class Simulators:
 
     def _greet(self, hello: Hello) -> None:
         try:
-            spaces = spaces_in(hello)
-            if self._spaces is None:
-                self._check(simulated(spaces, self._config))
-                self._spaces = spaces
-            for role in ("observation", "action"):
-                ours, theirs = getattr(self._spaces, role), getattr(spaces, role)
-                require(
-                    space_json.encoded(ours) == space_json.encoded(theirs),
-                    f"the run's {role} space is {_shown(ours)}, not {_shown(theirs)}: use the same, or another run",
-                )
+            if self._source is None:
+                self._check(simulated(spaces_in(hello), self._config))
+            else:
+                check_spaces(self._source.spaces, hello)
         except UserError as error:
             self._warn(str(error))
             raise
@@ -163,14 +156,25 @@ class SimulatorPool(Pool):
             if request.call == ABANDON:
                 self._server.send(stream, Reply())
                 return False
-            if group is None:
+            if group is None:  # It may have said hello before the run had its spaces.
+                check_spaces(self.source.spaces, stream.hello.hello)
                 group = self._group_of[stream] = self._free.pop()
             self._readers[group].read(request)
-        except BadData as error:
+        except (BadData, UserError) as error:
             self._simulators.refuse(stream, str(error))
             return False
         self._unanswered[group] = stream, request.call
         return True
+
+
+def check_spaces(spaces: Spaces, hello: Hello) -> None:
+    """Raises `UserError` unless a client's `hello` has the run's `spaces`."""
+    given = spaces_in(hello)
+    for role in ("observation", "action"):
+        ours, theirs = getattr(spaces, role), getattr(given, role)
+        if space_json.encoded(ours) != space_json.encoded(theirs):
+            remedy = "give a Dict's keys in the same order" if ours == theirs else "use the same, or another run"
+            raise UserError(f"the run's {role} space is {_shown(ours)}, not {_shown(theirs)}: {remedy}")
 
 
 def check_order(request: Request, is_playing: bool) -> None:

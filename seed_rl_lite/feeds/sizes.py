@@ -19,6 +19,11 @@ class FeedSizes:
         self.unrolls_per_batch, self.uses_per_step = config.batch_size, 1.0
         self.rows_per_update = config.batch_size * (config.unroll_length + 1)
 
+    @property
+    def rows_per_env(self) -> float:
+        """The number of an environment's steps that the feed can hold before it overwrites the oldest."""
+        return math.inf
+
     def buffer_bytes(self, row: float) -> dict[str, float]:
         """Returns the bytes that the feed needs, keyed by the flag that sets them, if one step takes `row` bytes."""
         return {}

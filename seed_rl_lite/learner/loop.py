@@ -65,7 +65,8 @@ class Learner:
         ]
         self._batcher = Batcher(layout, config.unroll_length, sizes_of(config).unrolls_per_batch)
         self._throttle = (ImpatientThrottle if pool.has_visitors else Throttle)(config, size)
-        self._rotation = Rotation(len(pool.groups)) if pool.has_visitors and not feed.drops_stale_steps else None
+        rotates, room = pool.has_visitors and not feed.drops_stale_steps, sizes_of(config).rows_per_env
+        self._rotation = Rotation(len(pool.groups), room / config.unroll_length) if rotates else None
         self._oldest_lag = config.max_policy_lag if feed.drops_stale_steps else None
 
         # The groups that owe a step, in the order of their actions.

@@ -6,6 +6,7 @@ from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.feeds.sizes import rounds_ahead, sizes_of
 
 _PATIENCE = 2.0
+_LONGEST_WAIT = 1.0  # In seconds.
 _FIRST_PACE = 0.25  # The seconds that a group is assumed to need for an unroll, until it has finished one.
 
 
@@ -66,13 +67,15 @@ class ImpatientThrottle(Throttle):
     """Lets a group take the room of a much slower one, which may never finish its unroll.
 
     A group that finds no room takes the oldest reservation, once that is `_PATIENCE` times as old as the group's own
-    last unroll took. The slower group goes on without one, and its steps may then be stale.
+    last unroll took, or once the group has waited for `_LONGEST_WAIT`. The slower group goes on without a reservation,
+    and its steps may then be stale.
     """
 
     def __init__(self, config: RuntimeConfig, group_size: int) -> None:
         super().__init__(config, group_size)
         self._began: dict[int, float] = {}
         self._paces: dict[int, float] = {}
+        self._waiting_since: dict[int, float] = {}
 
     def may_act(self, group: int) -> bool:
         return group in self._began or super().may_act(group)
@@ -81,12 +84,14 @@ class ImpatientThrottle(Throttle):
         if group in self._began:
             return True
         now = time.monotonic()
+        is_overdue = now - self._waiting_since.setdefault(group, now) > _LONGEST_WAIT
         if self._room < self._group_size and self._under_way:
             slowest = next(iter(self._under_way))
-            if now - self._began[slowest] > _PATIENCE * self._paces.get(group, _FIRST_PACE):
+            if is_overdue or now - self._began[slowest] > _PATIENCE * self._paces.get(group, _FIRST_PACE):
                 super().abandoned(slowest)
         if admitted := super().admit(group):
             self._began[group] = now
+            del self._waiting_since[group]
         return admitted
 
     def completed(self, group: int) -> None:
@@ -96,5 +101,5 @@ class ImpatientThrottle(Throttle):
 
     def abandoned(self, group: int) -> None:
         super().abandoned(group)
-        self._began.pop(group, None)
-        self._paces.pop(group, None)
+        for times in (self._began, self._paces, self._waiting_since):
+            times.pop(group, None)

@@ -42,7 +42,7 @@ class Connection:
     """One stream to the learner. Its methods raise `RunEnded`, `Refused` or `ConnectionError` once it has ended."""
 
     def __init__(self, address: str, token: str, method: Method) -> None:
-        self._address, self._channel = address, _channel(Address.parse(address, "the address"), token)
+        self._address, self._channel = address, _channel(address, token)
         self._outbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         call = self._channel.stream_stream(
             f"/{method.service}/{method.name}", method.received.SerializeToString, method.sent.FromString
@@ -98,7 +98,13 @@ class Connection:
         self._channel.close()
 
 
-def _channel(address: Address, token: str) -> grpc.Channel:
+def _channel(text: str, token: str) -> grpc.Channel:
+    try:
+        address = Address.parse(text, "the address")
+    except UserError:  # Its message would show a token that was passed in the address's place.
+        raise UserError(
+            "the address must be HOST:PORT: pass the address of service.json first, then its token"
+        ) from None
     is_whole = isinstance(token, str) and re.fullmatch(r"[\w-]+(\.([\w-]{4})*[\w-]{2}[\w=-]{2})?", token, re.ASCII)
     if not is_whole:
         raise Refused("the token is malformed: take it whole from the run's service.json")

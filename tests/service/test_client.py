@@ -7,6 +7,7 @@ import stat
 import subprocess
 import sys
 import threading
+import traceback
 
 import gymnasium as gym
 import numpy as np
@@ -107,7 +108,12 @@ def test_a_client_is_refused_at_once_for_its_token_its_spaces_or_a_full_run(lear
         connect(learner.address, f"{learner.token}\n", BOX, TWO)
     with pytest.raises(UserError, match="limit is 15,728,640"):
         learner.connect(gym.spaces.Box(0, 255, (4096, 4096), np.uint8))
+    with pytest.raises(UserError, match="first, then its token") as swapped:
+        connect(learner.token, learner.address, BOX, TWO)
+    assert learner.token[:20] not in "".join(traceback.format_exception(swapped.value))
     agents = [learner.connect() for _ in range(3)]
+    with learner.connect() as first:
+        first.start(ZEROS)
     with pytest.raises(Refused, match=r"action space is Discrete\(2\), not Discrete\(3\)"):
         learner.connect(BOX, gym.spaces.Discrete(3))
     with pytest.raises(Refused, match="observation space is Box"):
@@ -118,6 +124,27 @@ def test_a_client_is_refused_at_once_for_its_token_its_spaces_or_a_full_run(lear
     for agent in [*agents, learner.connect()]:
         assert agent.start(ZEROS) == 1
         agent.close()
+
+
+def test_the_first_episode_sets_the_spaces_and_the_order_of_their_keys(learner):
+    learner.connect(gym.spaces.Box(0, 1, (7,))).close()
+    observation, spaces = (
+        {"a": ZEROS, "b": 0},
+        [gym.spaces.Dict([("b", TWO), ("a", BOX)]), gym.spaces.Dict([("a", BOX), ("b", TWO)])],
+    )
+    with learner.connect(spaces[0]) as first, learner.connect(spaces[1]) as second:
+        assert first.start(observation) == 1
+        with pytest.raises(Refused, match="keys in the same order"):
+            second.start(observation)
+
+
+def test_an_info_in_the_place_of_terminated_is_refused(learner):
+    with learner.connect() as agent:
+        agent.start(ZEROS)
+        with pytest.raises(Refused, match="terminated is a dict"):
+            agent.end(ZEROS, 1.0, {"is_success": 1})
+    wait_for(lambda: None in learner.seen)
+    assert len(learner.seen) == 2
 
 
 def test_clients_that_come_and_go_leave_nothing_behind(learner):

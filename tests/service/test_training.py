@@ -17,7 +17,7 @@ import pytest
 from seed_rl_lite.agents import UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.client import Refused, RunEnded, connect
-from seed_rl_lite.learner import rotation, throttle
+from seed_rl_lite.learner import throttle
 from seed_rl_lite.storage.folder import RunFolder
 from tests.harness import COMMAND, ROOT, metrics, resolved, tiny_config, tiny_flags, train, wait_for
 from tests.service.stand_ins import BOX, TWO, play, service_of
@@ -76,9 +76,7 @@ def test_silent_and_lost_simulators_hold_up_no_other_and_leave_no_score(tmp_path
 
 
 @pytest.mark.no_export
-def test_one_simulator_fills_every_slot_of_a_replay_buffer_with_sound_steps(tmp_path, batches, monkeypatch):
-    monkeypatch.setattr(rotation, "_UNROLLS_IN_A_SLOT", 3)
-
+def test_one_simulator_fills_every_slot_of_a_replay_buffer_with_sound_steps(tmp_path, batches):
     def simulate():
         with pytest.raises(Refused, match="dqn cannot act in Box"):
             connect(*service_of(tmp_path), BOX, BOX)
@@ -87,7 +85,7 @@ def test_one_simulator_fills_every_slot_of_a_replay_buffer_with_sound_steps(tmp_
             for time in range(1, 10**6):
                 agent.step([time], 1)
 
-    served(tmp_path, simulate, "dqn", total_environment_frames=400)
+    served(tmp_path, simulate, "dqn", total_environment_frames=400, replay_buffer_size=64, unroll_length=4)
     streams = streams_of(batches)
     steps = [(x[0], y[0]) for rows in streams.values() for x, y in zip(rows, rows[1:], strict=False) if not x[1]]  # noqa: RUF007
     assert sorted(steps) == [(time, time + 1) for time in range(len(steps))] and len(steps) >= 400
@@ -192,3 +190,15 @@ def test_only_a_much_slower_simulator_loses_its_place_in_a_batch(monkeypatch):
     limit.completed(1)
     limit.learned()
     assert limit.admit(0) and not limit.admit(1)  # The late unroll has taken a place in the next batch.
+
+
+def test_a_simulator_that_has_paused_waits_at_most_a_second_for_a_silent_one(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(throttle, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    limit = throttle.ImpatientThrottle(resolved(tiny_config("ppo", batch_size=2, minibatch_size=8)), 1)
+    assert limit.admit(0) and limit.admit(1)
+    now[0] = 600
+    limit.completed(0)
+    assert not limit.admit(0)
+    now[0] = 601.1
+    assert limit.admit(0)
