@@ -104,7 +104,7 @@ class Buffer:
 
         The largest importance weight in each minibatch is 1.
         """
-        items = self._sample_items(batches * self._config.batch_size).reshape(batches, -1)
+        items = self._tree.sample(batches * self._config.batch_size, self._rng).reshape(batches, -1)
         envs, starts = np.divmod(items[:, None] * self._stride, self._rows)
         rows = self._index(envs, starts + np.arange(self._length + 1)[:, None])  # [K, L + 1, B]
         *arrays, reward, action, terminated, done = (array.take(rows, axis=0) for array in self._arrays)
@@ -173,17 +173,6 @@ class Buffer:
         self._cursors, self.steps_added = contents["cursors"], int(contents["steps"])
         self._highest_priority = float(contents["highest_priority"])
         self.break_off()
-
-    def _sample_items(self, count: int) -> np.ndarray:
-        """Samples in proportion to priority. Without priorities it uses rejection sampling, which is much cheaper."""
-        if self._config.priority_exponent:
-            return self._tree.sample(count, self._rng)
-        per_env = self._rows // self._stride
-        filled = min(per_env, int(self._cursors.max()) // self._stride + 1)
-        proposed = self._rng.integers(len(self._cursors) * filled, size=count + count // 4)
-        items = proposed + proposed // filled * (per_env - filled)
-        items = items[self._tree.get(items) > 0][:count]
-        return items if items.size == count else np.append(items, self._tree.sample(count - items.size, self._rng))
 
     def _split_into(self, frames: FrameTable, observations: np.ndarray) -> None:
         """Fills `frames` from observations [environments, rows, ...] that were saved whole."""

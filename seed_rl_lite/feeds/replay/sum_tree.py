@@ -45,7 +45,8 @@ class SumTree:
     def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Samples `count` indices with replacement, in proportion to priority. A priority of 0 is never sampled."""
         nodes = np.zeros(count, np.int64)
-        for level in reversed(self._levels):
-            bounds = level.take(nodes, axis=0).cumsum(-1)
-            nodes = nodes * _FAN_OUT + (bounds > rng.random((count, 1)) * bounds[:, -1:]).argmax(-1)
+        for level, uniform in zip(reversed(self._levels), rng.random((len(self._levels), count, 1)), strict=True):
+            # The cumulative sums cost the most, so they are taken over whichever has fewer rows.
+            bounds = level.cumsum(-1).take(nodes, 0) if len(level) < count else level.take(nodes, 0).cumsum(-1)
+            nodes = nodes * _FAN_OUT + (bounds > uniform * bounds[:, -1:]).argmax(-1)
         return nodes
