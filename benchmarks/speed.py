@@ -212,7 +212,7 @@ def main() -> None:
         compileall.compile_dir(package.__path__[0], quiet=1)
     with checked_out(given.baseline) as tree, tempfile.TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
-        given.train_at_baseline = ["env", f"--chdir={tree}", sys.executable, "-m", "seed_rl_lite.agents", "train"]
+        given.train_at_baseline = ["env", f"PYTHONPATH={tree}", *TRAIN]
         print_rates(given)
         if "race" in given.only:
             race(given, seeds=5)
