@@ -111,23 +111,20 @@ def _export(arguments: list[str]) -> None:
     say(f"The policy is in {export.export(**vars(given))}")
 
 
-def _plot(typed: list[str]) -> None:
-    arguments = expand_flag_files(typed)  # Only once, since a flag file may be a pipe.
+def _plot(arguments: list[str]) -> None:
     given = _read("plot", _Plot, arguments)
     require(bool(given.output), "no file to write was given: pass --output")
     plots.plot(_logdirs(_Plot, arguments), AGENTS, user_path(given.output), given.metric)
     say(f"The plot is in {user_path(given.output)}")
 
 
-def _compare(typed: list[str]) -> None:
-    arguments = expand_flag_files(typed)
+def _compare(arguments: list[str]) -> None:
     given = _read("compare", _Compare, arguments)
     result = comparison.compare(_logdirs(_Compare, arguments), AGENTS, given.metric)
     print(json.dumps(result) if given.json else comparison.table(result))
 
 
-def _tune(typed: list[str]) -> None:
-    arguments = expand_flag_files(typed)
+def _tune(arguments: list[str]) -> None:
     train_flags = TrainFlags(arguments)
     _help_if_asked("tune", arguments, flags.help_text(TuneConfig), *train_flags.help())
     texts = train_flags.texts(arguments, TuneConfig)
@@ -144,8 +141,7 @@ def _exit_on_signals() -> None:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
 
 
-def _read(command: str, cls: type[_S], typed: list[str]) -> _S:
-    arguments = expand_flag_files(typed)
+def _read(command: str, cls: type[_S], arguments: list[str]) -> _S:
     _help_if_asked(command, arguments, flags.help_text(cls))
     _exit_on_signals()
     return flags.build(cls, arguments)
@@ -179,7 +175,8 @@ def _run(argv: Sequence[str]) -> None:
         print("usage:", *lines, "\nAdd --help to a command for its flags.", sep="\n")
         return
     require(bool(argv) and argv[0] in _COMMANDS, f"begin with a command, one of {', '.join(_COMMANDS)}; see --help")
-    _COMMANDS[argv[0]][0](list(argv[1:]))
+    # A flag file may be a pipe, so it is read only once. `train` reads its own, to tell their flags from typed ones.
+    _COMMANDS[argv[0]][0](list(argv[1:]) if argv[0] == "train" else expand_flag_files(argv[1:]))
 
 
 class _Console(logging.Handler):

@@ -175,10 +175,17 @@ def test_without_serve_no_port_is_opened(tmp_path):
     assert during == [before]
 
 
-def test_only_a_much_slower_simulator_loses_its_place_in_a_batch(monkeypatch):
+@pytest.fixture
+def timed_throttle(monkeypatch):
+    """A throttle for batches of two unrolls, and a list that holds the time on its clock."""
     now = [0.0]
     monkeypatch.setattr(throttle, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     limit = throttle.ImpatientThrottle(resolved(tiny_config("ppo", batch_size=2, minibatch_size=8)), 1)
+    return limit, now
+
+
+def test_only_a_much_slower_simulator_loses_its_place_in_a_batch(timed_throttle):
+    limit, now = timed_throttle
     assert limit.admit(0) and limit.admit(1)
     now[0] = 10
     limit.completed(0)
@@ -192,10 +199,8 @@ def test_only_a_much_slower_simulator_loses_its_place_in_a_batch(monkeypatch):
     assert limit.admit(0) and not limit.admit(1)  # The late unroll has taken a place in the next batch.
 
 
-def test_a_simulator_that_has_paused_waits_at_most_a_second_for_a_silent_one(monkeypatch):
-    now = [0.0]
-    monkeypatch.setattr(throttle, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    limit = throttle.ImpatientThrottle(resolved(tiny_config("ppo", batch_size=2, minibatch_size=8)), 1)
+def test_a_simulator_that_has_paused_waits_at_most_a_second_for_a_silent_one(timed_throttle):
+    limit, now = timed_throttle
     assert limit.admit(0) and limit.admit(1)
     now[0] = 600
     limit.completed(0)
