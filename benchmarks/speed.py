@@ -236,7 +236,9 @@ def print_rates(given: argparse.Namespace) -> None:
             ]
             for who, runs in timings.items()
         ]
-        rows.append([name, "environments alone, one core", f"{environment_rate(BENCHMARKS[name]):,.0f}", "", "", ""])
+        if BENCHMARKS[name].flag_file:  # Without one, the run derives its number of environments.
+            alone = f"{environment_rate(BENCHMARKS[name]):,.0f}"
+            rows.append([name, "environments alone, one core", alone, "", "", ""])
         if given.busy:
             busy = {who: [timing.busy_rate or 0.0 for timing in runs] for who, runs in timings.items()}
             best = max((statistics.median(busy[peer]) for peer in peers), default=None)

@@ -88,9 +88,9 @@ def batches(monkeypatch):
     """Fills with (batch, real) for everything that a run in this process trains on."""
     seen, train = [], Trainer.train
 
-    def spy(self, batch, real, progress):
-        seen.append((batch, real))
-        return train(self, batch, real, progress)
+    def spy(self, steps, progress):
+        seen.append((steps.collected, steps.real))
+        return train(self, steps, progress)
 
     monkeypatch.setattr(Trainer, "train", spy)
     return seen

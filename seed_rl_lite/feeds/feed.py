@@ -26,9 +26,12 @@ class Feed(abc.ABC, Generic[Batch]):
         drops_stale_steps: Whether steps whose policy lag exceeds `--max_policy_lag` are masked as padding.
         stacked: Whether `batches` yields several batches at once, stacked on a new first axis, for one compiled call.
         wants_feedback: Whether `learned` is called. The training thread then has to wait for the GPU after each call.
+        prefetches: Whether the acting thread calls `batches`, and takes all of a round's batches while the previous
+            update is still running. The feed then gets no feedback, and must have nothing to preload.
     """
 
     drops_stale_steps = False
+    prefetches = False
     stacked = False
     wants_feedback = True
 

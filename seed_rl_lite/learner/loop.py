@@ -260,7 +260,8 @@ class Learner:
 
     def _submit(self, batch: Rollout | None, real: np.ndarray | None, steps: int, lag: float) -> None:
         progress = self._steps * self._config.num_action_repeats / self._config.total_environment_frames
-        self._updates.append(_Update(self._thread.submit(self._trainer.train, batch, real, progress), steps, lag))
+        future = self._thread.submit(self._trainer.train, self._trainer.prepare(batch, real), progress)
+        self._updates.append(_Update(future, steps, lag))
         self._steps += steps
         self._stats.consider(self._weights, self._config.num_envs)
         self.finished = self._is_finished()

@@ -2,7 +2,7 @@
 
 import collections
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -35,6 +35,14 @@ class Trained(NamedTuple):
     scalars: list[tf.Tensor]
 
 
+class Round(NamedTuple):
+    """Holds the arguments of `Feed.batches`, and its batches, each with a seed. They may be yet to be computed."""
+
+    collected: Rollout | None
+    real: np.ndarray | None
+    batches: Iterable[tuple[Any, np.ndarray]]
+
+
 class Trainer(Generic[Batch]):
     """Passes each round of steps to the agent and its feed, and runs an update on each batch that the feed yields."""
 
@@ -61,19 +69,29 @@ class Trainer(Generic[Batch]):
     def is_compiling(self) -> bool:
         return self._update.__name__ in self._calls and not self.has_learned
 
-    def train(self, collected: Rollout | None, real: np.ndarray | None, progress: float) -> Trained:
-        """Trains on one round, whose arguments are those of `Feed.batches`, at the fraction `progress` of the run."""
+    def prepare(self, collected: Rollout | None, real: np.ndarray | None) -> Round:
+        """Returns a round for `train`. If the feed prefetches, this computes the batches in the calling thread."""
+        batches = self._seeded_batches(collected, real)
+        return Round(collected, real, list(batches) if self._feed.prefetches else batches)
+
+    def train(self, steps: Round, progress: float) -> Trained:
+        """Trains on one round, at the fraction `progress` of the run."""
         began = time.perf_counter()
         with tf.device(self._placement.devices[0]):
             for unroll in self._preloading:
                 self._call(self._observe_preloaded, self._feed.typical(unroll))
                 if self._stopping():
                     break
-            if collected is not None and real is not None:
-                self._call(self._observe, self._feed.typical(collected.unroll(real)))
+            new: Unroll | tuple[()] = ()
+            if steps.collected is not None and steps.real is not None:
+                new = self._feed.typical(steps.collected.unroll(steps.real))
+                # If the batches are at hand, the first update observes the new steps, which saves a call.
+                if not (self._feed.prefetches and steps.batches):
+                    self._call(self._observe, new)
+                    new = ()
             scalars, vectors = [], None
-            for batch in self._feed.batches(collected, real):
-                logs, vectors = self._learn(batch, progress)
+            for index, (batch, seed) in enumerate(steps.batches):
+                logs, vectors = self._learn(batch, np.float32(progress), seed, new, np.bool_(index == 0))
                 scalars.append(logs)
                 if self._stopping():  # With replay, the updates for one round can take minutes.
                     break
@@ -112,9 +130,12 @@ class Trainer(Generic[Batch]):
         if self._feed.wants_feedback:
             self._feed.learned(None if feedback is None else tf.nest.map_structure(np.array, feedback))
 
-    def _learn(self, batch: Batch, progress: float) -> tuple[tf.Tensor, Vectors | None]:
-        seed = self._feed.rng.integers(2**31, size=2, dtype=np.int32)
-        scalars, feedback, vectors = self._call(self._update, batch, np.float32(progress), seed)
+    def _seeded_batches(self, collected: Rollout | None, real: np.ndarray | None) -> Iterator[tuple[Batch, np.ndarray]]:
+        for batch in self._feed.batches(collected, real):
+            yield batch, self._feed.rng.integers(2**31, size=2, dtype=np.int32)
+
+    def _learn(self, *arguments: Any) -> tuple[tf.Tensor, Vectors | None]:
+        scalars, feedback, vectors = self._call(self._update, *arguments)
         self._send_feedback(feedback)
         require(
             self.has_learned or not self._agent.policy.is_blind(),
@@ -134,7 +155,11 @@ class Trainer(Generic[Batch]):
     def _validate(self, batch: Batch) -> Report:
         return self._agent.validate(batch)
 
-    def _update(self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, Any, Vectors | None]:
+    def _update(
+        self, batch: Batch, progress: tf.Tensor, seed: tf.Tensor, new: Unroll | tuple[()], is_first: tf.Tensor
+    ) -> tuple[tf.Tensor, Any, Vectors | None]:
+        if isinstance(new, Unroll):
+            tf.cond(is_first, lambda: self._observe(new), lambda: None)
         report = updated(self._agent, self._feed, batch, progress, seed)
         self._log_names = sorted(report.logs)
         vectors = Snapshot.take(self._weights).vectors if self._packs_in_update else None

@@ -91,10 +91,10 @@ def test_nan_data_is_named_and_spares_the_checkpoint(tmp_path, agent, settings):
 def test_no_step_that_is_trained_on_spans_a_lost_actor(tmp_path, monkeypatch, caplog, agent, settings):
     gaps, learn = [], Trainer._learn
 
-    def spy(self, batch, progress):
+    def spy(self, batch, *rest):
         unroll = getattr(batch, "unroll", batch)
         gaps.extend(np.diff(unroll.history.observation[0][..., 0], axis=-2)[unroll.real])
-        return learn(self, batch, progress)
+        return learn(self, batch, *rest)
 
     monkeypatch.setattr(Trainer, "_learn", spy)
     env = counting(Faulty, "exit", once=tmp_path / "failed")

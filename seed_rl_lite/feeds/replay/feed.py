@@ -52,6 +52,8 @@ class Replay(Feed[Sample]):
         self._make_env: Callable[[], gym.Env] = no_env
         self._is_loading, self._loaded = False, list[str]()  # The datasets that the buffer has been given.
         self.wants_feedback = bool(config.priority_exponent) or type(self).learned is not Replay.learned
+        is_plain = type(self) is Replay and not (self.wants_feedback or config.hindsight_ratio or config.dataset)
+        self.prefetches = is_plain and per_round <= fitting
 
     def open(self, make_env: Callable[[], gym.Env]) -> None:
         self._make_env = make_env
