@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.critic_keys import check_critic_keys
 from seed_rl_lite.envs.images import has_convolutions, has_images
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
@@ -42,6 +43,7 @@ class RunConfig(RuntimeConfig):
 
     def check_environment(self, spaces: Spaces, make_env: Callable[[], gym.Env]) -> None:
         super().check_environment(spaces, make_env)
+        check_critic_keys(spaces, self.critic_keys)
         require(
             not self.vae_latent_size or has_images(spaces),
             "--vae_latent_size needs an image among the observations, of at least 16 pixels a side",

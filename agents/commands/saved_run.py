@@ -14,6 +14,7 @@ from seed_rl_lite.config.flags import parse_settings
 from seed_rl_lite.config.resolving import derived_values
 from seed_rl_lite.console import say
 from seed_rl_lite.envs import space_json
+from seed_rl_lite.envs.critic_keys import acting_record
 from seed_rl_lite.envs.source import EnvSource, no_env
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.export.loaded_policy import DamagedExport
@@ -90,8 +91,8 @@ class SavedRun:
 
     @property
     def trained_on(self) -> Mapping[str, Any]:
-        """A record of the run's `spaces` and `factory`, as far as the folder has one."""
-        return self.checkpoint.record if self.checkpoint else read_manifest(self.folder.model()) or {}
+        """A record of the `spaces` that the policy takes and of the run's `factory`, as far as the folder has one."""
+        return acting_record(self.checkpoint.record) if self.checkpoint else read_manifest(self.folder.model()) or {}
 
     def policy(
         self,

@@ -12,6 +12,7 @@ import gymnasium as gym
 from seed_rl_lite.config.flags import flags_text
 from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, kept_values, resolve
 from seed_rl_lite.config.runtime import check_serving, values_of
+from seed_rl_lite.envs.critic_keys import acting_spaces
 from seed_rl_lite.envs.source import EnvFactory, EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError, import_extra, require
@@ -180,5 +181,5 @@ def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFacto
         other = environment_of(dataclasses.replace(config, env_kwargs=kwargs), factory)
     except UserError as error:
         raise UserError(f"with --eval_env_kwargs, {error}") from error
-    check_spaces(env.spaces.summary(), other)
+    check_spaces(acting_spaces(env.spaces, config.critic_keys).summary(), other)
     return other

@@ -13,6 +13,7 @@ class DDPGConfig(CriticConfig):
     agent = "ddpg"
     entry_point = ".agent:DDPG"
     title = "DDPG and TD3"
+    takes_critic_keys = True
 
     mlp_sizes: tuple[int, ...] = (256, 256)
     normalize_values: NormalizeValues = True

@@ -31,6 +31,7 @@ class FeudalConfig(OnPolicyConfig):
     agent = "feudal"
     entry_point = ".agent:Feudal"
     title = "FeUdal"
+    takes_critic_keys = False
     feed_sizes = OverlappingSizes
 
     core: Literal["none", "lstm", "gru"] = "lstm"

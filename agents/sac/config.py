@@ -16,6 +16,7 @@ class SACConfig(CriticConfig):
     agent = "sac"
     entry_point = ".agent:SAC"
     title = "SAC"
+    takes_critic_keys = True
 
     activation: Activation = "relu_norm"
     normalize_values: NormalizeValues = True

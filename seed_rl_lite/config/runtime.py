@@ -43,6 +43,7 @@ class RuntimeConfig(Settings):
         needs_actors: Whether environments are stepped. If not, the feed has its own data.
         from_datasets: Whether the spaces, and the default environment, come from `--dataset`.
         validation_loss: The metric that the agent's `validate` logs on held-out data, if it has one.
+        takes_critic_keys: Whether the agent's value functions can read keys of the observation that its policy cannot.
         feed_sizes: The class that computes the sizes of the agent's feed. The default is that of fresh unrolls.
     """
 
@@ -51,6 +52,7 @@ class RuntimeConfig(Settings):
     needs_actors: ClassVar[bool] = True
     from_datasets: ClassVar[bool] = False
     validation_loss: ClassVar[str] = ""
+    takes_critic_keys: ClassVar[bool] = False
     feed_sizes: ClassVar["type[FeedSizes] | None"] = None
 
     _run: ClassVar = Heading("Run")
@@ -70,6 +72,9 @@ class RuntimeConfig(Settings):
     )
     env_wrappers: Annotated[str, About('Wrappers, innermost first: module:Class,... or [{"m:Class": {"x": 1}}].')] = ""
     observation_keys: Annotated[tuple[str, ...], About("Keep only these keys of a Dict, and its action_mask.")] = ()
+    critic_keys: Annotated[
+        tuple[str, ...], About("Only the value functions read these keys of a Dict. Exports lack them.", fixed=True)
+    ] = ()
     time_limits: Annotated[
         Literal["bootstrap", "terminal"], About("Whether to bootstrap at a truncation, or treat it as a termination.")
     ] = "bootstrap"
@@ -178,6 +183,10 @@ class RuntimeConfig(Settings):
         require(self.optimizer == "adamw" or not self.weight_decay, "--weight_decay needs --optimizer=adamw")
         require(len(devices_of(self)) <= self.batch_size, "--batch_size must be at least the number of devices")
         require(len(devices_of(self)) < 2 or self.xla != "on", "--xla=on needs a single --device")
+        require(
+            self.takes_critic_keys or not self.critic_keys,
+            f"{self.agent} has no separate critic for --critic_keys: use ppo, vtrace, a2c, vpg, trpo, sac or ddpg",
+        )
         evaluates = bool(self.eval_every_frames or self.validation_loss)
         require(not self.patience or evaluates, "--patience needs --eval_every_frames")
         require(not self.eval_env_kwargs or evaluates, "--eval_env_kwargs needs --eval_every_frames")

@@ -24,14 +24,18 @@ class Adapter:
 
     def __init__(self, config: RuntimeConfig) -> None:
         self._as_given, self._keys = config.env_mode == "as_given", config.observation_keys
+        self._critic_keys = config.critic_keys
         self._delivers_masks = not self._as_given
         self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
         self._normalisers: dict[tuple[str, ...], list[int]] = {}  # By the names of an environment's layers.
 
     def spaces_of(self, env: Any) -> Spaces:
         """Returns the spaces of a new environment, which is then of no other use. It raises if `env` is unsupported."""
+        space = space_of(env, "observation")
+        offered = list(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
+        keys = [key for key in self._keys if key in offered or key not in self._critic_keys]  # Playing needs no critic.
         if self._as_given:
-            return Spaces(selected(space_of(env, "observation"), self._keys), space_of(env, "action"))
+            return Spaces(selected(space, keys), space_of(env, "action"))
         core = layers(env)[-1]
         self._delivers_masks = masks.is_maskable(space_of(env, "action"))
         with contextlib.ExitStack() as stack:
@@ -40,7 +44,7 @@ class Adapter:
                 member = stack.enter_context(contextlib.closing(core.env_fns[0]()))
                 _check_remote(member, _is_same_step(core))
                 self._calls_members = masks.has_method(member)
-            spaces = masks.spaces_of(self.adapt(env), self._keys, member)
+            spaces = masks.spaces_of(self.adapt(env), keys, member)
         self._delivers_masks = spaces.mask_input is not None
         return spaces
 

@@ -11,7 +11,8 @@ import tensorflow as tf
 
 from seed_rl_lite.distributions.base import without_nan
 from seed_rl_lite.envs import space_json
-from seed_rl_lite.envs.spaces import nest
+from seed_rl_lite.envs.critic_keys import acting_spaces
+from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.export import guards
 from seed_rl_lite.export.loaded_policy import IN_FLOAT32, PORTABLE, SEEDED, LoadedPolicy
 from seed_rl_lite.export.manifest import MANIFEST
@@ -35,10 +36,11 @@ class Exporter:
 
     def __init__(self, policy: Policy, about: Mapping[str, Any]) -> None:
         self._policy, self._about = policy, about
+        self._spaces = acting_spaces(policy.spaces, policy.critic_keys)
         with tf.device("CPU:0"):
             self._weights = WeightCopy(named(policy))
         self._loaded: Iterable[Any] = ()
-        self._module, specs = tf.Module(), _specs(policy)
+        self._module, specs = tf.Module(), _specs(policy, self._spaces)
         self._module.weights = self._weights.variables
         by_name, seed = {spec.name: spec for spec in specs}, tf.TensorSpec([2], tf.int32, "seed")
         greedy = tf.function(lambda inputs: self._decide(inputs, None), [by_name], autograph=False)
@@ -112,7 +114,7 @@ class Exporter:
             return by_name.get_concrete_function(*specs)
 
     def _manifest(self, entries: Mapping[str, Any]) -> dict[str, Any]:
-        spaces = self._policy.spaces
+        spaces, places = self._spaces, {x.path: i for i, x in enumerate(self._policy.spaces.observation_leaves)}
         return {
             "format_version": FORMAT_VERSION,
             "space_json": space_json.to_json(spaces),
@@ -124,8 +126,8 @@ class Exporter:
             # The size and origin of the input `action_mask`, or None if the policy has no such input.
             "action_mask": spaces.mask_input and spaces.mask_input._asdict(),
             "typical": {  # A converted model is checked on observations from these ranges.
-                leaf.name("observation"): [bound.tolist() for bound in self._policy.typical_range(index)]
-                for index, leaf in enumerate(spaces.observation_leaves)
+                leaf.name("observation"): [bound.tolist() for bound in self._policy.typical_range(places[leaf.path])]
+                for leaf in spaces.observation_leaves
             },
         }
 
@@ -139,8 +141,14 @@ class Exporter:
         return wrapped
 
     def _read(self, inputs: Tensors) -> tuple[Observation, tf.Tensor]:
-        leaves = [inputs[leaf.name("observation")] for leaf in self._policy.spaces.observation_leaves]
-        state = inputs["state"] if self._policy.state_size else tf.zeros([tf.shape(leaves[0])[0], 0])
+        """Returns the policy's inputs, with zeros for the leaves that only a critic reads."""
+        given = {leaf.path: inputs[leaf.name("observation")] for leaf in self._spaces.observation_leaves}
+        size = tf.shape(next(iter(given.values())))[0]
+        leaves = [
+            given[x.path] if x.path in given else tf.zeros([size, *x.space.shape])
+            for x in self._policy.spaces.observation_leaves
+        ]
+        state = inputs["state"] if self._policy.state_size else tf.zeros([size, 0])
         return Observation(leaves, inputs.get("reward")), state
 
     def _decide(self, inputs: Tensors, seed: tf.Tensor | None) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -163,7 +171,7 @@ class Exporter:
             return tf.nest.map_structure(tf.identity, outputs)
 
     def _guarded(self, inputs: Tensors, outputs: Tensors) -> dict[str, tf.Tensor]:
-        check = tf.debugging.Assert(guards.are_valid(inputs, self._policy.spaces), [guards.REFUSAL])
+        check = tf.debugging.Assert(guards.are_valid(inputs, self._spaces), [guards.REFUSAL])
         with tf.control_dependencies([check]):
             return {name: tf.identity(x) for name, x in outputs.items()}
 
@@ -180,8 +188,8 @@ def _fresh_seed() -> tf.Tensor:
     return tf.raw_ops.RandomUniformInt(shape=[2], minval=0, maxval=2**31 - 1, seed=0, seed2=0)
 
 
-def _specs(policy: Policy) -> Sequence[tf.TensorSpec]:
-    leaves = policy.spaces.observation_leaves
+def _specs(policy: Policy, spaces: Spaces) -> Sequence[tf.TensorSpec]:
+    leaves = spaces.observation_leaves
     specs = [tf.TensorSpec([None, *x.space.shape], x.space.dtype, x.name("observation")) for x in leaves]
     if policy.reads_reward:
         specs.append(tf.TensorSpec([None], tf.float32, "reward"))

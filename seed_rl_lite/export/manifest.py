@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from seed_rl_lite.config import wrappers
+from seed_rl_lite.envs.critic_keys import acting_record
 from seed_rl_lite.storage import migrations
 from seed_rl_lite.storage.folder import check_format
 
@@ -33,7 +34,7 @@ def described(record: Mapping[str, Any], share_env_kwargs: bool = False) -> dict
     settings = record["settings"] | record["environment"]
     kwargs, applied = settings["env_kwargs"], wrappers.parsed(settings.get("env_wrappers", ""))
     return {
-        **{name: record[name] for name in ("spaces", "space_json", "factory")},
+        **{name: acting_record(record)[name] for name in ("spaces", "space_json", "factory")},
         "env_name": settings["env_name"],
         "env_kwargs": dict(kwargs) if share_env_kwargs else dict.fromkeys(kwargs, WITHHELD),
         "env_wrappers": [{"name": name, "kwargs": x if share_env_kwargs else without_text(x)} for name, x in applied],

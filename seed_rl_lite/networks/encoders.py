@@ -7,6 +7,7 @@ import keras
 import tensorflow as tf
 
 from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.critic_keys import acting_spaces, critic_leaves
 from seed_rl_lite.envs.images import ImageLayout, layout_of
 from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.errors import UserError, one_line, require
@@ -91,10 +92,21 @@ class ImpalaCnn(Part):
 
 
 class Encoder(Part):
-    """Applies a CNN to each image and then one MLP to all inputs. A custom encoder replaces both."""
+    """Applies a CNN to each image and then one MLP to all inputs. A custom encoder replaces both.
 
-    def __init__(self, spaces: Spaces, config: RuntimeConfig, custom: CustomEncoder | None) -> None:
-        self._spaces = spaces
+    It reads the leaves of `--critic_keys` only if it `is_critic`.
+    """
+
+    def __init__(
+        self, spaces: Spaces, config: RuntimeConfig, custom: CustomEncoder | None, is_critic: bool = False
+    ) -> None:
+        require(
+            not (config.critic_keys and isinstance(custom, keras.Layer)),
+            "with --critic_keys, the policy and the critic cannot share one encoder: pass a function that makes one",
+        )
+        unread = () if is_critic else config.critic_keys
+        self._spaces, hidden = acting_spaces(spaces, unread), critic_leaves(spaces, unread)
+        self._read = [index for index in range(len(spaces.own_leaves)) if index not in hidden]
         outer_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("mixed_bfloat16" if config.mixed_precision else "float32")
         try:
@@ -102,7 +114,7 @@ class Encoder(Part):
             fits = custom is None or isinstance(self.custom, keras.Layer)
             require(fits, f"encoder must be a layer of Keras 3, or a function that makes one, not {self.custom!r}")
             plain = custom is not None or config.image_encoder() is not None
-            layouts = [layout_of(config, leaf) for leaf in spaces.own_leaves]
+            layouts = [layout_of(config, leaf) for leaf in self._spaces.own_leaves]
             self.cnns = [_cnn(config, layout) if layout and not plain else None for layout in layouts]
             self.mlp = [] if custom else [dense(size, config.activation) for size in config.mlp_sizes]
         finally:
@@ -113,10 +125,11 @@ class Encoder(Part):
 
     def encode(self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]) -> tf.Tensor:
         """Returns float32 features [N, F], given the `leaves` [N, ...] and the additional inputs `context` [N, C]."""
+        leaves = [leaves[index] for index in self._read]
         if self.custom is not None:
             parts = [_own_features(self.custom, nest(self._spaces.observation, leaves))]
         else:
-            parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=False)]
+            parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=True)]
         x = tf.concat([*(tf.cast(flattened(part), tf.float32) for part in parts), *context], -1)
         for layer in self.mlp:
             x = layer(x)

@@ -119,12 +119,14 @@ class Policy(Part, abc.ABC):
         state_size: The size S of the recurrent state.
         reads_reward: Whether `step` needs `Observation.reward`.
         sampling_epsilon: The probability that an export's `sample` signature takes a random action.
+        critic_keys: The keys of the observation on which no action depends. An export does not take them.
         column_shapes: The shape of each of `Acted.columns` without the batch axis. `build` sets it.
     """
 
     state_size = 0
     reads_reward = False
     sampling_epsilon = 0.0
+    critic_keys: tuple[str, ...] = ()
     column_shapes: dict[str, tuple[int, ...]]
 
     def __init__(self, spaces: Spaces, distribution: ParametricDistribution) -> None:

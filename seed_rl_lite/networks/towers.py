@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from seed_rl_lite.config.runtime import RuntimeConfig, asks_for_memory
 from seed_rl_lite.distributions.base import ParametricDistribution
+from seed_rl_lite.envs.critic_keys import critic_leaves
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.networks.cores import Core
 from seed_rl_lite.networks.encoders import CustomEncoder, Encoder
@@ -22,7 +23,8 @@ from seed_rl_lite.parametric_distribution import get_parametric_distribution_for
 class TowerPolicy(Policy):
     """A policy that is built from the network flags: preprocessing, an encoder, a recurrent core and a head.
 
-    An encoder with its core is a tower. A subclass sets `head`, which reads the features of the first tower.
+    An encoder with its core is a tower. A subclass sets `head`, which reads the features of the first tower. Only
+    the other towers read the leaves of `--critic_keys`.
 
     The recurrent state is one vector: the state of each core, followed by the *note*. The note holds the last action
     and the time step, if the flags make them inputs.
@@ -52,9 +54,10 @@ class TowerPolicy(Policy):
     ) -> None:
         super().__init__(spaces, distribution or get_parametric_distribution_for_action_space(spaces.action))
         self.config, self.reads_reward = config, config.use_last_reward
+        self.critic_keys = config.critic_keys
         self.reward_size = RewardSize() if config.use_last_reward else None
         self.preprocessor = Preprocessor(spaces, config, amplify=encoder is None)
-        self.encoders = [Encoder(spaces, config, encoder) for _ in range(towers)]
+        self.encoders = [Encoder(spaces, config, encoder, is_critic=tower > 0) for tower in range(towers)]
         self.cores = [core(config) for _ in range(towers)]
         self.note_size = config.use_last_action * self.distribution.feature_size + config.use_time_step
         self.state_size = sum(each.state_size for each in self.cores) + self.note_size
@@ -110,7 +113,8 @@ class TowerPolicy(Policy):
     def _float64_flags(self) -> set[int]:
         """Returns the places in `weights` of the variables that say whether a normaliser needs float64."""
         normalisers = [x for x in self.preprocessor.statistics if isinstance(x, Normaliser)]
-        flags = {id(x.needs_float64) for x in normalisers if x.gain.dtype == "float64"}
+        unread = [self.preprocessor.moments[index] for index in critic_leaves(self.spaces, self.critic_keys)]
+        flags = {id(x.needs_float64) for x in normalisers if x.gain.dtype == "float64" and x not in unread}
         return {place for place, weight in enumerate(self.weights) if id(weight) in flags}
 
     def is_blind(self) -> tf.Tensor:

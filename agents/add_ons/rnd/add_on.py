@@ -53,7 +53,7 @@ class RND(AddOn):
         network = RuntimeConfig(
             mlp_sizes=(64, 64), activation="relu", cnn="small", normalize_images=True, xla=config.xla
         )
-        network = dataclasses.replace(network, image_channels=config.image_channels)
+        network = dataclasses.replace(network, image_channels=config.image_channels, critic_keys=config.critic_keys)
         self.preprocessor = Preprocessor(policy.spaces, network)
         self.target, self.predictor = Embedding(policy, network), Embedding(policy, network)
         self.target(self.preprocessor.transform(policy.blank_inputs()[0].leaves))

@@ -44,9 +44,9 @@ class Actor(TowerPolicy):
             copy.assign(original.value)
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Adds the `value` [B] of the greedy action to what the policy reports about an observation."""
+        """Adds the `value` [B] of the greedy action to what the policy reports, unless it needs `--critic_keys`."""
         outputs = super().inspect(observation, state)
-        if self._value is None:
+        if self._value is None or self.critic_keys:
             return outputs
         draws, zeros = self.distribution.greedy(self.step(observation, state).parameters), tf.zeros(tf.shape(state)[:1])
         reward = zeros if observation.reward is None else observation.reward

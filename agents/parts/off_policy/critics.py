@@ -42,7 +42,7 @@ class Critics(Part):
         self, config: CriticConfig, setup: Setup, policy: TowerPolicy, add_ons: AddOns, count: int, size: int = 1
     ) -> None:
         self._policy, self._shares = policy, isinstance(setup.encoder, keras.Layer)
-        self.encoders = [Encoder(setup.spaces, config, setup.encoder) for _ in range(count)]
+        self.encoders = [Encoder(setup.spaces, config, setup.encoder, is_critic=True) for _ in range(count)]
         mixes = setup.encoder is not None or not config.mlp_sizes
         self.heads = [
             [*[dense(_CUSTOM_HIDDEN, config.activation) for _ in range(mixes)], dense(size, gain=1.0)]

@@ -26,6 +26,7 @@ def has_continuous_actions(spaces: Spaces) -> bool:
 @settings
 class ActorCriticConfig(RunConfig):
     title = "Actor-critic"
+    takes_critic_keys = True
 
     lambda_: Annotated[float, About("Lambda of V-trace or GAE.", least=0, most=1)] = 0.95
     baseline_cost: Annotated[float, About("The weight of the value loss.", least=0)] = 0.5
@@ -46,6 +47,13 @@ class ActorCriticConfig(RunConfig):
     ] = "auto"
     action_bounding: Annotated[Literal["tanh", "clip"], About("How a Box action is bounded.", fixed=True)] = "tanh"
     initial_std: Annotated[float, About("The initial standard deviation of continuous actions.", least=0.002)] = 0.6
+
+    def check(self) -> None:
+        super().check()
+        require(
+            self.towers != "shared" or not self.critic_keys,
+            "with --towers=shared, the policy would read --critic_keys too: leave out --towers",
+        )
 
     def unread(self, spaces: Spaces, custom_encoder: bool) -> set[str]:
         unread = {"entropy_cost_adjustment_speed", "kl_cost_adjustment_speed", "scale_rewards", "towers"}

@@ -47,6 +47,7 @@ class ActorCritic(TowerPolicy):
     ) -> None:
         spaces, encoder = setup.spaces, setup.encoder
         costly = has_convolutions(config, spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
+        may_share &= not config.critic_keys
         shared = may_share and (costly if config.towers == "auto" else config.towers == "shared")
         distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
         super().__init__(config, spaces, encoder, distribution, 1 if shared else 2, core)
@@ -64,7 +65,9 @@ class ActorCritic(TowerPolicy):
         return Outputs(parameters, self.value_head(value_features), features, value_features)
 
     def inspect(self, observation: Observation, state: tf.Tensor) -> dict[str, tf.Tensor]:
-        """Adds the `value`, [B], to what the policy reports about an observation."""
+        """Adds the `value`, [B], to what the policy reports about an observation, unless it needs `--critic_keys`."""
+        if self.critic_keys:
+            return super().inspect(observation, state)
         features = self.value_inputs(self.step_features(observation, state, len(self.encoders) - 1))
         return super().inspect(observation, state) | {"value": self.value_head(features)}
 
