@@ -8,6 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite import agents
+from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.envs.critic_keys import check_critic_keys
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError
@@ -78,8 +79,8 @@ def test_changing_the_keys_changes_the_values_and_no_action(agent, settings):
 
 def test_exports_and_evaluation_work_with_and_without_the_keys(tmp_path):
     run, keys = tmp_path / "run", {"critic_keys": "secret", "observation_keys": "seen,secret"}
-    train(run, f"{__name__}:Secretive", "ppo", core="gru", curiosity="rnd", num_epochs=1, **keys)
-    agents.export(run, tmp_path / "copy")
+    train(run, f"{__name__}:Secretive", "ppo", core="gru", num_epochs=1, **keys)
+    export(run, tmp_path / "copy")
     policy, observation = agents.load_policy(tmp_path / "copy"), Secretive().reset()[0]
     action = policy.act(observation)
     policy.reset()
@@ -88,7 +89,7 @@ def test_exports_and_evaluation_work_with_and_without_the_keys(tmp_path):
     assert set(policy.inspect(observation)) == {"mean", "std"}
     assert agents.evaluate(run, env_kwargs={"tells": False}) == agents.evaluate(run)
     pytest.importorskip("ai_edge_litert")
-    file = agents.export(run, tmp_path / "lite", format="litert")
+    file = export(run, tmp_path / "lite", format="litert")
     assert "observation_secret" not in file.with_name(f"{file.name}.json").read_text()
 
 
