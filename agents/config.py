@@ -8,6 +8,7 @@ import gymnasium as gym
 
 from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.envs.columns import COST_SO_FAR, Column, RunningTotal
 from seed_rl_lite.envs.critic_keys import check_critic_keys
 from seed_rl_lite.envs.images import has_convolutions, has_images
 from seed_rl_lite.envs.spaces import Spaces
@@ -52,6 +53,9 @@ class RunConfig(RuntimeConfig):
             self.cnn != "grid" or has_convolutions(self, spaces),
             "--cnn=grid needs a Box or MultiBinary among the observations with two axes of at least 3 cells",
         )
+
+    def columns(self) -> Mapping[str, Column]:
+        return {**super().columns(), **({} if self.cost_limit is None else {COST_SO_FAR: RunningTotal(self.cost_key)})}
 
     def image_encoder(self) -> Callable[..., Any] | None:
         from .add_ons.vae.encoder import LatentEncoder

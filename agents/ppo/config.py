@@ -21,6 +21,7 @@ class PPOConfig(OnPolicyConfig):
     agent = "ppo"
     entry_point = ".agent:PPO"
     title = "PPO"
+    takes_cost_limit = True
 
     discounting: float = 0.995
     learning_rate: float = 1e-3

@@ -3,17 +3,8 @@ from typing import Annotated, Literal
 from seed_rl_lite.config.fields import About, settings
 from seed_rl_lite.config.runtime import Activation
 from seed_rl_lite.errors import require
-from seed_rl_lite.feeds.replay.config import ReplaySizes
 
-from ..parts.off_policy.config import QConfig
-
-
-class SequenceSizes(ReplaySizes):
-    config: "R2D2Config"
-
-    @property
-    def item_length(self) -> int:
-        return self.config.burn_in + self.config.unroll_length
+from ..parts.off_policy.config import BurnIn, QConfig, SequenceSizes
 
 
 @settings
@@ -33,7 +24,7 @@ class R2D2Config(QConfig):
     updates_per_step: float = 0.04
     update_target_every_n_step: int = 50
     priority_exponent: float = 0.9
-    burn_in: Annotated[int, About("The steps before each sequence that only warm up the state.", least=0)] = 8
+    burn_in: BurnIn = 8
     priority_eta: Annotated[float, About("The largest TD error's share in a priority.", least=0, most=1)] = 0.9
     value_function_rescaling_epsilon: Annotated[float, About("Epsilon of the rescaling.", above=0, fixed=True)] = 1e-3
     base_epsilon: Annotated[float, About("The epsilon of the environment that explores most.", least=0, most=1)] = 0.8

@@ -27,6 +27,7 @@ class VTrace(ActorCriticAgent):
         super().__init__(config, setup, ActorCritic(config, setup), self._estimate)
         self._epochs = config.num_epochs or 1
         parts = {"policy": self.policy, "bonuses": self.baseline.bonuses, "entropy": self.entropy}
+        parts["costs"] = self.baseline.costs
         self.warm_start = WarmStart(config, self.policy)
         self.descent = Descent(config, parts, self.add_ons, self.warm_start.speeds)
 

@@ -15,6 +15,7 @@ class VTraceConfig(ActorCriticConfig):
     agent = "vtrace"
     entry_point = ".agent:VTrace"
     title = "V-trace"
+    takes_cost_limit = True
 
     activation: Activation = "relu_norm"
     unroll_length: int = 64

@@ -12,13 +12,14 @@ from seed_rl_lite.analysis.runs import OBJECTS, Agents, Run, by_setting, differi
 from seed_rl_lite.errors import require
 
 _ENOUGH_SEEDS = 5
-_DEFAULT_METRICS = ("eval/return", "episode_return", "losses/held_out")
-_LOWER_IS_BETTER = re.compile(r"losses/.*|vae/reconstruction_error|(eval/)?episode_cost|seconds|skipped_updates")
+_DEFAULT_METRICS = ("best/return", "eval/return", "episode_return", "losses/held_out")
+_LOWER_IS_BETTER = re.compile(r"losses/.*|vae/reconstruction_error|(\w+/)?episode_cost|seconds|skipped_updates")
 _HIGHER_IS_BETTER = re.compile(r"episode_return|(\w+/)?(return(/.*)?|success_rate|win_rate)|steps_per_second")
 # Scores can be compared only where all of these are equal.
 _CONDITIONS = {
     "environments": ("env_name", "env_kwargs", "env_wrappers", "atari_mode", "factory", "folder"),
     "datasets": ("dataset",),
+    "limits": ("cost_limit", "cost_key"),
     "budgets": ("total_environment_frames", "target_return", "patience"),
 }
 
@@ -46,6 +47,11 @@ class _Setting:
     @property
     def iqm(self) -> float:
         return float(statistics.interquartile_mean(self.scores))
+
+    @property
+    def over_limit(self) -> list[Run]:
+        """The counted runs that break their `--cost_limit`."""
+        return [run for run in self.counted if run.breaks_limit]
 
     @property
     def lacking(self) -> list[Run]:
@@ -76,7 +82,8 @@ def compare(logdirs: Sequence[str], agents: Agents, metric: str = "") -> dict[st
         logdirs: Run folders, or folders that contain runs.
         agents: The config classes by name.
         metric: The metric to compare. A leading `-` says that lower is better, and a `+` that higher is. The default
-            is the first of `eval/return`, `episode_return` and `losses/held_out` that all finished runs have.
+            is the first of `best/return`, `eval/return`, `episode_return` and `losses/held_out` that all finished runs
+            have. Settings that break their `--cost_limit` come last, whatever their score.
 
     Returns:
         A dict with the `metric`, whether `higher` or `lower` is `better` (None if that is not known), the names of the
@@ -93,6 +100,7 @@ def compare(logdirs: Sequence[str], agents: Agents, metric: str = "") -> dict[st
     settings = [own for group in by_setting(runs, metric) if (own := _Setting(group, metric)).counted]
     require(bool(settings), f"no run has a final {metric!r}: train for longer, or change --metric")
     settings.sort(key=lambda setting: setting.iqm, reverse=better != "lower")
+    settings.sort(key=lambda setting: len(setting.over_limit) / len(setting.counted))
     names = differing([setting.runs[0].setting(metric) for setting in settings])
     return {
         "metric": metric,
@@ -143,6 +151,7 @@ def _summary(setting: _Setting, names: Sequence[str]) -> dict[str, Any]:
         "enough_seeds": len(scores) >= _ENOUGH_SEEDS,
         "seeds_begun": len({run.seed for run in setting.runs}),
         "finished": runs[0].finished,
+        "over_cost_limit": [run.seed for run in setting.over_limit],
         "steps": float(np.mean(steps)),
         "least_steps": min(steps),
         "minutes": float(np.mean([run.last["seconds"] for run in runs])) / 60,
@@ -166,7 +175,9 @@ def _verdicts(settings: Mapping[int, _Setting], better: str | None) -> Iterator[
             yield f"#{number} gets no verdict while it has a run {state}: {remedy} {runs}."
         elif not setting.has_one_task:
             yield f"#{number} gets no verdict, as call_envs made its environments differ: use --eval_every_frames."
-        if lacking or not setting.has_one_task or number in few:
+        if over := setting.over_limit:
+            yield f"#{number} breaks its --cost_limit in {len(over)} of {len(setting.counted)} runs, so it ranks last."
+        if lacking or over or not setting.has_one_task or number in few:
             del eligible[number]
     conditions = {number: setting.conditions() for number, setting in settings.items()}
     classes: dict[str, list[int]] = {}

@@ -14,6 +14,7 @@ from seed_rl_lite.config.fields import defaults
 from seed_rl_lite.config.flags import flag_text, parse_settings, without_secrets
 from seed_rl_lite.config.runtime import PLANNED, RuntimeConfig
 from seed_rl_lite.errors import UserError, require
+from seed_rl_lite.learner.run_stats import BEST_COST
 from seed_rl_lite.storage import sidecar_files
 from seed_rl_lite.storage.folder import RunFolder
 
@@ -51,12 +52,24 @@ class Run:
     def seed(self) -> int | None:
         return int(text) if (text := self.values.get("seed", "")).isdecimal() else None
 
+    @property
+    def breaks_limit(self) -> bool:
+        return breaks_limit(self.values, self.last)
+
     def setting(self, metric: str) -> dict[str, str]:
         """Returns the values that can change what the run learns, or how `metric` is measured."""
         ignored = {"seed", "info_keys", *OPERATIONAL}
-        if self.values.get("patience", "none") == "none":  # Evaluations then only read the weights.
+        if all(self.values.get(x, "none") == "none" for x in ("patience", "cost_limit")):  # Evaluations only read.
             ignored |= {"eval_every_frames", *(() if metric.startswith("eval/") else _EVALUATION)}
         return {name: text for name, text in sorted(self.values.items()) if name not in ignored}
+
+
+def breaks_limit(flags: Mapping[str, str], last: Mapping[str, Any]) -> bool:
+    """Returns whether a run has a `--cost_limit`, and its `last` metrics do not show that its policy keeps it."""
+    if (limit := flags.get("cost_limit", "none")) == "none":
+        return False
+    cost = next((last[name] for name in (BEST_COST, "eval/episode_cost", "episode_cost") if name in last), None)
+    return cost is None or cost > float(limit)
 
 
 def find_runs(logdirs: Sequence[str], agents: Agents) -> list[Run]:

@@ -28,7 +28,7 @@ USUAL_SIMULATORS, _MOST_SIMULATORS = 64, 1024  # With `--serve`, the default of 
 # These make or change an environment of the run's own.
 _WITHOUT_SERVE = (
     *("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats"),
-    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address"),
+    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address", "cost_limit"),
 )
 
 
@@ -44,6 +44,7 @@ class RuntimeConfig(Settings):
         from_datasets: Whether the spaces, and the default environment, come from `--dataset`.
         validation_loss: The metric that the agent's `validate` logs on held-out data, if it has one.
         takes_critic_keys: Whether the agent's value functions can read keys of the observation that its policy cannot.
+        takes_cost_limit: Whether the agent can hold the cost of an episode at `--cost_limit`.
         feed_sizes: The class that computes the sizes of the agent's feed. The default is that of fresh unrolls.
     """
 
@@ -53,6 +54,7 @@ class RuntimeConfig(Settings):
     from_datasets: ClassVar[bool] = False
     validation_loss: ClassVar[str] = ""
     takes_critic_keys: ClassVar[bool] = False
+    takes_cost_limit: ClassVar[bool] = False
     feed_sizes: ClassVar["type[FeedSizes] | None"] = None
 
     _run: ClassVar = Heading("Run")
@@ -89,6 +91,8 @@ class RuntimeConfig(Settings):
         About("as_given is how older runs read their environment: see docs/environments.md.", fixed=True),
     ] = "standard"
     info_keys: Annotated[tuple[str, ...], About("Log these keys of each episode's final info, as info/KEY.")] = ()
+    cost_limit: Annotated[float | None, About("Keep the mean total cost of an episode within this.", least=0)] = None
+    cost_key: Annotated[str, About("The key of info that has each step's cost, for --cost_limit.")] = "cost"
 
     _actors: ClassVar = Heading("Actors")
     num_envs: Annotated[int, About("The total number of environments.", least=1, most=2**18)] = 32
@@ -187,7 +191,16 @@ class RuntimeConfig(Settings):
             self.takes_critic_keys or not self.critic_keys,
             f"{self.agent} has no separate critic for --critic_keys: use ppo, vtrace, a2c, vpg, trpo, sac or ddpg",
         )
-        evaluates = bool(self.eval_every_frames or self.validation_loss)
+        limited = self.cost_limit is not None
+        require(
+            self.takes_cost_limit or not limited, f"{self.agent} cannot keep a --cost_limit: use ppo, vtrace or sac"
+        )
+        require(limited or self.cost_key == "cost", "--cost_key needs --cost_limit")
+        require(
+            not limited or self.target_return is None,
+            "--target_return could stop the run while it breaks --cost_limit: use --patience instead",
+        )
+        evaluates = bool(self.eval_every_frames or self.validation_loss or limited)
         require(not self.patience or evaluates, "--patience needs --eval_every_frames")
         require(not self.eval_env_kwargs or evaluates, "--eval_env_kwargs needs --eval_every_frames")
 
@@ -261,6 +274,11 @@ def is_same_agent(cls: type[RuntimeConfig], stored_name: str) -> bool:
 def asks_for_memory(config: RuntimeConfig) -> bool:
     """Returns whether the network flags make the policy depend on earlier steps of the episode."""
     return config.core != "none" or config.use_last_action or config.use_time_step
+
+
+def cost_key_of(config: RuntimeConfig) -> str | None:
+    """Returns the key of `info` that has the cost, or None if the run has no limit."""
+    return None if config.cost_limit is None else config.cost_key
 
 
 def devices_of(config: RuntimeConfig) -> list[str]:

@@ -1,9 +1,13 @@
 """Declares columns: named arrays that are stored with every step, beside its observation, action and reward."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+COST_SO_FAR = "cost_so_far"  # With `--cost_limit`, the column that agents learn from.
+EPISODE_COST = "episode_cost"  # The metric of the same total at the end of an episode.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,6 +53,24 @@ class FromFinalInfo:
     keys: tuple[str, ...]
     shape = ()
     dtype = np.float64
+
+
+@dataclasses.dataclass(frozen=True)
+class RunningTotal(FromInfo):
+    """Declares a column that stores the sum of `info[key]` over the episode's steps so far."""
+
+    dtype: Any = np.float64
+
+
+@dataclasses.dataclass(frozen=True)
+class FinalTotal(FromFinalInfo):
+    """Declares a column, for the metrics, that stores the sum of `info[keys[0]]` over an episode's steps."""
+
+
+def summed_keys(columns: Mapping[str, object]) -> dict[str, str]:
+    """Returns the key of `info` that each `RunningTotal` and `FinalTotal` adds up, by the name of the column."""
+    running = {name: x.key for name, x in columns.items() if isinstance(x, RunningTotal)}
+    return running | {name: x.keys[0] for name, x in columns.items() if isinstance(x, FinalTotal)}
 
 
 Column = FromInfo | FromPolicy

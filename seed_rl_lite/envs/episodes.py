@@ -30,9 +30,10 @@ class Episodes:
         recent: Iterable[Iterable[float]] = (),
         recent_info: Mapping[str, Sequence[Any]] | None = None,
         seats: int = 1,
+        cost_key: str | None = None,
     ) -> None:
         """Tracks `num_envs` slots, of which each environment takes `seats`. The `recent` arguments resume a run."""
-        self.info = InfoMeans(metric_columns(info_keys), WINDOW, recent_info or {})
+        self.info = InfoMeans(metric_columns(info_keys, cost_key), WINDOW, recent_info or {})
         self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)
         self._running = np.zeros((num_envs, 2))
         self.opening: list[float] = []

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from seed_rl_lite.envs.columns import FromFinalInfo, FromInfo, InfoColumn
+from seed_rl_lite.envs.columns import EPISODE_COST, FinalTotal, FromFinalInfo, FromInfo, InfoColumn, summed_keys
 from seed_rl_lite.envs.masks import MaskReader, late_mask
 from seed_rl_lite.envs.spaces import MASK_KEY
 from seed_rl_lite.envs.vector_info import member_info
@@ -29,9 +29,10 @@ def of_games(ends: np.ndarray, columns: Mapping[str, np.ndarray]) -> tuple[np.nd
     return ends & np.isfinite(totals[..., 1]), totals
 
 
-def metric_columns(info_keys: Iterable[str]) -> dict[str, FromFinalInfo]:
-    """Returns the columns that the metrics need: the success rate, and one for each of `--info_keys`."""
+def metric_columns(info_keys: Iterable[str], cost_key: str | None = None) -> dict[str, FromFinalInfo]:
+    """Returns the columns that the metrics need: the success rate, any cost, and one for each of `--info_keys`."""
     asked = {f"info/{key}": FromFinalInfo((key,)) for key in info_keys}
+    asked |= {} if cost_key is None else {EPISODE_COST: FinalTotal((cost_key,))}
     return {SUCCESS: FromFinalInfo(("is_success", "success"))} | asked
 
 
@@ -55,10 +56,15 @@ class InfoWriter:
         expects_no_mask: bool,
     ) -> None:
         self._env_name, self._mask, self._expects_no_mask = env_name, mask, expects_no_mask
+        summed = summed_keys(columns)
+        self._totals = [(key, arrays[name], isinstance(columns[name], FromInfo)) for name, key in summed.items()]
+        columns = {name: column for name, column in columns.items() if name not in summed}
         self._finals = [(x.keys, arrays[name]) for name, x in columns.items() if isinstance(x, FromFinalInfo)]
         self._each_step = [(x, arrays[name]) for name, x in columns.items() if isinstance(x, FromInfo)]
-        self.reads_every_step = bool(self._each_step or mask)
+        self._fills_every_step = bool(self._each_step or summed)
+        self.reads_every_step = bool(self._fills_every_step or mask)
         self.keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
+        self.keys += summed.values()
 
     def write(self, row: int, info: Any, starts: bool, ends: bool) -> None:
         """Writes one environment's `info` into `row`, where `starts` and `ends` mark the boundaries of an episode."""
@@ -73,11 +79,11 @@ class InfoWriter:
         if self._mask and not self._mask.write_all(info):
             for row in range(len(ends)):
                 self._mask.write(row, member_info(info, row, [MASK_KEY]).get(MASK_KEY), ends[row])
-        if not self._each_step and isinstance(info, Mapping) and not any(key in info for key in self.keys):
+        if not self._fills_every_step and isinstance(info, Mapping) and not any(key in info for key in self.keys):
             for _, array in self._finals:
                 array.fill(_ABSENT)
             return
-        for row in range(len(ends)) if self._each_step else np.flatnonzero(ends).tolist():
+        for row in range(len(ends)) if self._fills_every_step else np.flatnonzero(ends).tolist():
             self._write_columns(row, member_info(info, row, self.keys), starts[row], ends[row])
 
     def of_member(self, info: Any, member: int) -> dict[str, Any]:
@@ -93,6 +99,15 @@ class InfoWriter:
     def _write_columns(self, row: int, info: Mapping[str, Any], starts: bool, ends: bool) -> None:
         for column, array in self._each_step:
             array[row] = self._checked(column, info, starts)
+        for key, array, is_needed in self._totals:
+            amount = 0.0 if starts else _number(info[key]) if key in info else _ABSENT
+            if is_needed and not math.isfinite(amount):
+                given = f"= {' '.join(repr(info[key]).split()):.80}" if key in info else "missing"
+                raise BadData(
+                    f"a step of {self._env_name} has info[{key!r}] {given}: return a finite number there in every "
+                    "step, or name another key with --cost_key"
+                )
+            array[row] = 0.0 if starts else array[row] + amount
         for keys, array in self._finals if ends else ():
             array[row] = next((_number(info[key]) for key in keys if key in info), _ABSENT)
 
@@ -145,7 +160,8 @@ class InfoMeans:
         """Warns about each of `--info_keys` that no finished episode has reported."""
         for name, values in self.recent.items():
             if values and name != SUCCESS and name not in self._seen:
-                self._warn_once(name, "of --info_keys is in no episode's final info")
+                absent = "of --info_keys is in no episode's final info"
+                self._warn_once(name, "has no value, as a step lacks --cost_key" if name == EPISODE_COST else absent)
 
     def means(self) -> dict[str, float | None]:
         """Returns each column's mean over the episodes that report it. A missing success counts as a failure."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import cloudpickle
 
-from seed_rl_lite.config.runtime import RuntimeConfig
+from seed_rl_lite.config.runtime import RuntimeConfig, cost_key_of
 from seed_rl_lite.envs import registry
 from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
 from seed_rl_lite.envs.info import GAME_COLUMNS, metric_columns
@@ -89,7 +89,7 @@ def make_source(config: RuntimeConfig, factory: EnvFactory | None = None) -> Env
     makers = makers_of(config, factory)
     return EnvSource(
         **vars(makers),
-        columns={**metric_columns(config.info_keys), **(GAME_COLUMNS if makers.players else {})},
+        columns={**metric_columns(config.info_keys, cost_key_of(config)), **(GAME_COLUMNS if makers.players else {})},
         factory=fingerprint(factory),
         settings={name: getattr(config, name) for name in (*_MAKING, "atari_mode", "env_mode")},
         as_given=config.env_mode == "as_given",

@@ -91,6 +91,9 @@ class Agent(Part, abc.ABC, Generic[Batch]):
     def before_evaluation(self, policy: Any) -> None:
         """Prepares a policy for an evaluation during training. `policy` is of the kind that `load_policy` returns."""
 
+    def after_evaluation(self, metrics: Mapping[str, float | None]) -> None:
+        """Receives the `eval/` metrics of an evaluation during training. No update is running."""
+
     def start_without(self, lacking: Collection[str]) -> bool:
         """Decides whether the agent can start from an `--init_checkpoint` that lacks some of the policy's weights.
 

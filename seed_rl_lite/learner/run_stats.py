@@ -21,11 +21,12 @@ class Criterion(NamedTuple):
 
 
 TRAINING_RETURN = Criterion("episode_return")
+BEST_RETURN, BEST_COST = "best/return", "best/episode_cost"  # With `--cost_limit`, the metrics of the best policy.
 
 
 def criterion_of(config: RuntimeConfig) -> Criterion:
     """Returns the metric that `best_model`, `--patience` and `tune` go by."""
-    if config.eval_every_frames:
+    if config.eval_every_frames or config.cost_limit is not None:
         return Criterion("eval/return")
     return Criterion(config.validation_loss, sign=-1.0) if config.validation_loss else TRAINING_RETURN
 
@@ -44,6 +45,8 @@ class EvalStats:
         latest: Its latest value, with that sign.
         noise: The standard error of the difference between `best` and `latest`.
         best_noise: The standard error of `best`.
+        best_excess: By how much the best policy's cost may exceed `--cost_limit`.
+        latest_excess: The same for the policy that was evaluated last.
     """
 
     criterion: str = ""
@@ -55,6 +58,8 @@ class EvalStats:
     latest: float | None = None
     noise: float = 0.0
     best_noise: float = 0.0
+    best_excess: float = 0.0
+    latest_excess: float = 0.0
 
 
 class _Candidate(NamedTuple):
@@ -141,11 +146,16 @@ class RunStats:
                 self.best_weights = self.best_weights if self.evaluations.criterion else candidate.weights
         self._candidate = _Candidate(weights, returns, count)
 
-    def judge(self, score: float, noise: float, weights: Iterable[Any]) -> None:
-        """Keeps `weights` if `score` is the best so far. A tie goes to the later weights, which have trained longer."""
-        evaluations = self.evaluations
-        evaluations.misses = 0 if evaluations.best is None or score > evaluations.best else evaluations.misses + 1
-        if evaluations.best is None or score >= evaluations.best:
+    def judge(self, score: float, noise: float, weights: Iterable[Any], excess: float = 0.0) -> None:
+        """Keeps `weights` if they are the best so far: by the least `excess` of cost, and then by `score`.
+
+        A tie goes to the later weights, which have trained longer.
+        """
+        evaluations, rank = self.evaluations, (-excess, score)
+        best = (-math.inf, 0.0) if evaluations.best is None else (-evaluations.best_excess, evaluations.best)
+        evaluations.misses, evaluations.latest_excess = 0 if rank > best else evaluations.misses + 1, excess
+        if rank >= best:
+            evaluations.best_excess = excess
             evaluations.best, evaluations.best_noise, self.best_weights = score, noise, weights
         evaluations.first = score if evaluations.first is None else evaluations.first
         evaluations.latest, evaluations.noise = score, math.hypot(noise, evaluations.best_noise)

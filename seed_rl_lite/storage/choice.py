@@ -17,12 +17,15 @@ from seed_rl_lite.learner.run_stats import EPISODES_FOR_A_BEST, EvalStats
 _EVALUATION_ERRORS, _TRAINING_ERRORS = 2, 3
 # It must also have lost this share of what the best had gained. A validation loss often rises while the policy is fine.
 _RETURN_SHARE, _LOSS_SHARE = 0.1, 0.5
+_LIMITED_SHARE = 0.01  # With a limit on cost, it must have lost this share of the best return.
 _WINDOWS = (WINDOW, 30, EPISODES_FOR_A_BEST)  # A collapse at the very end shows only in the last few episodes.
 
 
 def collapse(record: Mapping[str, Any]) -> str:
     """Returns a clause that says how the last policy is clearly worse than the best, or "" if it is not."""
     evaluations = EvalStats(**record["standing"])
+    if (limit := record.get("settings", {}).get("cost_limit")) is not None and evaluations.best is not None:
+        return _by_cost(evaluations, limit, record["steps"])
     return _by_evaluations(evaluations) if evaluations.criterion else _by_training(record)
 
 
@@ -31,6 +34,18 @@ def last_is_best(record: Mapping[str, Any]) -> bool:
     returns, best = _returns(record), record["best_return"]
     as_good = best is None or (len(returns) >= EPISODES_FOR_A_BEST and bool(returns.mean() >= best))
     return not record["standing"].get("criterion") and as_good and not collapse(record)
+
+
+def _by_cost(seen: EvalStats, limit: float, steps: int) -> str:
+    """With a limit, the last policy must have been evaluated, keep the limit as well, and have lost no return."""
+    assert seen.best is not None and seen.latest is not None
+    if seen.steps.get("eval", 0) < steps:
+        return "it has not been evaluated against --cost_limit"
+    if seen.latest_excess > seen.best_excess:
+        cost = seen.figures.get("eval/episode_cost")
+        return f"its cost of {math.nan if cost is None else cost:.4g} is not safely within --cost_limit={limit:g}"
+    is_worse = seen.best - seen.latest > max(_EVALUATION_ERRORS * seen.noise, _LIMITED_SHARE * abs(seen.best))
+    return f"its eval/return went from {seen.best:.4g} to {seen.latest:.4g}" * is_worse
 
 
 def _by_evaluations(seen: EvalStats) -> str:

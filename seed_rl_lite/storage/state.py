@@ -11,7 +11,7 @@ import keras
 import numpy as np
 
 from seed_rl_lite.config.fields import describe
-from seed_rl_lite.config.runtime import is_same_agent
+from seed_rl_lite.config.runtime import cost_key_of, is_same_agent
 from seed_rl_lite.console import alert, say
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.episodes import Episodes
@@ -31,8 +31,8 @@ from seed_rl_lite.storage.folder import RunFolder
 _log = logging.getLogger(__name__)
 _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return", "best_spread")
 # If one of these changes, earlier scores cannot be compared with later ones.
-_TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory"}
-_EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset"}
+_TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory", "cost_key"}
+_EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset", "cost_limit"}
 _OF_VALUES = ("policy/scale", "policy/copied")  # These belong to one agent's values, and pass to no other agent.
 
 
@@ -74,7 +74,9 @@ class RunState:
             _set_dtypes(*outer_dtypes)
         self._criterion = "" if criterion_of(config) == TRAINING_RETURN else criterion_of(config).metric
         seats = config.num_envs if config.serve else run_spec.source.seats  # Most slots may never see a simulator.
-        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=seats)
+        self._episodes = functools.partial(
+            Episodes, config.num_envs, config.info_keys, seats=seats, cost_key=cost_key_of(config)
+        )
         self.stats = RunStats(self._episodes(), evaluations=EvalStats(self._criterion))
         self._policy = named({"policy": self.agent.policy})
         self._feed: Feed[Any] | None = None

@@ -9,7 +9,7 @@ import numpy as np
 
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.learner.run_stats import RunStats
+from seed_rl_lite.learner.run_stats import BEST_COST, RunStats
 
 _log = logging.getLogger(__name__)
 _LEAST_EPISODES = 10
@@ -64,6 +64,8 @@ class HealthChecks:
     def conclude(self, row: Mapping[str, Any], collapse: str) -> None:
         """Runs the last checks on a finished run, and warns if its return never rose or if it had a `collapse`."""
         verdict = f"the policy has collapsed: {collapse}; try a lower --learning_rate" if collapse else self._verdict()
+        if (limit := self._config.cost_limit) is not None:  # The return may rightly have fallen, to keep the limit.
+            verdict = _broken_limit(row.get(BEST_COST), limit)
         self.check(row, failed=bool(verdict), over=True)
         if verdict:
             _log.warning("%s", verdict)
@@ -82,3 +84,10 @@ class HealthChecks:
             f"the run shows no learning: its return was {first.mean():.4g} at first, and is {last.mean():.4g} now. "
             "Try more --total_environment_frames, or another --learning_rate"
         )
+
+
+def _broken_limit(cost: float | None, limit: float) -> str:
+    if cost is not None and cost <= limit:
+        return ""
+    found = "no evaluation measured a cost" if cost is None else f"the export has the lowest cost, {cost:.4g}"
+    return f"no policy kept --cost_limit={limit:g}, and {found}: raise the limit or --total_environment_frames"

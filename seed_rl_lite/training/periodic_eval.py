@@ -5,17 +5,19 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 
-from seed_rl_lite.evaluation.playing import PlayConfig, Purpose, play
+from seed_rl_lite.evaluation.playing import PlayConfig, Played, Purpose, play
 from seed_rl_lite.export.loaded_policy import LoadedPolicy
 from seed_rl_lite.learner.loop import Learner
 from seed_rl_lite.learner.run_spec import RunSpec
-from seed_rl_lite.learner.run_stats import RunStats, criterion_of
+from seed_rl_lite.learner.run_stats import BEST_COST, BEST_RETURN, RunStats, criterion_of
+from seed_rl_lite.training import cost_evaluation
 
 _log = logging.getLogger(__name__)
 # An episode is cut off after _LONG_EPISODE steps, or _LONGER times the longest recent training episode if that is more.
 _LONG_EPISODE, _LONGER = 10_000, 10
 _CONFIRMING_EPISODES, _CONFIRMING_ENVS = 20, 10
 _VALIDATIONS, _EVALUATIONS = 40, 4  # The default numbers per run, for an agent that has a validation loss.
+_LIMITED_EVALUATIONS = 40  # The default number for a run with a limit on cost.
 
 
 class _Interrupted(Exception):
@@ -25,7 +27,8 @@ class _Interrupted(Exception):
 class PeriodicEval:
     """Runs evaluations and validations when they are due.
 
-    They are scheduled by steps, never by the clock, and only read the weights, so they do not change what a run learns.
+    They are scheduled by steps, never by the clock, and only read the weights. So they change what a run learns only
+    if its agent uses their results, as it does with `--cost_limit`.
     """
 
     def __init__(
@@ -35,18 +38,22 @@ class PeriodicEval:
         learner: Learner,
         policy: Callable[[], LoadedPolicy],
         stopping: Callable[[], bool],
+        evaluated: Callable[[Mapping[str, float | None]], None] = lambda _: None,
     ) -> None:
         config = run_spec.config
         self._config, self._source = config, run_spec.eval_source
         self._stats, self._learner, self._policy, self._stopping = stats, learner, policy, stopping
         frames = config.total_environment_frames if config.validation_loss else 0
         between_evaluations = config.eval_every_frames or (frames and max(1, frames // _EVALUATIONS))
+        if config.cost_limit is not None and not between_evaluations:
+            between_evaluations = max(1, config.total_environment_frames // _LIMITED_EVALUATIONS)
         kinds: dict[str, tuple[int, Callable[[], Mapping[str, float | None]]]] = {
             "held_out": (frames and max(1, frames // _VALIDATIONS), learner.validate),
             "eval": (between_evaluations if run_spec.eval_source else 0, self._evaluate),
         }
         self._kinds = {name: kind for name, kind in kinds.items() if kind[0]}
-        self._has_warned = False
+        self._has_warned, self._evaluated = False, evaluated
+        self._excess = 0.0  # By how much the latest evaluation's cost may exceed the limit.
         self._noise = 0.0  # The standard error of the latest evaluation's mean return.
 
     @property
@@ -90,16 +97,26 @@ class PeriodicEval:
         self._stats.evaluations.figures |= finite
         metric, sign = criterion_of(self._config)
         if (score := finite.get(metric)) is not None:
-            self._stats.judge(
-                sign * score, self._noise if metric == "eval/return" else 0.0, self._learner.settled_weights()
-            )
+            weights = self._learner.settled_weights()
+            self._stats.judge(sign * score, self._noise if metric == "eval/return" else 0.0, weights, self._excess)
+            self._evaluated(finite)
+            if self._config.cost_limit is not None and self._stats.best_weights is weights:
+                self._stats.evaluations.figures |= {BEST_RETURN: score, BEST_COST: finite["eval/episode_cost"]}
 
     def _evaluate(self) -> dict[str, float | None]:
-        assert self._source is not None
         config, policy = self._config, self._policy()
         limit = max([_LONG_EPISODE, *(_LONGER * int(length) for _, length in self._stats.episodes.recent)])
         options = PlayConfig(num_episodes=config.eval_episodes, seed=config.seed, max_episode_steps=limit)
-        played = play(policy, self._source, options, on_step=self._raise_if_stopping, purpose=Purpose.PERIODIC)
+
+        def play_with(options: PlayConfig) -> Played:
+            assert self._source is not None
+            return play(policy, self._source, options, on_step=self._raise_if_stopping, purpose=Purpose.PERIODIC)
+
+        if config.cost_limit is None:
+            played = play_with(options)
+        else:
+            played = cost_evaluation.played_until_clear(play_with, options, config.cost_limit, self._learner.steps)
+            self._excess = cost_evaluation.excess(played, config.cost_limit)
         if played.cut and not self._has_warned:
             self._has_warned = True
             _log.warning(

@@ -69,7 +69,9 @@ class Training:
         with contextlib.ExitStack() as stack:
             learner = self._open(stack, stopping)
             first_second = stats.seconds
-            periodic_eval = PeriodicEval(self._run_spec, stats, learner, self._policy_to_evaluate, stopping)
+            periodic_eval = PeriodicEval(
+                self._run_spec, stats, learner, self._policy_to_evaluate, stopping, self._state.agent.after_evaluation
+            )
             try:
                 self._loop(periodic_eval, signals)
                 learner.settle()

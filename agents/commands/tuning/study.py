@@ -11,7 +11,7 @@ from typing import IO, Annotated, Any
 
 import numpy as np
 
-from seed_rl_lite.analysis.runs import OPERATIONAL
+from seed_rl_lite.analysis.runs import OPERATIONAL, breaks_limit
 from seed_rl_lite.analysis.statistics import interquartile_mean
 from seed_rl_lite.config import flag_files
 from seed_rl_lite.config.fields import About, Settings, describe, settings
@@ -20,7 +20,7 @@ from seed_rl_lite.config.resolving import resolve
 from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, UserError, import_extra, require
 from seed_rl_lite.hardware.plan import fitted
-from seed_rl_lite.learner.run_stats import criterion_of
+from seed_rl_lite.learner.run_stats import BEST_RETURN, criterion_of
 from seed_rl_lite.storage import sidecar_files
 from seed_rl_lite.storage.files import replacing, user_path, writing
 from seed_rl_lite.storage.folder import RunFolder
@@ -119,6 +119,8 @@ class _Study:
         self._optuna, self._root, self._shared = optuna, root, shared
         self._search, self._states = search, optuna.trial.TrialState
         self._seed, (self._metric, self._sign) = config.seed, criterion_of(config)
+        self._is_limited = config.cost_limit is not None or "cost_limit" in search
+        self._metric = BEST_RETURN if self._is_limited else self._metric
         self._deterministic = config.deterministic
         identity = json.loads(json.dumps({"flags": shared, "search file": search}))
         with child_run.claimed(root, wait=True):
@@ -158,7 +160,9 @@ class _Study:
         """
         ends = [x.state.name.lower() for x in self._study.trials]
         if "complete" not in ends:
-            raise TrainingError(f"no trial finished: see {self._folder(0) / child_run.LOG}")
+            raise TrainingError(
+                f"no trial finished{' within --cost_limit' * self._is_limited}: see {self._folder(0) / child_run.LOG}"
+            )
         best, seeds = self._study.best_trial, [self._seed_of(_MOST_TRIALS + index) for index in range(count)]
         texts, file = self._shared | _texts(best.params), self._root / "best.cfg"
         with child_run.claimed(self._root, wait=True), replacing(file) as draft:
@@ -168,7 +172,10 @@ class _Study:
         scores = side_by_side(jobs, at_once(_texts(best.params)), deterministic=self._deterministic)
         score = float(interquartile_mean(scores))
         say(f"On fresh seeds, {self._metric} is {score:.4g}: {', '.join(f'{x:.4g}' for x in scores)}.")
-        return {
+        over = [seed for seed in seeds if self._breaks_limit(self._root / f"best-{best.number}" / f"seed-{seed}")]
+        if over:
+            say(f"These flags break --cost_limit on {len(over)} of the {count} fresh seeds.")
+        return ({"over_cost_limit": over} if self._is_limited else {}) | {
             "metric": self._metric,
             "score": score,
             "scores": scores,
@@ -214,6 +221,7 @@ class _Study:
                 if mark not in reported:
                     own.report(reported.setdefault(mark, score), mark)
             complete = [x for x in self._known_to(number) if x.state == self._states.COMPLETE]
+            complete = [] if self._is_limited else complete  # An early return may be high because it breaks the limit.
             due = [(mark, score) for mark, score in sorted(reported.items()) if mark >= judged]
             losing.extend(score for mark, score in due if pruning.is_losing(mark, score, complete, self._sign))
             return not losing and not stopping.is_set()
@@ -228,6 +236,9 @@ class _Study:
             self._say(own, f"was pruned at {self._metric} {losing[0]:.4g}")
         elif fault or score is None:
             self._fail(own, fault or f"it ended without a value of {self._metric}")
+        elif self._breaks_limit(folder.path):  # The sampler ranks a pruned trial below every complete one.
+            self._study.tell(own, state=self._states.PRUNED)
+            self._say(own, "breaks --cost_limit")
         else:
             self._study.tell(own, score)
             self._say(own, f"has {self._metric} {score:.4g}")
@@ -290,6 +301,10 @@ class _Study:
         for row in RunFolder(folder).metric_rows():
             score = row.get(self._metric)
         return score
+
+    def _breaks_limit(self, folder: Path) -> bool:
+        run = RunFolder(folder)
+        return self._is_limited and breaks_limit(run.read_flags(), run.read_metrics()[-1])
 
     def _trials(self) -> list[Any]:
         return self._study.get_trials(deepcopy=False)

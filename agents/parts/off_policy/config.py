@@ -1,6 +1,6 @@
 """Settings that the replay agents share."""
 
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -10,7 +10,7 @@ from seed_rl_lite.config.runtime import Activation, Schedule, asks_for_memory
 from seed_rl_lite.distributions import NO_BOUND
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
-from seed_rl_lite.feeds.replay.config import ReplayBufferConfig
+from seed_rl_lite.feeds.replay.config import ReplayBufferConfig, ReplaySizes
 
 from ...config import RunConfig
 
@@ -19,6 +19,17 @@ ExplorationFraction = Annotated[float, About("Epsilon falls over this fraction o
 NormalizeValues = Annotated[bool, About("Learn values in a running unit that follows the rewards.")]
 # As a fraction of half the action's range.
 ExplorationNoise = Annotated[float, About("The standard deviation of the noise on actions.", least=0.002)]
+BurnIn = Annotated[int, About("The steps before each sequence that only warm up the state.", least=0)]
+
+
+class SequenceSizes(ReplaySizes):
+    """The sizes of a buffer from which a policy with a memory replays unrolls, each after its `burn_in`."""
+
+    config: Any
+
+    @property
+    def item_length(self) -> int:
+        return self.config.burn_in + self.config.unroll_length if self.has_memory else super().item_length
 
 
 @settings
@@ -55,6 +66,7 @@ class CriticConfig(ReplayBufferConfig, RunConfig):
     """The base of the agents that learn a critic of continuous actions."""
 
     title = "Critics"
+    takes_memory: ClassVar[bool] = False
 
     num_envs: int = 2
     total_environment_frames: int = 100_000
@@ -77,7 +89,8 @@ class CriticConfig(ReplayBufferConfig, RunConfig):
 
     def check(self) -> None:
         super().check()
-        check_feed_forward(self)
+        if not self.takes_memory:
+            check_feed_forward(self)
 
 
 def check_feed_forward(config: RunConfig) -> None:
@@ -85,7 +98,7 @@ def check_feed_forward(config: RunConfig) -> None:
     require(
         not asks_for_memory(config),
         f"{config.agent} replays single transitions, so it cannot use --core, --use_last_action or --use_time_step: "
-        "r2d2, vtrace and the on-policy agents can",
+        "r2d2, sac, vtrace and the on-policy agents can",
     )
 
 

@@ -9,10 +9,23 @@ from seed_rl_lite.learner.add_ons import AddOns
 from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.encoders import Encoder, dense
 
-from ...extend import Descent, History, Loss, Part, Report, Setup, TowerPolicy, Unroll, WeightCopy, trainable
+from ...extend import (
+    Descent,
+    History,
+    Loss,
+    Observation,
+    Part,
+    Report,
+    Setup,
+    TowerPolicy,
+    Unroll,
+    WeightCopy,
+    trainable,
+)
 from ..regression import squared
 from .config import CriticConfig
 from .scale import Scale, multiply
+from .transitions import without_padding
 
 _CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer after it must combine the two.
 
@@ -36,11 +49,23 @@ class Critics(Part):
 
     If they share an encoder with the actor, only the critics train it, because the actor could raise Q just by changing
     the encoder. The add-ons' losses go to whichever optimizer trains the actor's encoder.
+
+    Critics with a memory train one of the policy's towers, whose number is `tower`, and read its features. Acting runs
+    that tower too, so the replay buffer has its state. They learn from T steps of each item, and wherever the methods
+    below say [critics, B], they give [critics, T * B].
     """
 
     def __init__(
-        self, config: CriticConfig, setup: Setup, policy: TowerPolicy, add_ons: AddOns, count: int, size: int = 1
+        self,
+        config: CriticConfig,
+        setup: Setup,
+        policy: TowerPolicy,
+        add_ons: AddOns | None,
+        count: int,
+        size: int = 1,
+        tower: int | None = None,
     ) -> None:
+        self._tower = tower
         self._policy, self._shares = policy, isinstance(setup.encoder, keras.Layer)
         self.encoders = [Encoder(setup.spaces, config, setup.encoder, is_critic=True) for _ in range(count)]
         mixes = setup.encoder is not None or not config.mlp_sizes
@@ -49,13 +74,19 @@ class Critics(Part):
             for _ in range(count)
         ]
         self.values(policy.blank_history(), policy.blank_history().action)
-        networks = {"encoders": self.encoders, "heads": self.heads}
+        networks: dict[str, object] = {"encoders": self.encoders, "heads": self.heads}
+        if tower is not None:
+            networks["memory"] = [policy.encoders[tower], policy.cores[tower]]
         self.target = WeightCopy(trainable(networks))
         self.descent = Descent(config, networks, add_ons if self._shares else None)
 
     def actor_descent(self, config: CriticConfig, add_ons: AddOns, **others: Part) -> Descent:
-        """Returns the optimizer of the actor and of any `others`. It leaves out an encoder that the critics share."""
-        parts = {"policy": trainable(self._policy, excluding=self.encoders), **others}
+        """Returns the optimizer of the actor and of any `others`. It leaves out what critics train."""
+        policy = self._policy
+        parts = {
+            "policy": trainable(policy, excluding=(self.encoders, policy.encoders[1:], policy.cores[1:])),
+            **others,
+        }
         return Descent(config, parts, None if self._shares else add_ons)
 
     def first(self) -> dict[str, Any]:
@@ -64,7 +95,10 @@ class Critics(Part):
 
     def first_value(self, scale: Scale, history: History, draws: tf.Tensor) -> tf.Tensor:
         """Returns the first critic's Q values [B] in the units of the rewards, for the arguments of `values`."""
-        return scale.in_reward_units(self.outputs(history, draws, count=1)[0, :, 0])
+        memory, now = None, Observation([x[0] for x in history.observation], history.reward[0])
+        if self._tower is not None:  # An export does not know its batch size, which unrolling a core would need.
+            memory = self._policy.step_features(now, history.state[0], self._tower)
+        return scale.in_reward_units(self.outputs(history, draws, 1, memory)[0, :, 0])
 
     def rescale(self, factor: tf.Tensor) -> None:
         """Multiplies the outputs of the critics and of their target networks by the scalar `factor`."""
@@ -80,13 +114,22 @@ class Critics(Part):
         """
         return self.outputs(history, draws)[..., 0]
 
-    def outputs(self, history: History, draws: tf.Tensor, count: int | None = None) -> tf.Tensor:
-        """Returns all the outputs of the first `count` critics, [critics, B, size], for the arguments of `values`."""
+    def outputs(
+        self, history: History, draws: tf.Tensor, count: int | None = None, memory: tf.Tensor | None = None
+    ) -> tf.Tensor:
+        """Returns all the outputs of the first `count` critics, [critics, B, size], for the arguments of `values`.
+
+        `memory` is the features of the critics' tower, if the caller has them already.
+        """
         inputs = self._policy.preprocessor.transform(history.observation, history.columns)
-        context = [
-            self._policy.distribution.features(draws[0]),
-            *self._policy.context(history.reward[0], history.state[0]),
-        ]
+        if self._tower is None:
+            context = [
+                self._policy.distribution.features(draws[0]),
+                *self._policy.context(history.reward[0], history.state[0]),
+            ]
+        else:
+            memory = self._policy.features(history, self._tower) if memory is None else memory
+            context = [tf.reshape(x, [-1, x.shape[-1]]) for x in (self._policy.distribution.features(draws), memory)]
         values = []
         for encoder, head in zip(self.encoders[:count], self.heads[:count], strict=True):
             x = encoder.encode(inputs, context)
@@ -95,10 +138,14 @@ class Critics(Part):
             values.append(x)
         return tf.stack(values)
 
+    def lowest(self, history: History, draws: tf.Tensor) -> tf.Tensor:
+        """Returns the minimum over the critics' Q values, [T, B]. The arguments are those of `values`."""
+        return tf.reshape(tf.reduce_min(self.values(history, draws), 0), history.done.shape)
+
     def target_value(self, history: History, draws: tf.Tensor) -> tf.Tensor:
-        """Returns the minimum over the target critics' Q values, [1, B]. The arguments are those of `values`."""
+        """Returns the minimum over the target critics' Q values, [T, B]. The arguments are those of `values`."""
         with self.target.in_use():
-            return tf.reduce_min(self.values(history, draws), 0, keepdims=True)
+            return self.lowest(history, draws)
 
     def fit(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor, pace: tf.Tensor, scale: Scale) -> Report:
         """Takes one gradient step on `critic_loss`.
@@ -122,5 +169,9 @@ class Critics(Part):
 
     def _loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         values = self.values(step.now, step.actions)
+        if self._tower is not None:
+            targets, weights = (tf.reshape(x, [1, -1]) for x in (targets, without_padding(weights, step.real)))
         loss, errors = critic_loss(values, targets, weights), tf.reduce_mean(tf.abs(values - targets), 0)
+        if self._tower is not None:
+            errors = tf.reduce_mean(tf.where(step.real, tf.reshape(errors, step.real.shape), 0.0), 0)
         return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, self.features(step), feedback=errors)

@@ -1,5 +1,7 @@
 """The parts that every actor-critic holds. Each agent's own `update` shows how it uses them."""
 
+from collections.abc import Mapping
+
 from ...extend import Agent, Fresh, Loss, Setup, Unroll
 from .baseline import Baseline, Targets
 from .config import ActorCriticConfig, OnPolicyConfig
@@ -30,7 +32,13 @@ class ActorCriticAgent(Agent[Unroll]):
             self.kl = KlPenalty(config, policy.distribution)
 
     def observe(self, unroll: Unroll) -> None:
-        """Does nothing. Each `update` updates the normalisers itself, after evaluating the network that acted."""
+        """Steps the controller of any limit on cost. `update` itself updates the normalisers, after its steps."""
+        if self.baseline.limit:
+            self.baseline.limit.observe(unroll)
+
+    def after_evaluation(self, metrics: Mapping[str, float | None]) -> None:
+        if self.baseline.limit:
+            self.baseline.limit.evaluated(metrics)
 
     def value_entropy_and_kl(self, outputs: Outputs, unroll: Unroll, targets: Targets) -> list[Loss]:
         """Returns the weighted value loss, entropy bonus and KL penalty, which are added to the policy loss."""

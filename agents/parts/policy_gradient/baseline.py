@@ -1,5 +1,6 @@
 """The critic's part in an update: value targets, advantages, the value loss, and the statistics that scale them."""
 
+import dataclasses
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -9,6 +10,7 @@ from seed_rl_lite.networks.heads import ValueHead
 from seed_rl_lite.networks.statistics import RunningMoments, weighted_moments
 
 from ...extend import Loss, Part, Unroll, masked_mean
+from ..cost_limit import CostLimit, with_costs
 from .config import ActorCriticConfig
 from .estimators import Estimator
 from .network import ActorCritic, Outputs, behaviour
@@ -26,13 +28,15 @@ class Targets(NamedTuple):
     weights: tf.Tensor  # V-trace's clipped importance weights, for a policy loss that has none of its own.
     task: ValueTargets
     bonuses: dict[str, ValueTargets]
+    cost: tuple[ValueTargets, ...] = ()  # It has one entry with `--cost_limit`.
 
 
 class Baseline(Part):
     """Holds one value function for the task's rewards, and one for each reward bonus that has its own discount.
 
     The advantage of a step is the weighted sum of their advantages. The bonuses' value heads are not part of the
-    policy, so the agent must pass `bonuses` to its `Descent`.
+    policy, so the agent must pass `bonuses` to its `Descent`. With `--cost_limit`, the cost has a value function too,
+    in `costs`, and its advantage is subtracted with the weight that `limit` sets.
 
     `least_advantage_std` is a floor under the standard deviation by which advantages are divided, in units of the mean
     absolute reward. Once a task is solved, the advantages are rounding noise, and scaling that noise up to a standard
@@ -56,8 +60,12 @@ class Baseline(Part):
             name: ValueFunction(config, ValueHead(), estimator, add_on.discounting or 0.0, episodic=False)
             for name, add_on in apart.items()
         }
-        for bonus in self.bonuses.values():
-            bonus.head(policy.evaluate(policy.blank_history()).value_features)
+        self.limit = None if config.cost_limit is None else CostLimit(config)
+        self.costs = self.limit and ValueFunction(
+            dataclasses.replace(config, normalize_values=True), ValueHead(), estimator, config.discounting, True
+        )
+        for each in filter(None, (*self.bonuses.values(), self.costs)):
+            each.head(policy.evaluate(policy.blank_history()).value_features)
 
     def prepared(self, unroll: Unroll) -> Unroll:
         """Updates the reward statistics from a batch, and returns the batch to train on.
@@ -72,6 +80,8 @@ class Baseline(Part):
         self._task.prime(unroll)
         for name, bonus in self.bonuses.items():
             bonus.prime(_with_bonus(unroll, name))
+        if self.costs:
+            self.costs.prime(with_costs(unroll))
         return unroll
 
     def targets(self, unroll: Unroll, outputs: Outputs | None = None) -> Targets:
@@ -99,12 +109,16 @@ class Baseline(Part):
             )
             weight = self._weight_of[name]()
             advantage, unit = advantage + weight * more.advantages, tf.maximum(unit, weight * bonuses[name].unit)
+        cost: tuple[ValueTargets, ...] = ()
+        if self.limit and self.costs:
+            of_cost, own = self.costs.estimate(with_costs(unroll), self.costs.head(outputs.value_features), log_rhos)
+            advantage, cost = self.limit.penalised(advantage, of_cost.advantages), (own,)
         weights = tf.where(unroll.real, weights, 0.0)
         if self._config.normalize_advantages:
             mean, variance = weighted_moments(advantage, weights)
             floor = self._least_advantage_std * masked_mean(tf.abs(unroll.rewards), unroll.real)
             advantage, unit = advantage - mean, tf.maximum(tf.sqrt(variance), floor) + 1e-8 * unit
-        return Targets(behaviour_log_probs, log_rhos, advantage / unit, weights, task, bonuses)
+        return Targets(behaviour_log_probs, log_rhos, advantage / unit, weights, task, bonuses, cost)
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, clip: float | None = None) -> Loss:
         """Returns the sum of the value losses of the task and of each bonus, weighted by `--baseline_cost`.
@@ -119,13 +133,21 @@ class Baseline(Part):
         for name, bonus in self.bonuses.items():
             values = bonus.head(outputs.value_features)
             logs[f"losses/V/{name}"] = bonus.loss(values, unroll.real, targets.bonuses[name], clip)
-        return Loss(tf.add_n(list(logs.values())), logs)
+        if self.costs:
+            values = self.costs.head(outputs.value_features)
+            logs["losses/V/cost"] = self.costs.loss(values, unroll.real, targets.cost[0], clip)
+        return Loss(tf.add_n(list(logs.values())), logs | (self.limit.logs() if self.limit else {}))
 
     def adapt(self, unroll: Unroll, targets: Targets) -> None:
         """Updates the PopArt statistics of each value function from its targets."""
         self._task.adapt(targets.task, unroll.real)
         for name, bonus in self.bonuses.items():
             bonus.adapt(targets.bonuses[name], unroll.real)
+        if self.limit and self.costs:
+            self.costs.adapt(targets.cost[0], unroll.real)
+            of_reward, of_cost = (x.values - x.old_values for x in (targets.task, *targets.cost))
+            has_scale = self.costs.head.reward_size.value > 0
+            self.limit.observe_advantages(of_reward, of_cost, unroll.real & has_scale)
 
 
 def _with_bonus(unroll: Unroll, name: str) -> Unroll:

@@ -1,6 +1,7 @@
 """Defines groups: environments that step together and write directly into their rows of the step arrays."""
 
 import abc
+import contextlib
 import logging
 import random
 import traceback
@@ -12,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs.calls import EnvCall
+from seed_rl_lite.envs.columns import summed_keys
 from seed_rl_lite.envs.groups.checks import StepChecker
 from seed_rl_lite.envs.info import InfoWriter
 from seed_rl_lite.envs.layers import Proxy, seed_spaces
@@ -202,20 +204,25 @@ def seed_global_generators(seed: Sequence[int], first: int) -> None:
 
 
 class _RepeatAction(Proxy):
-    """Repeats each action and sums the rewards. It stops early if the episode ends or the mask forbids the action."""
+    """Repeats each action, and sums rewards and costs. It stops if the episode ends or the mask forbids the action."""
 
     def __init__(self, env: Any, source: EnvSource) -> None:
         is_masked = bool(source.spaces.mask_leaves) and not source.as_given
         super().__init__(env, _repeats=source.repeats, _spaces=source.spaces, _is_masked=is_masked)
+        vars(self)["_summed"] = set(summed_keys(source.columns).values())
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total: Any = 0.0
+        sums: dict[str, Any] = {}
         for _ in range(self._repeats):
             observation, reward, terminated, truncated, info = self.env.step(action)
             total += reward
+            for key in self._summed:
+                with contextlib.suppress(LookupError, TypeError):  # The info's reader reports what is wrong.
+                    sums[key] = sums.get(key, 0.0) + info[key]
             if terminated or truncated or (self._is_masked and not self._allows(action, observation, info)):
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total, terminated, truncated, {**info, **sums} if sums else info
 
     def _allows(self, action: Any, observation: Any, info: Any) -> bool:
         try:
