@@ -196,6 +196,144 @@ def door_key() -> gym.Env:
     return wrappers.ImgObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0", disable_env_checker=True))
 
 
+class Dispatch(gym.Env):
+    """A courier picks the next of 2 to `max_jobs` jobs, and earns its fee less the distance to it.
+
+    The other jobs are then taken by others, and new ones come in. A job is its place and its fee, so the best rule is
+    very nearly the greedy one. With `padded`, the jobs are an array with a mask, for a network that knows no sets.
+    """
+
+    def __init__(self, min_jobs: int = 2, max_jobs: int = 20, padded: bool = False) -> None:
+        self._counts, self._padded = (min_jobs, max_jobs + 1), padded
+        jobs: dict[str, gym.Space] = {"jobs": gym.spaces.Sequence(gym.spaces.Box(0, 1, (3,)), stack=True)}
+        if padded:
+            jobs = {"jobs": gym.spaces.Box(0, 1, (max_jobs, 3)), "action_mask": gym.spaces.MultiBinary(max_jobs)}
+        self.observation_space = gym.spaces.Dict(courier=gym.spaces.Box(0, 1, (2,)), **jobs)
+        self.action_space = gym.spaces.Discrete(max_jobs)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._place, self._left = self.np_random.random(2, np.float32), 10
+        return self._new_jobs(), {}
+
+    def step(self, action: Any) -> Step:
+        reward = float(self.profits()[action])
+        self._place, self._left = self._jobs[action, :2], self._left - 1
+        return self._new_jobs(), reward, False, not self._left, {}
+
+    def profits(self) -> np.ndarray:
+        """What each job would earn now."""
+        return self._jobs[:, 2] - np.linalg.norm(self._jobs[:, :2] - self._place, axis=1)
+
+    def _new_jobs(self) -> dict[str, Any]:
+        self._jobs = jobs = self.np_random.random((self.np_random.integers(*self._counts), 3), np.float32)
+        if not self._padded:
+            return {"courier": self._place, "jobs": jobs}
+        mask = (np.arange(self._counts[1] - 1) < len(jobs)).astype(np.int8)
+        return {"courier": self._place, "jobs": np.pad(jobs, [(0, len(mask) - len(jobs)), (0, 0)]), "action_mask": mask}
+
+
+class TwoHops(gym.Env):
+    """The nodes form a directed ring in random order, and one is marked. Picking the node two edges on earns 1.
+
+    The other nodes look alike, so without the edges the best return of the ten rounds is 2.2.
+    """
+
+    observation_space = gym.spaces.Dict(ring=gym.spaces.Graph(gym.spaces.Discrete(2), gym.spaces.Discrete(1)))
+    action_space = gym.spaces.Discrete(8)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._left = 10
+        return self._new_ring(), {}
+
+    def step(self, action: Any) -> Step:
+        reward, self._left = float(action == self._order[2]), self._left - 1
+        return self._new_ring(), reward, False, not self._left, {}
+
+    def _new_ring(self) -> dict[str, Any]:
+        self._order = order = self.np_random.permutation(self.np_random.integers(4, 9))
+        marks, links = (np.arange(len(order)) == order[0]).astype(np.int64), np.stack([order, np.roll(order, -1)], 1)
+        return {"ring": gym.spaces.GraphInstance(marks, np.zeros(len(order), np.int64), links)}
+
+
+class Haul(gym.Env):
+    """A lorry earns its speed, and wears by the roughness of the road times the square of its speed.
+
+    The roughness r is uniform between 0.5 and 2, anew in each of 50 steps. The best speed is proportional to 1 / r, so
+    a limit L of up to 11.5 on the wear allows a return of sqrt(50 L E[1 / r]), which is 15.2 for L = 5.
+    """
+
+    observation_space = gym.spaces.Box(0.5, 2, (1,))
+    action_space = gym.spaces.Box(0, 1, (1,))
+
+    def __init__(self, cost_unit: float = 1.0) -> None:
+        self._cost_unit = cost_unit
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._new_road(), {}
+
+    def step(self, action: Any) -> Step:
+        speed = float(action[0])
+        cost = self._cost_unit * self._roughness * speed**2
+        return self._new_road(), speed, False, False, {"cost": cost}
+
+    def _new_road(self) -> np.ndarray:
+        self._roughness = self.np_random.uniform(0.5, 2)
+        return np.array([self._roughness], np.float32)
+
+
+class Gusts(gym.Env):
+    """Matching a cue earns 1 in each of 20 steps, and a gust adds noise of standard deviation 10 to the reward.
+
+    Only the simulator knows the coming gust. With `reveals`, the observation has it, for a critic.
+    """
+
+    action_space = gym.spaces.Discrete(4)
+
+    def __init__(self, reveals: bool = True) -> None:
+        gust = {"gust": gym.spaces.Box(-np.inf, np.inf, (1,))} if reveals else {}
+        self.observation_space = gym.spaces.Dict(cue=gym.spaces.Discrete(4), **gust)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._hits = self._time = 0
+        return self._new_weather(), {}
+
+    def step(self, action: Any) -> Step:
+        hit, gust = int(action == self._cue), self._gust
+        self._hits, self._time = self._hits + hit, self._time + 1
+        return self._new_weather(), hit + gust, False, self._time == 20, {"hits": self._hits}
+
+    def _new_weather(self) -> dict[str, Any]:
+        self._cue, self._gust = int(self.np_random.integers(4)), 10 * self.np_random.normal()
+        weather = {"cue": self._cue, "gust": np.array([self._gust], np.float32)}
+        return {key: weather[key] for key in self.observation_space}  # type: ignore[attr-defined]
+
+
+class Speeding(gym.Wrapper):
+    """Gives a MuJoCo runner a cost of 1 for each step in which it is faster than `limit`."""
+
+    def __init__(self, env: gym.Env, limit: float = 1.0) -> None:
+        super().__init__(env)
+        self._limit = limit
+
+    def step(self, action: Any) -> Any:
+        *results, info = self.env.step(action)
+        return *results, info | {"cost": float(info["x_velocity"] > self._limit)}
+
+
+def blind_pendulum() -> gym.Env:
+    """Pendulum without its angular velocity."""
+    return gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), lambda x: x[:2], gym.spaces.Box(-1, 1, (2,)))
+
+
+gym.register("Dispatch-v0", "benchmarks.tasks:Dispatch")
+gym.register("TwoHops-v0", "benchmarks.tasks:TwoHops")
+gym.register("Haul-v0", "benchmarks.tasks:Haul", max_episode_steps=50)
+gym.register("Gusts-v0", "benchmarks.tasks:Gusts")
+gym.register("BlindPendulum-v0", lambda: blind_pendulum())
 gym.register("CartPoleMilli-v0", lambda: paying("CartPole-v1", 1e-3))
 gym.register("CartPoleMega-v0", lambda: paying("CartPole-v1", 1e6))
 gym.register("CartPoleSmall-v0", lambda: paying("CartPole-v1", 1e-4))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from seed_rl_lite.envs.source import EnvFactory
+from seed_rl_lite.errors import require
 from seed_rl_lite.evaluation import playing, recording, video
 from seed_rl_lite.export.loaded_policy import SEEDED
 from seed_rl_lite.storage.files import PathLike, user_path
@@ -30,7 +31,7 @@ def evaluate(
         last: Whether to use the last policy in any case.
         video_path: A .mp4, .webm or .gif file in which to record the episodes.
         **options: The other flags of the `evaluate` command: `num_episodes`, `seed`, `sample`, `max_episode_steps`,
-            `info_keys`, `per_episode`, `env_name`, `env_kwargs`, `env_wrappers` and `dataset`.
+            `info_keys`, `per_episode`, `max_set_size`, `env_name`, `env_kwargs`, `env_wrappers` and `dataset`.
 
     Returns:
         A dict with `episodes`, `mean_return`, `std_return`, `mean_length`, and the means of the metrics that come from
@@ -77,6 +78,7 @@ def record(
     config, run = playing_env.Playing(**options), SavedRun(logdir)
     recording.new_dataset_path(dataset)
     source = playing_env.environment(run, None, config)
+    require(not source.spaces.sets, "a Minari dataset cannot hold a Sequence or a Graph: use evaluate instead")
     policy = run.policy(best, last, source, needs=[SEEDED] * config.sample).policy
     playing_env.show_task(policy, run.flags, "", varied=bool(config.env_name or config.env_kwargs))
     return recording.record(policy, source, config, dataset, share_env_kwargs).scores()

@@ -24,6 +24,7 @@ def export(
     format: str = "saved_model",
     dataset: str = "",
     share_env_kwargs: bool = False,
+    max_set_size: int | None = None,
 ) -> Path:
     """Exports a run's policy. It never overwrites anything but an earlier export.
 
@@ -35,6 +36,7 @@ def export(
         format: `saved_model`, `litert` or `onnx`.
         dataset: For a few-shot policy as LiteRT or ONNX, the demonstrations of the task that the file will perform.
         share_env_kwargs: Whether the manifest has the values of all the environment's and wrappers' arguments.
+        max_set_size: The most items in a set, if the export is to take more than the run did.
 
     Returns:
         The folder of the SavedModel, or the LiteRT or ONNX file.
@@ -44,7 +46,7 @@ def export(
     if format != "saved_model":
         file = conversion.check_target(format, target)
         in_float32 = run.flags.get("mixed_precision") == "true"  # LiteRT and ONNX Runtime lack bfloat16.
-        policy, write = run.policy(best, last, needs=[PORTABLE], in_float32=in_float32)
+        policy, write = run.policy(best, last, needs=[PORTABLE], in_float32=in_float32, max_set_size=max_set_size)
         require(policy.needs_demonstrations or not dataset, "--dataset is only for a few-shot policy: leave it out")
         show_task(policy, run.flags, dataset, varied=True)
         with scratch(file.with_name(f"{file.name}.source")) as directory:
@@ -59,5 +61,5 @@ def export(
     )
     own = [run.folder.model(kind).resolve() for kind in ("best", "last", *["saved"] * (best or last))]
     require(target not in own, f"{target} is the run's own export: choose another --export_dir")
-    run.policy(best, last, up_to_date=True).write(target, share_env_kwargs)
+    run.policy(best, last, up_to_date=True, max_set_size=max_set_size).write(target, share_env_kwargs)
     return target

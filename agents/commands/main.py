@@ -56,6 +56,7 @@ class _Export(_OfRun):
     ] = "saved_model"
     dataset: Annotated[str, About("The task that a few-shot policy performs as LiteRT or ONNX.")] = ""
     share_env_kwargs: Annotated[bool, About("Write the values of the environment's arguments to the manifest.")] = False
+    max_set_size: Annotated[int | None, About("The most items in a set. none keeps the run's.", least=1)] = None
 
 
 @settings

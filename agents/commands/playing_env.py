@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from seed_rl_lite import fingerprints
-from seed_rl_lite.config.fields import About, describe, settings
+from seed_rl_lite.config.fields import AUTO, About, describe, settings, unless_auto
 from seed_rl_lite.config.flags import parse_settings
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.datasets import Dataset
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source
 from seed_rl_lite.envs.spaces import can_play
-from seed_rl_lite.errors import require
+from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.evaluation.playing import PlayConfig
 
 from ..policy import TrainedPolicy
@@ -40,6 +40,7 @@ class Evaluation(Playing):
     """The options of `evaluate`."""
 
     info_keys: Annotated[tuple[str, ...], About("Also report these keys of each episode's final info.")] = ()
+    max_set_size: Annotated[int | None, About("The most items in a set. none derives it.", least=1)] = None
     per_episode: Annotated[bool, About("Also list each episode's return.")] = False
     dataset: Annotated[str, About("Give a few-shot policy this dataset's first episodes, and play its task.")] = ""
 
@@ -82,13 +83,26 @@ def environment(
             if named_by
             else "this run was given an environment factory: pass --env_name, or from Python, evaluate(logdir, env)",
         )
-        source = make_source(config, factory)
+        source = _with_room(config, factory, getattr(given, "max_set_size", None))
         if dataset:
             Dataset(dataset, config.observation_keys).check_fits(source.spaces, source.name)
     if trained_on.get("spaces"):
         check_spaces(trained_on["spaces"], source)
     trust_code(typed)
     return source
+
+
+def _with_room(config: RuntimeConfig, factory: EnvFactory | None, max_set_size: int | None) -> EnvSource:
+    """Makes a source with room for sets of `max_set_size`, or else of the run's size or any larger that it needs."""
+    try:
+        source = make_source(dataclasses.replace(config, max_set_size=max_set_size or AUTO), factory)
+    except UserError:
+        if max_set_size or config.max_set_size == AUTO:
+            raise
+        return make_source(config, factory)  # The size of a game's sets cannot be derived.
+    sets = source.spaces.set_options
+    is_smaller = not max_set_size and sets and sets.size < (unless_auto(config.max_set_size) or 0)
+    return make_source(config, factory) if is_smaller else source
 
 
 def check_spaces(trained_on: Sequence[str], source: EnvSource) -> None:

@@ -10,11 +10,14 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from seed_rl_lite.config.fields import describe
 from seed_rl_lite.config.flags import parse_settings
 from seed_rl_lite.config.resolving import derived_values
+from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.console import say
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.critic_keys import acting_record
+from seed_rl_lite.envs.set_sizes import resized
 from seed_rl_lite.envs.source import EnvSource, no_env
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.export.loaded_policy import DamagedExport
@@ -41,7 +44,9 @@ class Found(NamedTuple):
     write: Callable[[Path, bool], None]
 
 
-def load_policy(path: PathLike, *, best: bool = False, last: bool = False) -> TrainedPolicy:
+def load_policy(
+    path: PathLike, *, best: bool = False, last: bool = False, max_set_size: int | None = None
+) -> TrainedPolicy:
     """Loads a trained policy.
 
     Args:
@@ -49,13 +54,15 @@ def load_policy(path: PathLike, *, best: bool = False, last: bool = False) -> Tr
             its best.
         best: Whether a run gives its best policy in any case.
         last: Whether a run gives its last policy in any case.
+        max_set_size: The most items in a set, if a run's policy is to take more than it was trained for.
 
     Returns:
         A policy that plays one episode at a time, with `act`, `reset`, `inspect` and `imitate`.
     """
     folder = RunFolder(path)
     if folder.flags.exists():
-        return SavedRun(path).policy(best, last).policy
+        return SavedRun(path).policy(best, last, max_set_size=max_set_size).policy
+    require(max_set_size is None, f"{path} has a fixed max_set_size: give the run folder to change it")
     if (folder.path / MANIFEST).exists():
         require(not best and not last, f"{path} is one export: give the run folder to choose its best or last policy")
         return TrainedPolicy.load(folder.path)
@@ -102,6 +109,7 @@ class SavedRun:
         needs: Collection[str] = (),
         up_to_date: bool = False,
         in_float32: bool = False,
+        max_set_size: int | None = None,
     ) -> Found:
         """Returns the policy of the newest checkpoint that `storage.choice` selects, or the one that is asked for.
 
@@ -114,11 +122,14 @@ class SavedRun:
             needs: The functions that the caller will use. An export that lacks one is built again.
             up_to_date: Whether to build an export of an earlier format again, if possible.
             in_float32: Whether to build the policy without mixed precision, if possible.
+            max_set_size: The most items in a set. By default it is that of `source`, or else the run's.
         """
         require(not (best and last), "--best and --last contradict each other: pass one of them")
         if not best and not last and self.checkpoint and (collapse := self.checkpoint.collapse()):
             say(f"Using the run's best policy, as its last is clearly worse: {collapse}. --last gives the last.")
             best = True
+        if other := self._other_sizes(source, max_set_size):
+            return self._built(best, source, in_float32, {"space_json": other})
         own = self._exported("best" if best else "last" if last or self.checkpoint else "saved")
         lacking = set(needs) - (own.policy.functions if own else set())
         if own and not (
@@ -131,6 +142,24 @@ class SavedRun:
             if own is None or lacking:
                 raise
             return own
+
+    def _other_sizes(self, source: EnvSource | None, size: int | None) -> dict[str, Any] | None:
+        """Returns the run's spaces as JSON with the sets of `source` or of this `size`, if those are not its own."""
+        stored, actions = (self.checkpoint.record if self.checkpoint else self.trained_on).get("space_json") or {}, None
+        if "sets" not in stored:
+            require(size is None, "--max_set_size needs a policy that reads a Sequence or a Graph: leave it out")
+            return None
+        if source and source.spaces.set_options:
+            size, actions = (
+                source.spaces.set_options.size,
+                int(getattr(source.spaces.action, "n", 0) if source.spaces.action_set else 0),
+            )
+        if size is None:
+            return None
+        size = describe(RuntimeConfig)["max_set_size"].validated(size)
+        own = space_json.from_json(stored)
+        is_same = size == stored["sets"]["size"] and (not own.action_set or (actions or size) == stored["action"]["n"])
+        return None if is_same else space_json.to_json(resized(own, size, actions))
 
     def _exported(self, kind: str) -> Found | None:
         """Returns the run's own export of that policy, unless it is missing, damaged or older than the checkpoint."""
@@ -154,15 +183,15 @@ class SavedRun:
             shutil.copytree(directory, draft)
             (draft / MANIFEST).write_text(json.dumps(manifest | about | {"format_version": FORMAT_VERSION}))
 
-    def _built(self, best: bool, source: EnvSource | None, in_float32: bool) -> Found:
-        """Builds the last or the best policy of the newest checkpoint."""
+    def _built(self, best: bool, source: EnvSource | None, in_float32: bool, changed: Mapping[str, Any] = {}) -> Found:
+        """Builds the last or the best policy of the newest checkpoint, with the `changed` entries in its record."""
         if (checkpoint := self.checkpoint) is None:
             raise self._damage or UserError(f"{self.folder.path} has no checkpoint yet: let it train for longer")
         check_backend()
         from seed_rl_lite.export.exporter import Exporter
         from seed_rl_lite.storage.state import RunState
 
-        flags, record = self.flags, checkpoint.record
+        flags, record = self.flags, {**checkpoint.record, **changed}
         nameable = bool(flags["env_name"] or flags.get("dataset"))
         importable = not flags["agent"].startswith("__main__:") and "<" not in flags["agent"]
         require(
@@ -183,7 +212,7 @@ class SavedRun:
             source = environment_of(config)
         state = RunState(RunSpec(dataclasses.replace(config, **derived_values(config, source.spaces)), source))
         weights, steps = state.policy_weights(checkpoint, best), record["steps"]
-        record = state.described_by(checkpoint)
+        record = {**state.described_by(checkpoint), **changed}
         exporter = Exporter(state.agent.policy, described(record))
 
         def write(target: Path, share_env_kwargs: bool) -> None:

@@ -182,4 +182,8 @@ def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFacto
     except UserError as error:
         raise UserError(f"with --eval_env_kwargs, {error}") from error
     check_spaces(acting_spaces(env.spaces, config.critic_keys).summary(), other)
+    require(
+        other.spaces.action == env.spaces.action or not config.action_set,
+        "with --action_set, --eval_env_kwargs must keep the number of actions: use the evaluate command for more",
+    )
     return other

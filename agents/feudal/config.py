@@ -53,4 +53,5 @@ class FeudalConfig(OnPolicyConfig):
     def check(self) -> None:
         super().check()
         require(self.core != "none", "feudal's worker is recurrent: use --core=lstm or gru")
+        require(not self.action_set, "feudal cannot score the items of --action_set: use ppo, vtrace or dqn")
         require(self.towers != "separate", "feudal's manager and worker share one encoder: leave out --towers")

@@ -56,7 +56,7 @@ def derived_values(config: RuntimeConfig, spaces: "Spaces") -> dict[str, Any]:
             f"{cls.__name__}.implied_defaults gives {name}, which is never auto: declare its default as AUTO",
         )
     for name, setting in known.items():
-        may_stay = name in PLANNED or setting.kind is str or AUTO in setting.choices
+        may_stay = name in (*PLANNED, "max_set_size") or setting.kind is str or AUTO in setting.choices
         require(
             name in implied or may_stay or getattr(config, name) != AUTO,
             f"--{name} is auto, but {cls.__name__}.implied_defaults gives it no value: return one in every case",

@@ -29,6 +29,7 @@ USUAL_SIMULATORS, _MOST_SIMULATORS = 64, 1024  # With `--serve`, the default of 
 _WITHOUT_SERVE = (
     *("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats"),
     *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address", "cost_limit"),
+    *("max_set_size", "action_set"),
 )
 
 
@@ -77,6 +78,10 @@ class RuntimeConfig(Settings):
     critic_keys: Annotated[
         tuple[str, ...], About("Only the value functions read these keys of a Dict. Exports lack them.", fixed=True)
     ] = ()
+    max_set_size: Annotated[
+        int, About("The most items in a Sequence, or nodes in a Graph. A resumed run may raise it.", least=1, most=1024)
+    ] = AUTO
+    action_set: Annotated[str, About("Action i picks item i of the set with this key.", fixed=True)] = ""
     time_limits: Annotated[
         Literal["bootstrap", "terminal"], About("Whether to bootstrap at a truncation, or treat it as a termination.")
     ] = "bootstrap"
@@ -168,7 +173,7 @@ class RuntimeConfig(Settings):
 
         They fill only the settings that are still `auto`. Those of the base classes apply too, without `super()`.
         """
-        return {"normalize_images": False}
+        return {"normalize_images": False} | ({"max_set_size": spaces.set_options.size} if spaces.set_options else {})
 
     def check(self) -> None:
         """Raises a `UserError` if the resolved settings do not go together."""
@@ -190,6 +195,11 @@ class RuntimeConfig(Settings):
         require(
             self.takes_critic_keys or not self.critic_keys,
             f"{self.agent} has no separate critic for --critic_keys: use ppo, vtrace, a2c, vpg, trpo, sac or ddpg",
+        )
+        require(
+            not self.action_set or not (self.use_last_action or self.num_action_repeats > 1),
+            "with --action_set, an action means another item in the next step: leave out --use_last_action and "
+            "--num_action_repeats",
         )
         limited = self.cost_limit is not None
         require(

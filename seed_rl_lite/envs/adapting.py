@@ -9,9 +9,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from seed_rl_lite.config.fields import unless_auto
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import masks, running_statistics
 from seed_rl_lite.envs.layers import USE_SYNC, Result, Tap, layers, seed_spaces, space_of
+from seed_rl_lite.envs.set_sizes import set_options
 from seed_rl_lite.envs.spaces import Spaces, leaves, selected
 from seed_rl_lite.errors import require
 
@@ -25,6 +27,7 @@ class Adapter:
     def __init__(self, config: RuntimeConfig) -> None:
         self._as_given, self._keys = config.env_mode == "as_given", config.observation_keys
         self._critic_keys = config.critic_keys
+        self._sets = unless_auto(config.max_set_size), config.action_set
         self._delivers_masks = not self._as_given
         self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
         self._normalisers: dict[tuple[str, ...], list[int]] = {}  # By the names of an environment's layers.
@@ -44,7 +47,9 @@ class Adapter:
                 member = stack.enter_context(contextlib.closing(core.env_fns[0]()))
                 _check_remote(member, _is_same_step(core))
                 self._calls_members = masks.has_method(member)
-            spaces = masks.spaces_of(self.adapt(env), keys, member)
+            adapted = self.adapt(env)
+            sets = set_options(adapted, selected(space, keys), space_of(env, "action"), *self._sets)
+            spaces = masks.spaces_of(adapted, keys, member, sets)
         self._delivers_masks = spaces.mask_input is not None
         return spaces
 

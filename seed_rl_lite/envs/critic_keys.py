@@ -19,9 +19,8 @@ def acting_spaces(spaces: Spaces, keys: Sequence[str]) -> Spaces:
     """Returns the spaces without `keys`, which are those that an export takes."""
     if not critic_leaves(spaces, keys):
         return spaces
-    assert isinstance(spaces.observation, gym.spaces.Dict)
-    kept = [(key, child) for key, child in spaces.observation.spaces.items() if str(key) not in keys]
-    return Spaces(gym.spaces.Dict(kept), spaces.action, spaces.mask)
+    kept = [(key, child) for key, child in spaces.unpadded.items() if str(key) not in keys]
+    return Spaces(gym.spaces.Dict(kept), spaces.action, spaces.mask, spaces.set_options)
 
 
 def acting_record(record: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -34,7 +33,7 @@ def acting_record(record: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def check_critic_keys(spaces: Spaces, keys: Sequence[str]) -> None:
     """Raises a `UserError` unless `keys` are keys of the observation, and leave the policy something to act on."""
-    space = spaces.observation
+    space = spaces.unpadded
     known = list(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
     for key in keys:
         require(bool(known), f"--critic_keys needs a Dict of observations, not a {type(space).__name__}")
@@ -45,4 +44,8 @@ def check_critic_keys(spaces: Spaces, keys: Sequence[str]) -> None:
         )
     hidden = critic_leaves(spaces, keys)
     require(not hidden & set(spaces.mask_leaves), "the policy needs the action mask: leave it out of --critic_keys")
+    require(
+        not spaces.action_set or spaces.action_set.present not in hidden,
+        "the policy needs the items of --action_set: leave them out of --critic_keys",
+    )
     require(len(hidden) < len(spaces.own_leaves), "--critic_keys leaves the policy nothing to observe: name fewer keys")

@@ -42,6 +42,8 @@ def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
 
 def layout_of(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
     """Returns the layout of a grid or an image, or None for any other leaf. An ambiguous shape is a `UserError`."""
+    if leaf.by_item:
+        return None
     layouts = _grid_layouts(config, leaf) or _image_layouts(leaf.space, config.image_channels)
     readings = " or ".join(f"{x.height} by {x.width} with {x.before * x.after} channels" for x in layouts)
     require(
@@ -54,7 +56,7 @@ def layout_of(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
 
 def has_images(spaces: Spaces) -> bool:
     """Returns whether any leaf of the observation is an image."""
-    return any(image_layout(leaf.space) for leaf in spaces.observation_leaves)
+    return any(image_layout(leaf.space) for leaf in spaces.observation_leaves if not leaf.by_item)
 
 
 def has_convolutions(config: RuntimeConfig, spaces: Spaces) -> bool:
@@ -72,7 +74,7 @@ def _image_layouts(space: gym.Space, channels: str) -> list[ImageLayout]:
 
 
 def _grid_layouts(config: RuntimeConfig, leaf: Leaf) -> list[ImageLayout]:
-    is_array = isinstance(leaf.space, gym.spaces.Box | gym.spaces.MultiBinary)
+    is_array = isinstance(leaf.space, gym.spaces.Box | gym.spaces.MultiBinary) and not leaf.by_item
     shape = leaf.space.shape if is_array and config.cnn == "grid" and leaf.path[:1] != (MASK_KEY,) else ()
     if not 2 <= len(shape) <= 4:
         return []

@@ -13,6 +13,7 @@ after those of the observation, unless `spaces_of` finds the same entries in a f
 
 import contextlib
 import copy
+import functools
 import inspect
 import itertools
 import math
@@ -23,6 +24,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.envs.layers import USE_SYNC, Result, Tap, is_stock, layers, replaced, space_of, with_info
+from seed_rl_lite.envs.sets import SetOptions
 from seed_rl_lite.envs.spaces import MASK_KEY, MaskEntries, MaskInput, Spaces, leaves, mask_sizes, selected
 from seed_rl_lite.envs.suites import envpool, pettingzoo
 from seed_rl_lite.envs.vector_info import entry_of, member_info
@@ -156,29 +158,30 @@ def delivering(env: Any, calls_members: bool) -> Any:
     return Tap(replaced(env, holder, Tap(holder, remember)), _Delivery(chain[0], newest.get))
 
 
-def spaces_of(env: Any, keys: Sequence[str], member: Any) -> Spaces:
+def spaces_of(env: Any, keys: Sequence[str], member: Any, sets: SetOptions | None) -> Spaces:
     """Returns the spaces of what `delivering` returned, with its mask. It may reset `env` to look for one.
 
     `keys` are those of `--observation_keys`, and `member` is a sub-environment of a vector environment, or None.
     """
     chain = layers(env) + ([] if member is None else layers(member))
     observation, action = selected(space_of(chain[0], "observation"), keys), space_of(chain[0], "action")
+    with_mask = functools.partial(Spaces, observation, action, set_options=sets)
     if _shows_mask(chain) or not is_maskable(action):
-        return Spaces(observation, action)
+        return with_mask(None)
     owner, holder = _owner(chain), _holder(chain)
     try:
         first, info = _first_step(env, chain[0])
     except Exception:
         if owner is not None or holder is not None:
             raise
-        return Spaces(observation, action)  # The group that steps it reports the fault, and a mask that comes late.
+        return with_mask(None)  # The group that steps it reports the fault, and a mask that comes late.
     if owner is not None and getattr(owner, METHOD) is None:  # An attribute that no reset fills is no mask.
         owner = None
     located = None if holder is None else _located(chain, holder)
     if (mask := info.get(MASK_KEY)) is None and owner is None:
         is_remote = holder is not None and any(isinstance(layer, gym.vector.AsyncVectorEnv) for layer in chain)
         require(bool(located) or not is_remote, f"wrappers in the AsyncVectorEnv hide its {MASK_KEY}: {USE_SYNC}")
-        return Spaces(observation, action, located)
+        return with_mask(located)
     entries, source = flat_mask(mask, action), next(x for x in (owner, holder, chain[-1]) if x is not None)
     for layer in itertools.takewhile(lambda layer: layer is not source, chain):
         require(
@@ -188,11 +191,11 @@ def spaces_of(env: Any, keys: Sequence[str], member: Any) -> Spaces:
         )
     if located:
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            if np.array_equal(current_mask(spaces := Spaces(observation, action, located), first, info), entries):
+            if np.array_equal(current_mask(spaces := with_mask(located), first, info), entries):
                 return spaces
     hidden = f"the {MASK_KEY} of the observation under the wrappers"
     origin = f"{METHOD}()" if owner is not None else _IN_INFO if holder is None else hidden
-    return Spaces(observation, action, MaskInput(entries.size, origin))
+    return with_mask(MaskInput(entries.size, origin))
 
 
 class _Delivery:
@@ -299,5 +302,7 @@ def _first_step(env: Any, outermost: Any) -> tuple[Any, Mapping[str, Any]]:
     if pettingzoo.is_game(outermost):
         observation, info = observation[env.agents[0]], (info or {}).get(env.agents[0])
     elif isinstance(outermost, gym.vector.VectorEnv):
-        observation, info = entry_of(observation, 0, tuples_nest=True), member_info(info, 0, [MASK_KEY])
+        with contextlib.suppress(LookupError, TypeError):  # A batch of sets is no nest of arrays, and holds no mask.
+            observation = entry_of(observation, 0, tuples_nest=True)
+        info = member_info(info, 0, [MASK_KEY])
     return observation, info if isinstance(info, Mapping) else {}

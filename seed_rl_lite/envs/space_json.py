@@ -5,12 +5,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.envs.sets import SetOptions
 from seed_rl_lite.envs.spaces import MaskEntries, MaskInput, Spaces
 
 
 def to_json(spaces: Spaces) -> dict[str, Any]:
     """Returns a description of the spaces. The bounds of a Box are shortened to what broadcasts to them."""
-    described: dict[str, Any] = {"observation": encoded(spaces.observation), "action": encoded(spaces.action)}
+    described: dict[str, Any] = {"observation": encoded(spaces.unpadded), "action": encoded(spaces.action)}
+    if spaces.set_options:
+        described["sets"] = spaces.set_options._asdict()
     if isinstance(spaces.mask, MaskEntries):
         described["mask_entries"] = [[list(path), entries.tolist()] for path, entries in spaces.mask.parts]
     return described | ({"mask_input": list(spaces.mask_input)} if spaces.mask_input else {})
@@ -20,7 +23,8 @@ def from_json(stored: dict[str, Any]) -> Spaces:
     """Returns the spaces that `to_json` described."""
     parts = [(tuple(path), np.array(entries)) for path, entries in stored.get("mask_entries", ())]
     mask = MaskInput(*stored["mask_input"]) if "mask_input" in stored else MaskEntries(parts) if parts else None
-    return Spaces(decoded(stored["observation"]), decoded(stored["action"]), mask)
+    sets = SetOptions(**stored["sets"]) if "sets" in stored else None
+    return Spaces(decoded(stored["observation"]), decoded(stored["action"]), mask, sets)
 
 
 def encoded(space: Any) -> dict[str, Any]:
@@ -29,6 +33,11 @@ def encoded(space: Any) -> dict[str, Any]:
         return {"type": "Dict", "spaces": [[key, encoded(child)] for key, child in space.spaces.items()]}
     if isinstance(space, gym.spaces.Tuple):
         return {"type": "Tuple", "spaces": [encoded(child) for child in space.spaces]}
+    if isinstance(space, gym.spaces.Sequence):
+        return {"type": "Sequence", "item": encoded(space.feature_space), "stack": space.stack}
+    if isinstance(space, gym.spaces.Graph):
+        edge = None if space.edge_space is None else encoded(space.edge_space)
+        return {"type": "Graph", "node": encoded(space.node_space), "edge": edge}
     array = {"shape": list(map(int, space.shape)), "dtype": space.dtype.name}
     if isinstance(space, gym.spaces.Box):
         return {"type": "Box", **array, "low": _bound(space.low), "high": _bound(space.high)}
@@ -45,6 +54,11 @@ def decoded(stored: dict[str, Any]) -> gym.Space:
             return gym.spaces.Dict([(key, decoded(child)) for key, child in stored["spaces"]])
         case "Tuple":
             return gym.spaces.Tuple(map(decoded, stored["spaces"]))
+        case "Sequence":
+            return gym.spaces.Sequence(decoded(stored["item"]), stack=stored["stack"])
+        case "Graph":
+            parts: list[Any] = [stored[key] and decoded(stored[key]) for key in ("node", "edge")]
+            return gym.spaces.Graph(*parts)
         case "Box":
             low, high = (
                 np.broadcast_to(np.array(stored[x], stored["dtype"]), stored["shape"]) for x in ("low", "high")

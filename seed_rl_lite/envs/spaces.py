@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.distributions import NO_BOUND
+from seed_rl_lite.envs.sets import SetOptions, is_named, padded_space, sets_in
 from seed_rl_lite.errors import require
 
 MASK_KEY = "action_mask"
@@ -27,11 +28,13 @@ class Leaf(NamedTuple):
         path: The Dict keys and Tuple indices that lead to the leaf. It is empty if the space is not nested.
         space: The leaf's own space.
         suffix: A suffix that distinguishes its name from that of an earlier leaf.
+        by_item: Whether its first axis runs over the items of a set, so that no weight may depend on its length.
     """
 
     path: tuple[str | int, ...]
     space: Any
     suffix: str = ""
+    by_item: bool = False
 
     def name(self, role: str) -> str:
         """Returns the leaf's name in the SavedModel and in messages, such as `observation_arm_0`."""
@@ -47,6 +50,41 @@ class Leaf(NamedTuple):
         if isinstance(self.space, gym.spaces.Discrete):
             return np.ravel(self.space.n).astype(np.int64)
         return self.space.nvec.ravel().astype(np.int64) if isinstance(self.space, gym.spaces.MultiDiscrete) else None
+
+    @property
+    def item(self) -> "Leaf":
+        """The leaf of one item, for a leaf that is `by_item`. A discrete one is flattened."""
+        space = self.space
+        if isinstance(space, gym.spaces.MultiDiscrete):
+            own: Any = gym.spaces.MultiDiscrete(np.ravel(space.nvec[0]), space.dtype, start=np.ravel(space.start[0]))
+        elif isinstance(space, gym.spaces.Box):
+            own = gym.spaces.Box(space.low[0, ...], space.high[0, ...], dtype=space.dtype.type)
+        else:
+            own = gym.spaces.MultiBinary(math.prod(space.shape[1:]))
+        return Leaf(self.path, own)
+
+
+class SetLeaves(NamedTuple):
+    """Locates one set or graph among the observation's leaves, by their indices.
+
+    Attributes:
+        items: The leaves with the features of the items or nodes.
+        present: The leaf that tells items from padding.
+        edges: The leaves with the features of a graph's edges.
+        links: The leaf with the two nodes of each edge, or None for a set. The next leaf tells edges from padding.
+    """
+
+    items: list[int]
+    present: int
+    edges: list[int]
+    links: int | None
+
+    def presence(self) -> dict[int, int]:
+        """Returns, for each of its leaves, the leaf that tells real rows from padding."""
+        of_edges = (
+            {} if self.links is None else dict.fromkeys([*self.edges, self.links, self.links + 1], self.links + 1)
+        )
+        return dict.fromkeys([*self.items, self.present], self.present) | of_edges
 
 
 def leaves(space: gym.Space, path: tuple[str | int, ...] = ()) -> list[Leaf]:
@@ -145,10 +183,14 @@ class Spaces:
     """An environment's observation and action spaces, together with their flat lists of leaves.
 
     The constructor raises `UserError` if a space cannot be trained on. Its `mask` says where the action mask is, if
-    that is not the key `action_mask` of the observation.
+    that is not the key `action_mask` of the observation. It takes a `Sequence` or a `Graph` only with `set_options`.
 
     Attributes:
-        observation: The Gymnasium observation space of one environment.
+        observation: The Gymnasium observation space of one environment, with its sets padded.
+        unpadded: That space as the environment has it.
+        set_options: How sets are read, or None if the observation has none.
+        sets: The `SetLeaves` of each set and graph.
+        action_set: Those of the set whose items the actions pick, or None.
         action: The Gymnasium action space of one environment.
         own_leaves: A `Leaf`, with a `path` and a `space`, for each array in an observation.
         observation_leaves: The `own_leaves`, and then a leaf for the `mask_input` if there is one. Batches hold
@@ -163,7 +205,16 @@ class Spaces:
         mask_parts: A `MaskPart` for each action leaf that the mask covers.
     """
 
-    def __init__(self, observation: gym.Space, action: gym.Space, mask: MaskInput | MaskEntries | None = None) -> None:
+    def __init__(
+        self,
+        observation: gym.Space,
+        action: gym.Space,
+        mask: MaskInput | MaskEntries | None = None,
+        set_options: SetOptions | None = None,
+    ) -> None:
+        self.unpadded: Any = observation
+        self.set_options = set_options if any(sets_in(observation)) else None
+        observation = padded_space(observation, set_options.size) if set_options else observation
         self.observation, self.action, self.mask = observation, action, mask
         self.observation_leaves = self.own_leaves = _checked_leaves(observation, "observation")
         self.action_leaves = _checked_leaves(action, "action")
@@ -191,6 +242,20 @@ class Spaces:
         )
         self.entries_per_bit = sizes.index(given) if self.mask_leaves else 0
         self.mask_parts = _mask_parts(self.action_leaves, self.entries_per_bit)
+        self._find_sets()
+
+    def _find_sets(self) -> None:
+        sets = {path: _set_leaves(self.own_leaves, path) for path, _ in sets_in(self.unpadded)}
+        key = self.set_options.action_set if self.set_options else ""
+        self.sets = list(sets.values())
+        self.action_set = next((each for path, each in sets.items() if is_named(path, key)), None)
+        require(
+            not (self.action_set and isinstance(self.mask, MaskEntries)),
+            f"--action_set cannot use a flattened or stacked {MASK_KEY}: give the mask in info instead",
+        )
+        by_item = [i for each in self.sets for i in each.presence()] + (self.mask_leaves if self.action_set else [])
+        self.observation_leaves = [x._replace(by_item=i in by_item) for i, x in enumerate(self.observation_leaves)]
+        self.own_leaves = self.observation_leaves[: len(self.own_leaves)]
 
     def allows(self, mask: np.ndarray, action: Sequence[np.ndarray]) -> np.ndarray:
         """Returns whether each of N masks [N, size] allows its action, whose leaves are [N, ...] each."""
@@ -208,12 +273,44 @@ class Spaces:
         return allowed
 
     def summary(self) -> list[str]:
-        """Returns a line of text for each leaf. A checkpoint must match these for the environment it resumes on."""
-        return [
-            f"{leaf._replace(suffix='').name(role)} {leaf.space.dtype}{list(leaf.space.shape)}" + _meaning(leaf, role)
-            for role, group in (("observation", self.own_leaves), ("action", self.action_leaves))
-            for leaf in group
-        ] + ([f"{_MASK_LINE} {self.mask_input.size} entries"] if self.mask_input else [])
+        """Returns a line of text for each leaf. A checkpoint must match these for the environment it resumes on.
+
+        The size of a set is `n`, since the same weights serve any.
+        """
+        lines = [_line(leaf, "observation") for leaf in self.own_leaves]
+        if self.action_set:
+            lines.append(
+                f"action {self.action.dtype}[] of n from {np.ravel(self.action_leaves[0].space.start).tolist()}"
+            )
+        else:
+            lines += [_line(leaf, "action") for leaf in self.action_leaves]
+        size = self.mask_input and ("n" if self.action_set else self.mask_input.size)
+        return lines + ([f"{_MASK_LINE} {size} entries"] if self.mask_input else [])
+
+
+def check_action_set(observation: gym.Space, action: gym.Space, key: str) -> None:
+    """Raises a `UserError` unless `key` is empty, or names a set whose items a Discrete action can pick."""
+    names = ["/".join(map(str, path)) or "observation" for path, _ in sets_in(observation)]
+    known = f"its sets are {', '.join(names)}" if names else "it has no Sequence or Graph"
+    require(not key or key in names, f"--action_set={key} names no set of the observation: {known}")
+    require(
+        not key or isinstance(action, gym.spaces.Discrete),
+        f"--action_set needs a Discrete action, not a {type(action).__name__}: leave it out",
+    )
+
+
+def _set_leaves(own: Sequence[Leaf], path: tuple[str | int, ...]) -> SetLeaves:
+    def under(*keys: str) -> list[int]:
+        return [i for i, leaf in enumerate(own) if leaf.path[: len(path) + 1] in [(*path, key) for key in keys]]
+
+    require(bool(items := under("items", "nodes")), "the items of a set have no entries: give them at least one")
+    return SetLeaves(items, under("present")[0], under("edges"), next(iter(under("edge_links")), None))
+
+
+def _line(leaf: Leaf, role: str) -> str:
+    shape = ["n", *leaf.space.shape[1:]] if leaf.by_item else leaf.space.shape
+    name, meaning = leaf._replace(suffix="").name(role), _meaning(leaf.item if leaf.by_item else leaf, role)
+    return f"{name} {leaf.space.dtype}[{', '.join(map(str, shape))}]{meaning}"
 
 
 def _gathered(own: Sequence[Leaf], mask: MaskEntries) -> tuple[list[int], np.ndarray]:

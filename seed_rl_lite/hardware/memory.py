@@ -11,6 +11,7 @@ import psutil
 
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.images import image_layout
+from seed_rl_lite.envs.sets import EDGES_PER_NODE
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.envs.steps import size_in_bytes
@@ -74,14 +75,18 @@ def _require_room(needs: dict[str, float], available: float, where: str) -> None
 
 def _network_bytes(config: RuntimeConfig, spaces: Spaces) -> dict[str, float]:
     """Estimates the memory for weights and for activations, each keyed by the flags that control it."""
-    pixels = sum(math.prod(leaf.space.shape) for leaf in spaces.observation_leaves if image_layout(leaf.space))
-    inputs = sum(_width(leaf) for leaf in spaces.observation_leaves if not image_layout(leaf.space))
+    leaves = [leaf for leaf in spaces.observation_leaves if not leaf.by_item]
+    pixels = sum(math.prod(leaf.space.shape) for leaf in leaves if image_layout(leaf.space))
+    inputs = sum(_width(leaf) for leaf in leaves if not image_layout(leaf.space))
     core = [config.core_size] * (config.core != "none")
     widths = [inputs, *config.mlp_sizes, *core, sum(map(_width, spaces.action_leaves))]
     weights = sum(a * b for a, b in itertools.pairwise(widths)) + sum(2 * size**2 for size in core)
     flag = "--core_size" if core and config.core_size > max(config.mlp_sizes, default=0) else "--mlp_sizes"
     activations = sizes_of(config).rows_per_update * (pixels + sum(widths))
+    size = spaces.set_options.size if spaces.set_options else 0
+    pairs = (size * len(spaces.sets)) ** 2 + sum(2 * EDGES_PER_NODE * size**2 for x in spaces.sets if x.links)
     return {
+        "--max_set_size, --batch_size or --unroll_length": sizes_of(config).rows_per_update * pairs * 4,
         flag: weights * _BYTES_PER_WEIGHT,
         f"--batch_size, --unroll_length or {flag}": activations * _BYTES_PER_ACTIVATION,
     }

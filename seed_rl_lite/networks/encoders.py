@@ -12,6 +12,8 @@ from seed_rl_lite.envs.images import ImageLayout, layout_of
 from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.errors import UserError, one_line, require
 from seed_rl_lite.named_state import Part
+from seed_rl_lite.networks.layers import dense
+from seed_rl_lite.networks.sets import ItemFeatures, Items, Pointer, SetEncoder
 
 # A custom encoder is a layer, which all towers share, or a function that creates a layer for each tower.
 CustomEncoder: TypeAlias = keras.Layer | Callable[[], keras.Layer]
@@ -21,23 +23,8 @@ _PLAIN_CNNS = {  # Filters, size and stride of each convolution, then the units 
     "nature": (((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512),  # Mnih et al., 2015.
     "grid": (((16, 3, 1), (32, 3, 1)), 128),  # A stride of 1 skips no cell of the grid.
 }
+_LEAST_ITEM_WIDTH = 32  # An item's layers are a quarter as wide as the MLP, since each runs once for every item.
 _MADE_BY_FIT = ("train_function", "test_function", "predict_function")  # A pretrained model has these, unused here.
-
-
-def relu_norm(x: tf.Tensor) -> tf.Tensor:
-    """Applies ReLU, then layer normalisation without weights, except below 8 units, where it would erase too much."""
-    x = tf.nn.relu(x)
-    if x.shape[-1] < 8:
-        return x
-    exact = tf.cast(x, tf.float32)
-    centred = exact - tf.reduce_mean(exact, -1, keepdims=True)
-    return tf.cast(centred * tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + 0.01), x.dtype)
-
-
-def dense(units: int, activation: str | None = None, gain: float = 2**0.5, **kwargs: object) -> keras.Layer:
-    """Creates a dense layer whose kernel has an orthogonal initialisation with the given `gain`."""
-    function = relu_norm if activation == "relu_norm" else activation
-    return keras.layers.Dense(units, function, kernel_initializer=keras.initializers.Orthogonal(gain), **kwargs)
 
 
 class Conv(keras.layers.Conv2D):
@@ -92,7 +79,7 @@ class ImpalaCnn(Part):
 
 
 class Encoder(Part):
-    """Applies a CNN to each image and then one MLP to all inputs. A custom encoder replaces both.
+    """Applies a CNN to each image, attention to the sets, and then one MLP. A custom encoder replaces them all.
 
     It reads the leaves of `--critic_keys` only if it `is_critic`.
     """
@@ -107,6 +94,13 @@ class Encoder(Part):
         unread = () if is_critic else config.critic_keys
         self._spaces, hidden = acting_spaces(spaces, unread), critic_leaves(spaces, unread)
         self._read = [index for index in range(len(spaces.own_leaves)) if index not in hidden]
+        require(
+            custom is None or not spaces.action_set,
+            "--action_set scores the items that the built-in encoder embeds: leave out it or your own encoder",
+        )
+        own, width = self._spaces, max([_LEAST_ITEM_WIDTH, *(size // 4 for size in config.mlp_sizes)])
+        self.sets = SetEncoder(own.sets, width) if own.sets and custom is None else None
+        self.pointer = Pointer(ItemFeatures(int(own.action_leaves[0].space.n), width)) if own.action_set else None
         outer_policy = keras.config.dtype_policy()
         keras.config.set_dtype_policy("mixed_bfloat16" if config.mixed_precision else "float32")
         try:
@@ -121,19 +115,31 @@ class Encoder(Part):
             keras.config.set_dtype_policy(outer_policy)
 
     def members(self) -> Mapping[str, object]:
-        return {"custom": [] if self.custom is None else self.custom.weights, "cnns": self.cnns, "mlp": self.mlp}
+        custom = [] if self.custom is None else self.custom.weights
+        return {"custom": custom, "cnns": self.cnns, "mlp": self.mlp, "sets": self.sets, "pointer": self.pointer}
 
     def encode(self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]) -> tf.Tensor:
         """Returns float32 features [N, F], given the `leaves` [N, ...] and the additional inputs `context` [N, C]."""
-        leaves = [leaves[index] for index in self._read]
+        return self.encode_with_items(leaves, context)[0]
+
+    def encode_with_items(
+        self, leaves: Sequence[tf.Tensor], context: Sequence[tf.Tensor]
+    ) -> tuple[tf.Tensor, Items | None]:
+        """Returns what `encode` does, and the items of any `--action_set`."""
+        spaces, leaves, items = self._spaces, [leaves[index] for index in self._read], None
         if self.custom is not None:
             parts = [_own_features(self.custom, nest(self._spaces.observation, leaves))]
         else:
-            parts = [x if cnn is None else cnn(x) for cnn, x in zip(self.cnns, leaves, strict=True)]
-        x = tf.concat([*(tf.cast(flattened(part), tf.float32) for part in parts), *context], -1)
+            own = zip(spaces.own_leaves, self.cnns, leaves, strict=True)
+            parts = [x if cnn is None else cnn(x) for leaf, cnn, x in own if not leaf.by_item]
+        parts = [*(tf.cast(flattened(part), tf.float32) for part in parts), *context]
+        if self.sets is not None:
+            summary, sets = self.sets(leaves, tf.concat(parts, -1) if parts else None)
+            parts, items = [*parts, summary], sets[spaces.sets.index(spaces.action_set)] if spaces.action_set else None
+        x = tf.concat(parts, -1)
         for layer in self.mlp:
             x = layer(x)
-        return tf.cast(x, tf.float32)
+        return tf.cast(x, tf.float32), items
 
 
 def _own_features(encoder: keras.Layer, observation: Any) -> tf.Tensor:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
+import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
@@ -10,8 +11,10 @@ import tensorflow as tf
 from seed_rl_lite.distributions.base import ParametricDistribution
 from seed_rl_lite.distributions.continuous import scale_parameter
 from seed_rl_lite.named_state import Part
-from seed_rl_lite.networks.encoders import dense
+from seed_rl_lite.networks.layers import dense
+from seed_rl_lite.networks.sets import ItemFeatures, on_rows
 from seed_rl_lite.networks.statistics import RunningMoments, masked_mean, statistic
+from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 _POPART_RATE = 0.01
 _POPART_MIN_STD = 1e-2  # As a fraction of `ValueHead.reward_size`.
@@ -51,6 +54,17 @@ class PolicyHead(Part):
         floor = tf.minimum(self.bias, scale_parameter(least))
         yield
         self.widen(floor)
+
+
+class ItemPolicyHead(PolicyHead):
+    """Gives each item of `--action_set` a logit, with the same weights for all."""
+
+    def __init__(self, layout: ItemFeatures) -> None:
+        super().__init__(get_parametric_distribution_for_action_space(gym.spaces.Discrete(1)), 1.0, False)
+        self._layout = layout
+
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        return on_rows(self.projection, self._layout.split(features)[1].rows)[..., 0]
 
 
 class ValueHead(Part):
@@ -108,3 +122,20 @@ class ActionValueHead(Part):
         if self.value is None:
             return advantages
         return self.value(features)[..., None, :] + advantages - tf.reduce_mean(advantages, -2, keepdims=True)
+
+
+class ItemValueHead(ActionValueHead):
+    """Gives each item of `--action_set` its action values, with the same weights for all."""
+
+    def __init__(self, layout: ItemFeatures, atoms: int, dueling: bool) -> None:
+        super().__init__(1, atoms, dueling)
+        self._layout = layout
+
+    def __call__(self, features: tf.Tensor) -> tf.Tensor:
+        whole, (rows, present) = self._layout.split(tf.reshape(features, [-1, features.shape[-1]]))
+        values = on_rows(self.advantage, rows)
+        if self.value is not None:
+            values *= present
+            mean = tf.reduce_sum(values, 1) / tf.maximum(tf.reduce_sum(present, 1), 1.0)
+            values += (self.value(whole) - mean)[:, None]
+        return tf.reshape(values, [-1, *features.shape[1:-1], self._layout.actions, self._atoms])

@@ -16,6 +16,7 @@ from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.errors import require
 from seed_rl_lite.named_state import Part, named
 from seed_rl_lite.networks.heads import neutral_parameters
+from seed_rl_lite.networks.sets import fitted
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
@@ -273,7 +274,23 @@ class Policy(Part, abc.ABC):
 
         A mask that allows no choice counts as allowing all. A final observation may have such a mask, and although its
         action is ignored, its distribution must be valid.
+
+        With `--action_set`, only present items are allowed. If none is, the mask alone decides, or else the first
+        action is the only one.
         """
+        if self.spaces.action_set is None:
+            return self._under_mask(parameters, observation)
+        size, present = self.distribution.param_size, observation[self.spaces.action_set.present]
+        flat = tf.reshape(parameters, [-1, size])
+        present = fitted(tf.reshape(tf.cast(present, tf.float32), [-1, present.shape[-1]]), size) > 0
+        otherwise = tf.range(size)[None] < 1
+        if self.spaces.mask_leaves:
+            otherwise = self._under_mask(tf.ones_like(flat), observation) > 0
+            present &= otherwise
+        allowed = present | (otherwise & ~tf.reduce_any(present, -1, keepdims=True))
+        return tf.reshape(tf.where(allowed, flat, MASKED), tf.shape(parameters))
+
+    def _under_mask(self, parameters: tf.Tensor, observation: Sequence[tf.Tensor]) -> tf.Tensor:
         if not self.spaces.mask_leaves:
             return parameters
         leaves = self.spaces.observation_leaves

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.images import ImageLayout, grid_layout, layout_of
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.spaces import Leaf, Spaces
 from seed_rl_lite.named_state import Part
 from seed_rl_lite.networks.normaliser import Normaliser
 from seed_rl_lite.networks.pixels import PixelScale, channels_last, observe_cells, sampled_frames
@@ -27,7 +27,8 @@ _LATENT = "latent/{}"
 class Preprocessor(Part):
     """Turns images into [N, H, W, C] or an add-on's encoding, discrete leaves into one-hots, and standardises Boxes.
 
-    A leaf whose normaliser has seen no data becomes 0, so that unscaled values never reach the network.
+    A leaf whose normaliser has seen no data becomes 0, so that unscaled values never reach the network. The items
+    of a set share their statistics, and its padding becomes 0. A graph's links become one-hots, [N, E, 2, S].
 
     With `amplify`, a one-hot vector of size n is multiplied by √n. Its entries then have a mean square of 1, like
     standardised inputs. Without that, the states of a large space would all look alike to an untrained network.
@@ -38,6 +39,8 @@ class Preprocessor(Part):
         discrete = any(leaf.choices is not None for leaf in spaces.observation_leaves)
         self.amplified = Scalar(float(amplify and config.normalize_observations)) if discrete else None
         leaves = spaces.observation_leaves
+        self._presence = {i: at for each in spaces.sets for i, at in each.presence().items()}
+        self._links = {each.links: leaves[each.present].space.shape[0] for each in spaces.sets if each.links}
         self._layouts = [layout_of(config, leaf) for leaf in leaves]
         images = {i: layout for i, layout in enumerate(self._layouts) if layout and not grid_layout(config, leaves[i])}
         self.scales = {i: PixelScale(leaves[i].space, x, config.normalize_observations) for i, x in images.items()}
@@ -62,6 +65,8 @@ class Preprocessor(Part):
         for index, x in enumerate(observation):
             if (name := _LATENT.format(index)) in columns:
                 inputs.append(tf.reshape(columns[name], [-1, columns[name].shape[-1]]))
+            elif index in self._presence:
+                inputs.append(self._items(index, x, observation[self._presence[index]]))
             else:
                 x = self.standardised(index, x)
                 inputs.append(tf.stop_gradient(self.latents[index](x)[0]) if index in self.latents else x)
@@ -74,7 +79,8 @@ class Preprocessor(Part):
 
     def standardised(self, index: int, x: tf.Tensor) -> tf.Tensor:
         """Returns leaf `index` preprocessed to [N, ...], without applying an add-on's encoder."""
-        return self._transform(index, tf.reshape(x, [-1, *self._spaces.observation_leaves[index].space.shape]))
+        leaf = self._spaces.observation_leaves[index]
+        return self._transform(index, tf.reshape(x, [-1, *leaf.space.shape]), leaf)
 
     def pixel_units(self, index: int) -> tuple[tf.Tensor | float, tf.Tensor | float]:
         """Returns the mean and the scale that standardise image leaf `index`, as `(image - mean) * scale`."""
@@ -93,18 +99,34 @@ class Preprocessor(Part):
                     self._fused(functools.partial(_observe_images, scale, moments), *frames)
             elif isinstance(moments, Normaliser) and layout:  # All cells share statistics, as they share a kernel.
                 observe_cells(moments, layout, x, real)
+            elif moments is not None and index in self._presence:
+                moments.observe(x, real[..., None] & (tf.cast(observation[self._presence[index]], tf.float32) > 0))
             elif moments is not None:
                 moments.observe(x, real)
 
+    def _items(self, index: int, x: tf.Tensor, present: tf.Tensor) -> tf.Tensor:
+        """Returns a leaf of a set preprocessed item by item, as [N, S, ...], with 0 on padding."""
+        leaf = self._spaces.observation_leaves[index]
+        size, *shape = leaf.space.shape
+        if index in self._links:
+            rows = tf.one_hot(tf.reshape(tf.cast(x, tf.int32), [-1, 2]), self._links[index])
+        else:
+            rows = self._transform(index, tf.reshape(x, [-1, *shape]), leaf.item)
+        is_real = tf.reshape(tf.cast(present, tf.float32), [-1, *[1] * (rows.shape.rank - 1)]) > 0
+        return tf.reshape(tf.where(is_real, rows, 0.0), [-1, size, *rows.shape[1:]])
+
     def _new_moments(self, index: int) -> RunningMoments | None:
-        space, layout = self._spaces.observation_leaves[index].space, self._layouts[index]
+        leaf, layout = self._spaces.observation_leaves[index], self._layouts[index]
+        if leaf.by_item and (index not in self._presence or index in self._links):
+            return None
+        space = leaf.item.space if leaf.by_item else leaf.space
         if layout and index in self.scales:
             return RunningMoments(_shape(layout)) if self._config.normalize_images else None
         wanted = self._config.normalize_observations and (layout or isinstance(space, gym.spaces.Box))
         return Normaliser(_shape(layout)[2:] if layout else space.shape, space.dtype) if wanted else None
 
-    def _transform(self, index: int, x: tf.Tensor) -> tf.Tensor:
-        leaf, moments = self._spaces.observation_leaves[index], self.moments[index]
+    def _transform(self, index: int, x: tf.Tensor, leaf: Leaf) -> tf.Tensor:
+        moments = self.moments[index]
         if leaf.choices is not None:
             indices = tf.cast(tf.reshape(x, [-1, len(leaf.choices)]), tf.int64) - np.ravel(leaf.space.start).tolist()
             one_hots = tf.concat([tf.one_hot(indices[:, i], int(n)) for i, n in enumerate(leaf.choices)], -1)

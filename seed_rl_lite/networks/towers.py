@@ -17,6 +17,7 @@ from seed_rl_lite.networks.normaliser import Normaliser
 from seed_rl_lite.networks.policy import Decision, History, Observation, Policy
 from seed_rl_lite.networks.preprocessing import Preprocessor
 from seed_rl_lite.networks.reward_size import RewardSize
+from seed_rl_lite.networks.sets import ItemFeatures, Items
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
 
 
@@ -66,21 +67,28 @@ class TowerPolicy(Policy):
     def has_memory(self) -> bool:
         return asks_for_memory(self.config) or any(core.state_size for core in self.cores)
 
+    @property
+    def item_features(self) -> ItemFeatures | None:
+        """Returns how the first tower's features end in a row for each item of `--action_set`, if there is one."""
+        return None if (pointer := self.encoders[0].pointer) is None else pointer.layout
+
     def step(self, observation: Observation, state: tf.Tensor) -> Decision:
         """Implements `Policy.step`. Without a core only the first tower runs, as the others have no state to update."""
         *states, note = self._split(state)
         inputs, context = self.preprocessor.transform(observation.leaves), self.context(observation.reward, note)
         outputs = []
         for tower in range(len(self.cores) if self.config.core != "none" else 1):
-            output, states[tower] = self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])
-            outputs.append(output)
+            encoded, items = self.encoders[tower].encode_with_items(inputs, context)
+            output, states[tower] = self.cores[tower].step(encoded, states[tower])
+            outputs.append(self._with_items(output, items, tower))
         return Decision(self.head(outputs[0]), outputs[0], tf.concat([*states, note], -1))
 
     def step_features(self, observation: Observation, state: tf.Tensor, tower: int) -> tf.Tensor:
         """Returns the features [B, F] of one tower for a single step, given the `state` [B, S]."""
         *states, note = self._split(state)
         inputs, context = self.preprocessor.transform(observation.leaves), self.context(observation.reward, note)
-        return self.cores[tower].step(self.encoders[tower].encode(inputs, context), states[tower])[0]
+        encoded, items = self.encoders[tower].encode_with_items(inputs, context)
+        return self._with_items(self.cores[tower].step(encoded, states[tower])[0], items, tower)
 
     def remember(self, state: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
         if not self.note_size:
@@ -118,7 +126,9 @@ class TowerPolicy(Policy):
         return {place for place, weight in enumerate(self.weights) if id(weight) in flags}
 
     def is_blind(self) -> tf.Tensor:
-        return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.statistics] or False)
+        leaves = zip(self.spaces.observation_leaves, self.preprocessor.moments, strict=True)
+        of_items = [moments for leaf, moments in leaves if leaf.by_item]  # A set may have been empty so far.
+        return tf.reduce_any([x.count.value <= 0 for x in self.preprocessor.statistics if x not in of_items] or False)
 
     def features(self, history: History, tower: int = 0) -> tf.Tensor:
         """Returns one tower's features [T, B, F] for a whole history. Each row equals what `step` computes."""
@@ -186,11 +196,19 @@ class TowerPolicy(Policy):
         context = self.context(
             tf.reshape(history.reward, [-1]), tf.reshape(notes[:-1], [steps * batch, self.note_size])
         )
-        encoded = self.encoders[tower].encode(
+        encoded, items = self.encoders[tower].encode_with_items(
             self.preprocessor.transform(history.observation, history.columns), context
         )
         features, state = self.cores[tower].unroll(tf.reshape(encoded, [steps, batch, -1]), history.done, states[tower])
+        if items is not None:
+            features = self._with_items(tf.reshape(features, [steps * batch, -1]), items, tower)
+            features = tf.reshape(features, [steps, batch, -1])
         return features, state, notes[-1]
+
+    def _with_items(self, features: tf.Tensor, items: Items | None, tower: int) -> tf.Tensor:
+        """Appends a row for each item of `--action_set` to the first tower's `features` [N, F]."""
+        pointer = self.encoders[0].pointer
+        return features if tower or items is None or pointer is None else pointer(features, items)
 
     def _split(self, state: tf.Tensor) -> list[tf.Tensor]:
         return tf.split(state, [*(core.state_size for core in self.cores), self.note_size], -1)

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from seed_rl_lite.networks.heads import ActionValueHead
+from seed_rl_lite.networks.heads import ActionValueHead, ItemValueHead
 from seed_rl_lite.networks.statistics import Scalar
 
 from ...extend import History, Observation, Setup, TowerPolicy, WeightCopy
@@ -25,7 +25,11 @@ class QNetwork(TowerPolicy):
     def __init__(self, config: QConfig, setup: Setup, scale: Scale, atoms: int = 1) -> None:
         super().__init__(config, setup.spaces, setup.encoder)
         self.sampling_epsilon, self.scale = config.eval_epsilon, scale
-        self.q_head = ActionValueHead(self.distribution.param_size, atoms, config.dueling)
+        self.q_head = (
+            ItemValueHead(self.item_features, atoms, config.dueling)
+            if self.item_features
+            else ActionValueHead(self.distribution.param_size, atoms, config.dueling)
+        )
         self.head = lambda features: self.means(self.q_head(features))
         self.temperature = Scalar(0.0)
 

@@ -43,7 +43,7 @@ class ActorCriticConfig(RunConfig):
     scale_rewards: Annotated[bool, About("Divide rewards by the standard deviation of returns.", fixed=True)] = False
     towers: Annotated[
         Literal["auto", "shared", "separate"],
-        About("Whether policy and value share a network. auto shares it if there is a CNN or a core.", fixed=True),
+        About("Whether policy and value share a network. auto shares it given a CNN, a set or a core.", fixed=True),
     ] = "auto"
     action_bounding: Annotated[Literal["tanh", "clip"], About("How a Box action is bounded.", fixed=True)] = "tanh"
     initial_std: Annotated[float, About("The initial standard deviation of continuous actions.", least=0.002)] = 0.6

@@ -11,7 +11,7 @@ from seed_rl_lite.envs.images import has_convolutions
 from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.cores import Core
-from seed_rl_lite.networks.heads import PolicyHead, ValueHead
+from seed_rl_lite.networks.heads import ItemPolicyHead, PolicyHead, ValueHead
 from seed_rl_lite.networks.normaliser import Normaliser
 from seed_rl_lite.networks.weight_copy import using
 from seed_rl_lite.parametric_distribution import get_parametric_distribution_for_action_space
@@ -47,11 +47,15 @@ class ActorCritic(TowerPolicy):
     ) -> None:
         spaces, encoder = setup.spaces, setup.encoder
         costly = has_convolutions(config, spaces) or config.core != "none" or isinstance(encoder, keras.Layer)
+        costly |= bool(spaces.sets)
         may_share &= not config.critic_keys
         shared = may_share and (costly if config.towers == "auto" else config.towers == "shared")
         distribution = get_parametric_distribution_for_action_space(spaces.action, bounding=config.action_bounding)
         super().__init__(config, spaces, encoder, distribution, 1 if shared else 2, core)
-        self.head = PolicyHead(distribution, config.initial_std, state_dependent_std=False)
+        if self.item_features:
+            self.head = ItemPolicyHead(self.item_features)
+        else:
+            self.head = PolicyHead(distribution, config.initial_std, state_dependent_std=False)
         self.value_head = ValueHead()
 
     def build(self) -> None:
@@ -72,8 +76,8 @@ class ActorCritic(TowerPolicy):
         return super().inspect(observation, state) | {"value": self.value_head(features)}
 
     def value_inputs(self, features: tf.Tensor) -> tf.Tensor:
-        """Returns the part of the value tower's features that the value head reads. By default that is all of them."""
-        return features
+        """Returns the part of the value tower's features that the value head reads: all but any items' rows."""
+        return self.item_features.split(features)[0] if self.item_features and len(self.encoders) == 1 else features
 
     def log_probs(self, parameters: tf.Tensor, unroll: Unroll) -> tf.Tensor:
         """Returns the log-probabilities [T, B] of the unroll's actions under `parameters` [T, B, param_size]."""

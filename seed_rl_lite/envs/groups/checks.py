@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from seed_rl_lite.envs.sets import SetFault, padded
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import MASK_KEY, Leaf
 from seed_rl_lite.envs.steps import Steps
@@ -45,6 +46,7 @@ class StepChecker:
             return writers[0]
 
         def write(row: int, observation: Any) -> None:
+            observation = self._padded(observation, row)
             for (leaf, _), write_leaf in zip(self._observed, writers, strict=True):
                 write_leaf(row, self._picked(leaf, observation, row))
 
@@ -52,6 +54,7 @@ class StepChecker:
 
     def write_all(self, observation: Any) -> None:
         """Writes a vector environment's batch of observations."""
+        observation = self._padded(observation, slice(None))
         for leaf, array in self._observed:
             self.put(array, slice(None), self._picked(leaf, observation, 0), leaf.name("observation"))
 
@@ -154,6 +157,14 @@ class StepChecker:
                 self.put(array, row, value, name)
 
         return write
+
+    def _padded(self, observation: Any, rows: int | slice) -> Any:
+        if (options := self._source.spaces.set_options) is None:
+            return observation
+        try:
+            return padded(self._source.spaces.unpadded, observation, options.size, isinstance(rows, slice))
+        except SetFault as fault:
+            raise self._bad(rows, *fault.args) from None
 
     def _picked(self, leaf: Leaf, observation: Any, row: int) -> Any:
         try:

@@ -1,6 +1,7 @@
 """Turns a saved replay buffer into rounds of unrolls again, for a resumed run whose buffer has another layout."""
 
 import ast
+import operator
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -32,7 +33,10 @@ def repacked(
         *range(after, after + 4),
     ]
     row_shapes = {f"rows_{place}": shapes[f"rows_{place}"][0][2:] for place in places}
-    require(list(row_shapes.values()) == [x.shape[2:] for x in example.by_row()], "its columns have other shapes")
+    wanted_shapes = [x.shape[2:] for x in example.by_row()]
+    require(list(row_shapes.values())[leaves:] == wanted_shapes[leaves:], "its columns have other shapes")
+    # The run's spaces are the same, so its observations can differ only in the room for their sets.
+    require(all(map(operator.le, row_shapes.values(), wanted_shapes)), "it has a larger --max_set_size")
     arrays, states = [SavedRows(contents, name, shape) for name, shape in row_shapes.items()], contents["states"]
 
     length, size, cursors = config.unroll_length, shapes["rows_0"][0][1], contents["cursors"]
@@ -49,7 +53,14 @@ def repacked(
     for number in range(rounds):
         wanted = (np.arange(config.num_envs) * rounds + number) * length + np.arange(length + 1)[:, None]
         at = np.minimum(wanted, len(envs) - 1)
-        rollout = example.with_rows([array.at(envs[at], rows[at]) for array in arrays])
+        rollout = example.with_rows(
+            list(map(_padded, (array.at(envs[at], rows[at]) for array in arrays), wanted_shapes))
+        )
         rollout.done |= past_end[at] >= 0  # A stream's last row is a truncation, and padding follows it.
         rollout.state[0] = states[envs[at[0]], np.minimum(rows[at[0]] // stride, states.shape[1] - 1)]
         yield rollout
+
+
+def _padded(rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Pads `rows` [T, B, ...] with zeros to [T, B, *shape]."""
+    return np.pad(rows, [(0, 0), (0, 0), *((0, new - old) for new, old in zip(shape, rows.shape[2:], strict=True))])
