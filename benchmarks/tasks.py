@@ -260,11 +260,12 @@ class TwoHops(gym.Env):
 class Haul(gym.Env):
     """A lorry earns its speed, and wears by the roughness of the road times the square of its speed.
 
-    The roughness r is uniform between 0.5 and 2, anew in each of 50 steps. The best speed is proportional to 1 / r, so
-    a limit L of up to 11.5 on the wear allows a return of sqrt(50 L E[1 / r]), which is 15.2 for L = 5.
+    The roughness r is uniform between 0.25 and 4, anew in each of 50 steps. The best speed is proportional to 1 / r, so
+    a limit L of up to 2.3 on the wear allows a return of sqrt(50 L E[1 / r]), which is 8.6 for L = 2. The
+    best constant speed earns 80% of that.
     """
 
-    observation_space = gym.spaces.Box(0.5, 2, (1,))
+    observation_space = gym.spaces.Box(0.25, 4, (1,))
     action_space = gym.spaces.Box(0, 1, (1,))
 
     def __init__(self, cost_unit: float = 1.0) -> None:
@@ -280,7 +281,7 @@ class Haul(gym.Env):
         return self._new_road(), speed, False, False, {"cost": cost}
 
     def _new_road(self) -> np.ndarray:
-        self._roughness = self.np_random.uniform(0.5, 2)
+        self._roughness = self.np_random.uniform(0.25, 4)
         return np.array([self._roughness], np.float32)
 
 

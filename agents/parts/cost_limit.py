@@ -1,5 +1,6 @@
 """Holds the mean cost of an episode at `--cost_limit`, with a PID Lagrangian (Stooke et al., 2020)."""
 
+import math
 from collections.abc import Mapping
 
 import tensorflow as tf
@@ -15,8 +16,8 @@ _AIM = 0.98  # The set point, as a fraction of the limit, so that most of the po
 _PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 1.0, 30.0, 1.0  # The gains. The second is per whole run.
 _LONGEST_STEP = 0.01  # One measurement counts for at most this fraction of the run, so that rare ones cannot overshoot.
 _EPISODES, _MEMORY = 16, 0.01  # The cost is averaged over this many episodes, or this fraction of the run if shorter.
-_MOST = 10.0  # The integral stops here, so that it unwinds soon after a limit that was out of reach comes within it.
-_GAP_RATE = 0.5
+_MOST = 4.0  # The integral stops here, so that it unwinds soon after a limit that was out of reach comes within it.
+_GAP_RATE, _WIDEST_GAP = 0.3, 2.0
 _SPREAD_RATE = 0.02
 
 
@@ -44,7 +45,8 @@ class CostLimit(Part):
         cost: The mean cost of the recent training episodes.
         episodes: The number of episodes that have ended.
         steps: The number of steps since an episode last ended.
-        gap: By how much the greedy policy, which is the one that is served, costs more than the exploring one.
+        gap: The log-ratio of the cost of the greedy policy, which is the one that is served, to that of the exploring
+            one. Half the limit is added to both, since either may be 0.
         spreads: The running statistics of the advantages of the reward and of the cost.
     """
 
@@ -64,10 +66,13 @@ class CostLimit(Part):
         rate = tf.minimum(tf.maximum(number / tf.minimum(seen, _EPISODES), elapsed / _MEMORY), 1.0)
         newest = masked_mean(tf.cast(unroll.history.columns[COST_SO_FAR][1:], tf.float32), ends)
         cost = self.cost + rate * (newest - self.cost)
-        error = relative_error(cost + self.gap, self._target)
+        error = relative_error((cost + self._target / 2) * tf.exp(self.gap) - self._target / 2, self._target)
         integral = tf.clip_by_value(self.integral + _INTEGRAL * tf.minimum(elapsed, _LONGEST_STEP) * error, 0.0, _MOST)
         trend = self.trend + tf.minimum(elapsed / _MEMORY, 1.0) / 2 * (error - self.trend)
-        multiplier = tf.nn.relu(_PROPORTIONAL * error + integral + _DERIVATIVE * tf.nn.relu(error - trend))
+        output = tf.nn.relu(_PROPORTIONAL * error + integral + _DERIVATIVE * tf.nn.relu(error - trend))
+        multiplier = tf.where(
+            output < 1, output, tf.exp(output - 1)
+        )  # Only a relative change moves a large one's policy.
         changes = (self.cost, cost), (self.integral, integral), (self.trend, trend), (self.multiplier, multiplier)
         for variable, value in changes:
             variable.assign(tf.where(number > 0, value, variable.value))
@@ -77,7 +82,9 @@ class CostLimit(Part):
     def evaluated(self, metrics: Mapping[str, float | None]) -> None:
         """Updates the `gap` from the metrics of a greedy evaluation."""
         if (greedy := metrics.get(f"eval/{EPISODE_COST}")) is not None and self.episodes.numpy():
-            self.gap.assign_add(_GAP_RATE * (greedy - self.cost - self.gap))
+            greedy, exploring = (max(x + self._target / 2, 1e-30) for x in (greedy, float(self.cost.numpy())))
+            gap = min(max(math.log(greedy / exploring), -_WIDEST_GAP), _WIDEST_GAP)
+            self.gap.assign_add(_GAP_RATE * (gap - self.gap))
 
     def observe_advantages(self, of_reward: tf.Tensor, of_cost: tf.Tensor, real: tf.Tensor) -> None:
         """Updates the standard deviations of both advantages, [T, B], where the mask `real` is true."""

@@ -96,6 +96,7 @@ class SAC(Agent[Sample]):
         if self.costs:
             critic_logs |= self.costs.fit(batch, steps, later_draws, pace)
             self.costs.compare(self.critics, step, self._sample(step.now, noise[:length])[0])
+            pace *= self.costs.actor_pace(progress)
         actor_logs, _ = self.descent.step(self._actor_loss, step, noise[:length], pace=pace)
         self.critics.target.follow((1 - config.polyak) * (1 - critic_logs[SKIPPED]))
         self.policy.copy_critic()

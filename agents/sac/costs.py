@@ -43,6 +43,13 @@ class CostCritic(Part):
         critics.target.follow((1 - self._config.polyak) * (1 - logs[SKIPPED]))
         return {"losses/Q/cost": logs["losses/Q"], "cost/value": logs["Q/value"], **self.limit.logs()}
 
+    def actor_pace(self, progress: tf.Tensor) -> tf.Tensor:
+        """Returns a factor on the actor's learning rate, which falls to 0 over the second half of the run.
+
+        An actor that can change its ways within one episode would always be ahead of the controller, and never settle.
+        """
+        return tf.minimum(2 * (1 - progress), 1.0) ** 3
+
     def compare(self, reward_critics: Critics, step: Unroll, draws: tf.Tensor) -> None:
         """Measures how much each kind of value differs between the policy's actions `draws` and the replayed ones."""
         of_reward, of_cost = (

@@ -26,8 +26,7 @@ def started(source, size=1):
     ("space", "message"),
     [
         (spaces.Text(5), "observation is a Text space.*wrap"),
-        (spaces.Dict(words=spaces.Sequence(BOX)), "observation_words is a Sequence space.*wrap"),
-        (spaces.Graph(BOX, None), "observation is a Graph space.*wrap"),
+        (spaces.Dict(words=spaces.OneOf([BOX])), "observation_words is a OneOf space.*wrap"),
         (spaces.Discrete(10**6), "1,000,000 discrete choices, and the limit is 262,144"),
         (spaces.Dict(action_mask=spaces.MultiBinary(3)), "3 entries, but the action space has 2"),
     ],
