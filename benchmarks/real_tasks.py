@@ -6,6 +6,7 @@ A finished run is not trained again, so the same command continues after an inte
 """
 
 import argparse
+import functools
 import json
 import math
 import statistics
@@ -40,15 +41,20 @@ class Runs:
         return folders
 
 
-def scores(folders: list[Path], key: str = "mean_return", episodes: int = _EPISODES, **options: Any) -> list[float]:
+def scores(folders: list[Path], key: str = "mean_return", episodes: int = _EPISODES, **env_kwargs: Any) -> list[float]:
     """Returns one score of each run's export."""
-    return [agents.evaluate(folder, num_episodes=episodes, **options)[key] for folder in folders]
+    return [_evaluated(folder, episodes, json.dumps(env_kwargs))[key] for folder in folders]
+
+
+@functools.cache
+def _evaluated(folder: Path, episodes: int, env_kwargs: str) -> dict[str, Any]:
+    return agents.evaluate(folder, num_episodes=episodes, env_kwargs=json.loads(env_kwargs))
 
 
 def steps_until(folders: list[Path], metric: str, level: float) -> list[float]:
-    """Returns the steps after which each run's greedy evaluation first reached `level`."""
+    """Returns the steps after which each run's `metric` first reached `level`."""
     curves = [RunFolder(folder).read_metrics() for folder in folders]
-    return [next((x["steps"] for x in rows if x.get(metric, -math.inf) >= level), math.inf) for rows in curves]
+    return [next((x["steps"] for x in rows if (x.get(metric) or -math.inf) >= level), math.inf) for rows in curves]
 
 
 def played(choose: Callable[[np.ndarray], Any], **sizes: int) -> float:
@@ -66,28 +72,26 @@ def sets(runs: Runs) -> Iterator[Row]:
     random, random_40 = (played(lambda x: rng.integers(len(x)), **sizes) for sizes in ({}, many))
     yield "Dispatch: the greedy rule and random play, then both with 40 jobs", [rule, random, rule_40, random_40]
     shared = {"discounting": 0.5, "eval_episodes": 200}
-    folders = runs.train("sets", "ppo", "Dispatch", 20_000, action_set="jobs", eval_every_frames=1000, **shared)
+    folders = runs.train("sets", "ppo", "Dispatch", 12_000, action_set="jobs", eval_every_frames=1000, **shared)
     yield "Set policy: return", scores(folders)
     yield "Set policy: steps to 95% of the rule", steps_until(folders, "eval/return", 0.95 * rule)
-    yield "Set policy: return with 40 jobs", (returns := scores(folders, env_kwargs=many))
+    yield "Set policy: return with 40 jobs", (returns := scores(folders, "mean_return", _EPISODES, **many))
     yield "Its share of the rule's lead over random", [(x - random_40) / (rule_40 - random_40) for x in returns]
     padded = {"env_kwargs": {"padded": True}, "eval_every_frames": 10_000}
-    folders = runs.train("padded", "ppo", "Dispatch", 300_000, **padded, **shared)
-    yield "Padded MLP: return after 300,000 steps", scores(folders)
+    folders = runs.train("padded", "ppo", "Dispatch", 200_000, **padded, **shared)
+    yield "Padded MLP: return after 200,000 steps", scores(folders)
     yield "Padded MLP: steps to 95% of the rule", steps_until(folders, "eval/return", 0.95 * rule)
-    folders = runs.train("sets-dqn", "dqn", "Dispatch", 8_000, action_set="jobs", discounting=0.5)
-    yield "Set policy of dqn: return", scores(folders)
 
 
 def graphs(runs: Runs) -> Iterator[Row]:
-    folders = runs.train("graphs", "ppo", "TwoHops", 10_000, action_set="ring", discounting=0.5)
+    folders = runs.train("graphs", "ppo", "TwoHops", 6_000, action_set="ring", discounting=0.5)
     yield "TwoHops: return, of at most 10", scores(folders)
 
 
 def limits(runs: Runs) -> Iterator[Row]:
     best = math.sqrt(50 * 2 * math.log(16) / 3.75)
     small = {"mlp_sizes": (64, 64), "batch_size": 128}
-    for agent, frames, settings in (("ppo", 200_000, {}), ("vtrace", 200_000, {}), ("sac", 15_000, small)):
+    for agent, frames, settings in (("ppo", 150_000, {}), ("vtrace", 150_000, {}), ("sac", 12_000, small)):
         for unit in (1, 1000):
             own = {"cost_limit": 2 * unit, "env_kwargs": {"cost_unit": unit}, "discounting": 0.9, **settings}
             folders, name = runs.train(f"{agent}-{unit}", agent, "Haul", frames, **own), f"Haul, {agent}, cost x {unit}"
@@ -97,16 +101,16 @@ def limits(runs: Runs) -> Iterator[Row]:
 
 def cheetah(runs: Runs) -> Iterator[Row]:
     settings = {"env_wrappers": "benchmarks.tasks:Speeding", "cost_limit": 50, "num_envs": 8, "discounting": 0.99}
-    folders = runs.train("cheetah", "ppo", "HalfCheetah-v5", 300_000, eval_every_frames=15_000, **settings)
-    yield "HalfCheetah: steps above 1 m/s, with a limit of 50", scores(folders, "episode_cost", 40)
-    yield "HalfCheetah: return", scores(folders, episodes=40)
+    folders = runs.train("cheetah", "ppo", "HalfCheetah-v5", 200_000, eval_every_frames=10_000, **settings)
+    yield "HalfCheetah: steps above 1 m/s, with a limit of 50", scores(folders, "episode_cost", 20)
+    yield "HalfCheetah: return", scores(folders, episodes=20)
 
 
 def critics(runs: Runs) -> Iterator[Row]:
-    shared = {"discounting": 0.5, "info_keys": "hits", "eval_every_frames": 1000, "eval_episodes": 5}
+    shared = {"discounting": 0.5, "info_keys": "hits"}
     for name, own in (("privileged", {"critic_keys": "gust"}), ("plain", {"env_kwargs": {"reveals": False}})):
         folders = runs.train(name, "ppo", "Gusts", 60_000, **own, **shared)
-        yield f"Gusts, {name} critic: steps until 18 of 20 sampled actions hit", steps_until(folders, "info/hits", 18)
+        yield f"Gusts, {name} critic: steps until training episodes have 16 hits", steps_until(folders, "info/hits", 16)
         yield f"Gusts, {name} critic: hits", scores(folders, "info/hits")
 
 
