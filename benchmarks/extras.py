@@ -59,6 +59,7 @@ def datasets(root: Path) -> None:
 def watching(root: Path) -> None:
     """Two runs differ by more than this costs, so it is timed inside one, without the episodes themselves."""
     import_tensorflow()
+    from seed_rl_lite.evaluation import playing
     from seed_rl_lite.training import periodic_eval, run
 
     spent = {"examining": 0.0, "playing": 0.0, "calling": 0.0}
@@ -75,7 +76,7 @@ def watching(root: Path) -> None:
     config = VTraceConfig(
         logdir=str(root), total_environment_frames=2_000_000, eval_every_frames=100_000, **VTRACE_CARTPOLE
     )
-    with timing(periodic_eval.PeriodicEval, "run_due", "examining"), timing(periodic_eval, "play", "playing"):  # noqa: SIM117
+    with timing(periodic_eval.PeriodicEval, "run_due", "examining"), timing(playing, "play", "playing"):  # noqa: SIM117
         with timing(run, "Run", "calling"):
             train(config, callbacks=[lambda _: None])
     seconds = RunFolder(root).read_metrics()[-1]["seconds"] - spent["playing"]

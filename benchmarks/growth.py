@@ -59,7 +59,7 @@ def replay() -> None:
     import_tensorflow()
     from seed_rl_lite.feeds.replay.buffer import Buffer
     from seed_rl_lite.learner.run_spec import RunSpec
-    from seed_rl_lite.storage.state import RunState
+    from seed_rl_lite.storage.agent_state import AgentState
 
     rows, rng = [], np.random.default_rng(0)
     for size in (100_000, 1_000_000):
@@ -68,7 +68,7 @@ def replay() -> None:
         )
         source = make_source(config)
         config = resolve(Sources(DQNConfig, changed_fields(config)), source.spaces)
-        batch = RunState(RunSpec(config, source)).agent.layout.empty(125, config.num_envs)
+        batch = AgentState(RunSpec(config, source)).agent.layout.empty(125, config.num_envs)
         batch.env[0] = np.arange(config.num_envs)
         buffer = Buffer(ReplaySizes(config, has_memory=False), batch, rng)
         while buffer.steps_added < size:

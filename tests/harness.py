@@ -105,7 +105,9 @@ def make_state(observation_space, action_space, agent="vtrace", encoder=None, ad
     if agent == "bc":  # Its default budget comes from the datasets, which need not exist here.
         config = dataclasses.replace(config, **derived_values(dataclasses.replace(config, dataset=()), source.spaces))
     config = config if agent == "bc" else resolved(config, source.spaces)
-    return RunState(RunSpec(config, source, encoder, add_ons))
+    state = RunState(RunSpec(config, source, encoder, add_ons))
+    state.agent = state.teams[""].agent
+    return state
 
 
 def make_agent(*arguments, **settings):

@@ -22,6 +22,7 @@ def export(
     best: bool = False,
     last: bool = False,
     format: str = "saved_model",
+    team: str = "",
     dataset: str = "",
     share_env_kwargs: bool = False,
 ) -> Path:
@@ -33,6 +34,7 @@ def export(
         best: Whether to export the run's best policy. By default it is used only if the last is clearly worse.
         last: Whether to export the last policy in any case.
         format: `saved_model`, `litert` or `onnx`.
+        team: The team whose policy to export. A game with several teams needs it.
         dataset: For a few-shot policy as LiteRT or ONNX, the demonstrations of the task that the file will perform.
         share_env_kwargs: Whether the manifest has the values of all the environment's and wrappers' arguments.
 
@@ -40,7 +42,7 @@ def export(
         The folder of the SavedModel, or the LiteRT or ONNX file.
     """
     require(bool(os.fspath(export_dir)), "no destination was given: pass --export_dir")
-    run, target = SavedRun(logdir), tensorflow_path(export_dir).resolve()
+    run, target = SavedRun(logdir).of_team(team), tensorflow_path(export_dir).resolve()
     if format != "saved_model":
         file = conversion.check_target(format, target)
         in_float32 = run.flags.get("mixed_precision") == "true"  # LiteRT and ONNX Runtime lack bfloat16.
@@ -58,6 +60,7 @@ def export(
         f"--export_dir {target} holds other files, which exporting would replace: choose a new or empty folder",
     )
     own = [run.folder.model(kind).resolve() for kind in ("best", "last", *["saved"] * (best or last))]
-    require(target not in own, f"{target} is the run's own export: choose another --export_dir")
+    own += [run.folder.model().resolve()] * bool(run.subfolder)
+    require(not any(map(target.is_relative_to, own)), f"{target} is the run's own export: choose another --export_dir")
     run.policy(best, last, up_to_date=True).write(target, share_env_kwargs)
     return target

@@ -54,6 +54,7 @@ class _Export(_OfRun):
     format: Annotated[
         Literal["saved_model", "litert", "onnx"], About("litert writes policy.tflite, and onnx policy.onnx.")
     ] = "saved_model"
+    team: Annotated[str, About("The team whose policy to export, if the run has several.")] = ""
     dataset: Annotated[str, About("The task that a few-shot policy performs as LiteRT or ONNX.")] = ""
     share_env_kwargs: Annotated[bool, About("Write the values of the environment's arguments to the manifest.")] = False
 
@@ -62,7 +63,7 @@ class _Export(_OfRun):
 class _Plot(Settings):
     logdir: Annotated[str, About("A run folder, or a folder of them. Repeat the flag for more.")] = ""
     output: Annotated[str, About("The .png, .svg or .pdf file to write.")] = ""
-    metric: Annotated[str, About("The metric to plot, by its name in metrics.jsonl.")] = "episode_return"
+    metric: Annotated[str, About("The metric to plot, by its name in metrics.jsonl. By default, a return.")] = ""
 
 
 @settings
@@ -160,9 +161,9 @@ def _help_if_asked(command: str, arguments: list[str], *sections: str) -> None:
 # Maps each command to its function and its usage line.
 _COMMANDS = {
     "train": (_train, "--logdir=DIR [--env_name=ID] [--agent=vtrace] [--preset=NAME] [--flagfile=F] [--seeds=1,2,3]"),
-    "evaluate": (_evaluate, "--logdir=DIR [--num_episodes=N] [--video=FILE]"),
+    "evaluate": (_evaluate, "--logdir=DIR [--num_episodes=N] [--video=FILE] [--opponent=random|RUN]"),
     "record": (_record, "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]"),
-    "export": (_export, "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx]"),
+    "export": (_export, "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx] [--team=NAME]"),
     "plot": (_plot, "--logdir=DIR [--logdir=DIR ...] --output=FILE"),
     "compare": (_compare, "--logdir=DIR [--logdir=DIR ...] [--json]"),
     "tune": (_tune, "<train's flags> --search=FILE --num_trials=N"),

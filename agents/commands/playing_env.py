@@ -40,6 +40,8 @@ class Evaluation(Playing):
     """The options of `evaluate`."""
 
     info_keys: Annotated[tuple[str, ...], About("Also report these keys of each episode's final info.")] = ()
+    opponent: Annotated[str, About("In a game, play against random moves, or against this run or export.")] = ""
+    team: Annotated[str, About("In a game, score only this team.")] = ""
     per_episode: Annotated[bool, About("Also list each episode's return.")] = False
     dataset: Annotated[str, About("Give a few-shot policy this dataset's first episodes, and play its task.")] = ""
 
@@ -85,7 +87,7 @@ def environment(
         source = make_source(config, factory)
         if dataset:
             Dataset(dataset, config.observation_keys).check_fits(source.spaces, source.name)
-    if trained_on.get("spaces"):
+    if trained_on.get("spaces") and not source.game:  # A match checks the spaces of each player.
         check_spaces(trained_on["spaces"], source)
     trust_code(typed)
     return source
@@ -115,7 +117,7 @@ def show_task(policy: TrainedPolicy, flags: Mapping[str, str], dataset: str, var
 
 
 def _environment_settings(flags: Mapping[str, str]) -> RuntimeConfig:
-    names = {name for name, setting in describe(RuntimeConfig).items() if setting.group == "Environment"}
+    names = {name for name, setting in describe(RuntimeConfig).items() if setting.group == "Environment"} | {"teams"}
     own = {name: text for name, text in flags.items() if name in names}
     return RuntimeConfig(**parse_settings(RuntimeConfig, own))
 

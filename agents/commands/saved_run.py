@@ -1,12 +1,13 @@
 """Opens a trained run, and finds its default policy. Every command that reads a policy goes through here."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 import json
 import logging
 import shutil
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -40,7 +41,7 @@ class Found(NamedTuple):
     write: Callable[[Path, bool], None]
 
 
-def load_policy(path: PathLike, *, best: bool = False, last: bool = False) -> TrainedPolicy:
+def load_policy(path: PathLike, *, best: bool = False, last: bool = False, team: str = "") -> TrainedPolicy:
     """Loads a trained policy.
 
     Args:
@@ -48,18 +49,51 @@ def load_policy(path: PathLike, *, best: bool = False, last: bool = False) -> Tr
             its best.
         best: Whether a run gives its best policy in any case.
         last: Whether a run gives its last policy in any case.
+        team: The team whose policy to load. A game with several teams needs it.
 
     Returns:
         A policy that plays one episode at a time, with `act`, `reset`, `inspect` and `imitate`.
     """
-    folder = RunFolder(path)
-    if folder.flags.exists():
-        return SavedRun(path).policy(best, last).policy
-    if (folder.path / MANIFEST).exists():
-        require(not best and not last, f"{path} is one export: give the run folder to choose its best or last policy")
-        return TrainedPolicy.load(folder.path)
+    if RunFolder(path).flags.exists():
+        return SavedRun(path).of_team(team).policy(best, last).policy
+    exports = _exports_at(RunFolder(path), best, last)
+    return TrainedPolicy.load(exports[_chosen(team, list(exports))])
+
+
+def load_policies(path: PathLike) -> dict[str, TrainedPolicy]:
+    """Loads the default policy of each team of a run folder or an export, by the team's name."""
+    if RunFolder(path).flags.exists():
+        return SavedRun(path).policies()
+    return {name: TrainedPolicy.load(own) for name, own in _exports_at(RunFolder(path), False, False).items()}
+
+
+def _exports_at(folder: RunFolder, best: bool, last: bool) -> dict[str, Path]:
+    """Returns each team's export, from a folder that is an export, or is a run's folder without its flags."""
+    if not folder.model().exists() and (exports := _exports_in(folder.path)):
+        require(
+            not best and not last, f"{folder.path} is one export: give the run folder to choose its best or last policy"
+        )
+        return exports
     last = last and folder.model("last").exists()
-    return TrainedPolicy.load(tensorflow_path(folder.model("best" if best else "last" if last else "saved")))
+    directory = tensorflow_path(folder.model("best" if best else "last" if last else "saved"))
+    return _exports_in(directory) or {"": directory}
+
+
+def _exports_in(directory: Path) -> dict[str, Path]:
+    """Returns the folder if it is an export, and otherwise the exports of teams in it, by the team's name."""
+    if (directory / MANIFEST).exists():
+        return {(read_manifest(directory) or {}).get("team", ""): directory}
+    return {x.name: x for x in sorted(directory.glob("*")) if (read_manifest(x) or {}).get("team") == x.name}
+
+
+def _chosen(team: str, teams: Sequence[str]) -> str:
+    """Returns the name of the team that was asked for, or else of the only one."""
+    require(not team or any(teams), f"this policy is not that of a team: leave out --team={team}")
+    require(
+        team in teams or (not team and len(teams) == 1),
+        f"choose one of the teams {', '.join(teams)}, as with --team={teams[0]} or team={teams[0]!r}",
+    )
+    return team or teams[0]
 
 
 class SavedRun:
@@ -68,12 +102,14 @@ class SavedRun:
     Attributes:
         folder: The run folder.
         flags: Its stored flags.
+        subfolder: Where the run's exports keep the team that `of_team` has chosen, if there are several.
     """
 
     def __init__(self, logdir: PathLike) -> None:
         self.folder = RunFolder(logdir)
         self.flags = self.folder.read_flags()
         require("agent" in self.flags, f"there is no run in {self.folder.path}: give the --logdir that train was given")
+        self.subfolder = ""
         self._damage: UserError | None = None
 
     @functools.cached_property
@@ -87,6 +123,24 @@ class SavedRun:
         except UserError as error:
             self._damage = error
             return None
+
+    @property
+    def teams(self) -> list[str]:
+        """The names of the teams of a game. Any other run has one, whose name is empty."""
+        return (self.checkpoint.teams if self.checkpoint else list(_exports_in(self.folder.model()))) or [""]
+
+    def of_team(self, team: str) -> "SavedRun":
+        """Returns the run as if it had only that team. The only team of a run needs no name."""
+        team, run = _chosen(team, self.teams), copy.copy(self)
+        run.checkpoint, run.subfolder = self.checkpoint and self.checkpoint.of_team(team), team * (len(self.teams) > 1)
+        return run
+
+    def policies(
+        self, best: bool = False, last: bool = False, source: EnvSource | None = None, needs: Collection[str] = ()
+    ) -> dict[str, TrainedPolicy]:
+        """Returns the `policy` of each team, by the team's name."""
+        best = self._wants_best(best, last)
+        return {team: self.of_team(team).policy(best, last, source, needs).policy for team in self.teams}
 
     @property
     def trained_on(self) -> Mapping[str, Any]:
@@ -114,10 +168,7 @@ class SavedRun:
             up_to_date: Whether to build an export of an earlier format again, if possible.
             in_float32: Whether to build the policy without mixed precision, if possible.
         """
-        require(not (best and last), "--best and --last contradict each other: pass one of them")
-        if not best and not last and self.checkpoint and (collapse := self.checkpoint.collapse()):
-            say(f"Using the run's best policy, as its last is clearly worse: {collapse}. --last gives the last.")
-            best = True
+        best = self._wants_best(best, last)
         own = self._exported("best" if best else "last" if last or self.checkpoint else "saved")
         lacking = set(needs) - (own.policy.functions if own else set())
         if own and not (
@@ -131,9 +182,17 @@ class SavedRun:
                 raise
             return own
 
+    def _wants_best(self, best: bool, last: bool) -> bool:
+        require(not (best and last), "--best and --last contradict each other: pass one of them")
+        if not best and not last and self.checkpoint and (collapse := self.checkpoint.collapse()):
+            say(f"Using the run's best policy, as its last is clearly worse: {collapse}. --last gives the last.")
+            return True
+        return best
+
     def _exported(self, kind: str) -> Found | None:
         """Returns the run's own export of that policy, unless it is missing, damaged or older than the checkpoint."""
         directory = self.folder.model(kind if self.folder.model(kind).exists() or kind == "best" else "saved")
+        directory /= self.subfolder
         manifest, steps = read_manifest(directory), self.checkpoint.record["steps"] if self.checkpoint else 0
         if not directory.exists() or (manifest and manifest["steps"] < steps):
             return None
@@ -159,7 +218,7 @@ class SavedRun:
             raise self._damage or UserError(f"{self.folder.path} has no checkpoint yet: let it train for longer")
         check_backend()
         from seed_rl_lite.export.exporter import Exporter
-        from seed_rl_lite.storage.state import RunState
+        from seed_rl_lite.storage.agent_state import AgentState
 
         flags, record = self.flags, checkpoint.record
         nameable = bool(flags["env_name"] or flags.get("dataset"))
@@ -180,7 +239,7 @@ class SavedRun:
             remedy = "if you trust it, resume the run once with {flag}"
             check_stored_code(self.folder, flags, ["env_name", "env_wrappers"], remedy)
             source = environment_of(config)
-        state = RunState(RunSpec(dataclasses.replace(config, **derived_values(config, source.spaces)), source))
+        state = AgentState(RunSpec(dataclasses.replace(config, **derived_values(config, source.spaces)), source))
         weights, steps = state.policy_weights(checkpoint, best), record["steps"]
         record = state.described_by(checkpoint)
         exporter = Exporter(state.agent.policy, described(record))

@@ -17,7 +17,7 @@ from seed_rl_lite.config.runtime import RuntimeConfig, values_of
 from seed_rl_lite.console import say
 from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.storage.folder import RunFolder
-from seed_rl_lite.training.progress import Progress
+from seed_rl_lite.training.progress import AGAINST_RANDOM, Progress
 
 from ..catalog import AGENTS
 from .children import child_run, worker
@@ -195,8 +195,10 @@ def _train(runs: Sequence[_SeedRun]) -> list[str]:
 
     def together() -> dict[str, Any]:
         rows = [run.row for run in runs]
+        matches = {name: [row[name] for row in rows if name in row] for name in AGAINST_RANDOM}
         returns = [row["episode_return"] for row in rows if row.get("episode_return") is not None]
         sums = {name: sum(row.get(name) or 0 for row in rows) for name in ("steps", "steps_per_second")}
+        sums |= {name: statistics.fmean(x) for name, x in matches.items() if all(matches.values())}
         return sums | {"episode_return": statistics.fmean(returns) if returns else None}
 
     def total() -> int:

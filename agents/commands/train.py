@@ -25,6 +25,7 @@ from seed_rl_lite.training.launch import launch
 from .. import catalog
 from ..config import RunConfig
 from ..policy import TrainedPolicy
+from . import games
 from .playing_env import check_spaces
 from .sources import environment_of, sources_for, trust_code
 
@@ -92,10 +93,14 @@ def train_from(
     """Does the work of `train`, for Python and the command line alike."""
     with _serving(sources, factory) as simulators:
         env = simulators.source() if simulators else _own_environment(sources, factory)
+        sources = games.with_observed(sources, env)
         resolved, config = _settings_for(sources, env)
+        games.check_encoder(encoder, env)
+        derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
+        derived = {name: x for name, x in derived.items() if env.game or name not in games.GAME_FLAGS}
         notes = {
             "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
-            "Derived from the environment and the other settings": derived_values(sources.merged(), env.spaces),
+            "Derived from the environment and the other settings": derived,
             f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
         }
         add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
@@ -110,7 +115,7 @@ def resolved_for_environment(
 ) -> tuple[EnvSource, RunConfig, RunConfig]:
     """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
     env = _own_environment(sources, factory)
-    return env, *_settings_for(sources, env)
+    return env, *_settings_for(games.with_observed(sources, env), env)
 
 
 def _own_environment(sources: Sources[RunConfig], factory: EnvFactory | None) -> EnvSource:
@@ -125,12 +130,15 @@ def _own_environment(sources: Sources[RunConfig], factory: EnvFactory | None) ->
 def _settings_for(sources: Sources[RunConfig], env: EnvSource) -> tuple[RunConfig, RunConfig]:
     """Returns the resolved settings and those adjusted to `env`, or raises a `UserError` if they do not suit it."""
     merged = sources.merged()
-    able = ", ".join(name for name, other in catalog.AGENTS.items() if other.handles(env.spaces))
-    actions = " ".join(str(env.spaces.action).split())
-    require(merged.handles(env.spaces), f"{merged.agent} cannot act in {actions}: use --agent={able}")
+    able = ", ".join(name for name, other in catalog.AGENTS.items() if all(other.handles(x.spaces) for x in env.teams))
+    for team in env.teams:
+        actions = " ".join(str(team.spaces.action).split())
+        require(merged.handles(team.spaces), f"{merged.agent} cannot act in {actions}: use --agent={able}")
     resolved = resolve(sources, env.spaces)
     config = fitted(resolved, env)
-    config.check_environment(env.spaces, env.make)
+    games.check_game(config, env)
+    for team in env.teams:
+        config.check_environment(team.spaces, env.make)
     return resolved, config
 
 
@@ -180,5 +188,7 @@ def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFacto
         other = environment_of(dataclasses.replace(config, env_kwargs=kwargs), factory)
     except UserError as error:
         raise UserError(f"with --eval_env_kwargs, {error}") from error
-    check_spaces(env.spaces.summary(), other)
+    require(len(env.teams) == len(other.teams), "--eval_env_kwargs gives the game other teams: keep the run's")
+    for ours, theirs in zip(env.teams, other.teams, strict=True):
+        check_spaces(ours.spaces.summary(), theirs)
     return other

@@ -31,6 +31,7 @@ class FeudalConfig(OnPolicyConfig):
     agent = "feudal"
     entry_point = ".agent:Feudal"
     title = "FeUdal"
+    takes_turns = False  # Its batches overlap, so an unroll cannot end early.
     feed_sizes = OverlappingSizes
 
     core: Literal["none", "lstm", "gru"] = "lstm"

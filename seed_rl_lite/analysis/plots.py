@@ -31,7 +31,7 @@ class _Line(NamedTuple):
         return _mean(self.values)
 
 
-def plot(logdirs: Sequence[str], agents: Agents, output: Path, metric: str = "episode_return") -> None:
+def plot(logdirs: Sequence[str], agents: Agents, output: Path, metric: str = "") -> None:
     """Plots a metric against environment frames, with one panel for each environment.
 
     Each line is the mean over the seeds of one setting, and its band spans their minimum and maximum. The line is
@@ -41,12 +41,14 @@ def plot(logdirs: Sequence[str], agents: Agents, output: Path, metric: str = "ep
         logdirs: Run folders, or folders that contain runs.
         agents: The config classes by name.
         output: The .png, .svg or .pdf file to write.
-        metric: The name of a metric in metrics.jsonl.
+        metric: The name of a metric in metrics.jsonl. The default is `episode_return`, or for competitive games
+            `eval/return`.
     """
     require(output.suffix.lower() in _FORMATS, f"--output must end in {', '.join(_FORMATS)}, not {output.name!r}")
     require(not output.is_dir(), f"--output must name a file, but {output} is a folder")
     import_extra("matplotlib", "plot", "plot")
     runs = find_runs(logdirs, agents)
+    metric = metric or ("eval/return" if any("eval/win_rate" in run.last for run in runs) else "episode_return")
     require_metric(runs, metric)
     environments: dict[str, list[list[Run]]] = {}
     for group in by_setting(runs, metric):

@@ -23,16 +23,19 @@ class Sources(Generic[_C]):
         passed: The flags that were typed, or from Python the fields that differ from their defaults.
         preset: The preset's values, and the network sizes of `--init_checkpoint`. Only a new run takes them.
         stored: The settings in the run folder. It is empty for a new run.
+        observed: What trying the environment has shown. It fills only settings that are `auto`.
     """
 
     config_class: type[_C]
     passed: Mapping[str, Any]
     preset: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     stored: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    observed: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def merged(self) -> _C:
         """Returns the settings before any is derived. Later sources win."""
         values = {**(self.stored or self.preset), **self.passed}
+        values |= {name: x for name, x in self.observed.items() if values.get(name, AUTO) == AUTO}
         for name in describe(self.config_class).keys() - defaults(self.config_class).keys():
             require(name in values, f"{self.config_class.agent} has no default for --{name}: pass it")
         return self.config_class(**values)
@@ -67,7 +70,7 @@ def derived_values(config: RuntimeConfig, spaces: "Spaces") -> dict[str, Any]:
 def kept_values(sources: Sources[_C], spaces: "Spaces") -> dict[str, Any]:
     """Returns the stored values that a resumed run keeps, where a new run would get others."""
     merged, preset = sources.merged(), sources.preset
-    usual = {**defaults(sources.config_class), **preset}
+    usual = {**defaults(sources.config_class), **preset, **sources.observed}
     usual |= {name: value for name, value in _implied(merged, spaces).items() if usual.get(name) == AUTO}
     kept = {name: getattr(merged, name) for name in sources.stored if name not in sources.passed}
     return {name: value for name, value in kept.items() if value != usual.get(name)}

@@ -28,7 +28,7 @@ USUAL_SIMULATORS, _MOST_SIMULATORS = 64, 1024  # With `--serve`, the default of 
 # These make or change an environment of the run's own.
 _WITHOUT_SERVE = (
     *("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats"),
-    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address"),
+    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address", "teams"),
 )
 
 
@@ -43,6 +43,7 @@ class RuntimeConfig(Settings):
         needs_actors: Whether environments are stepped. If not, the feed has its own data.
         from_datasets: Whether the spaces, and the default environment, come from `--dataset`.
         validation_loss: The metric that the agent's `validate` logs on held-out data, if it has one.
+        takes_turns: Whether the agent can learn from the players of a game who do not all move in every step.
         feed_sizes: The class that computes the sizes of the agent's feed. The default is that of fresh unrolls.
     """
 
@@ -51,6 +52,7 @@ class RuntimeConfig(Settings):
     needs_actors: ClassVar[bool] = True
     from_datasets: ClassVar[bool] = False
     validation_loss: ClassVar[str] = ""
+    takes_turns: ClassVar[bool] = True
     feed_sizes: ClassVar["type[FeedSizes] | None"] = None
 
     _run: ClassVar = Heading("Run")
@@ -84,6 +86,17 @@ class RuntimeConfig(Settings):
         About("as_given is how older runs read their environment: see docs/environments.md.", fixed=True),
     ] = "standard"
     info_keys: Annotated[tuple[str, ...], About("Log these keys of each episode's final info, as info/KEY.")] = ()
+
+    _games: ClassVar = Heading("Games")
+    teams: Annotated[
+        Mapping[str, Any], About('Which players share a policy, as JSON: {"red": ["red_*"], ...}.', fixed=True)
+    ] = dataclasses.field(default_factory=dict)
+    competitive: Annotated[
+        bool, About("Judge the run by its play against random opponents. auto tries random games to decide.")
+    ] = AUTO
+    past_opponents: Annotated[
+        float, About("The share of games that are played against earlier policies.", least=0, most=1)
+    ] = AUTO
 
     _actors: ClassVar = Heading("Actors")
     num_envs: Annotated[int, About("The total number of environments.", least=1, most=2**18)] = 32
@@ -130,7 +143,7 @@ class RuntimeConfig(Settings):
 
     _evaluation: ClassVar = Heading("Evaluation during training")
     eval_every_frames: Annotated[int, About("Frames between greedy evaluations. 0 turns them off.", least=0)] = 0
-    eval_episodes: Annotated[int, About("The number of episodes in each evaluation.", least=1)] = 10
+    eval_episodes: Annotated[int, About("The number of episodes in each evaluation.", least=1)] = AUTO
     eval_env_kwargs: Annotated[Mapping[str, Any], About("Arguments that override --env_kwargs in evaluations.")] = (
         dataclasses.field(default_factory=dict)
     )
@@ -159,7 +172,13 @@ class RuntimeConfig(Settings):
 
         They fill only the settings that are still `auto`. Those of the base classes apply too, without `super()`.
         """
-        return {"normalize_images": False}
+        competitive = self.competitive is True
+        return {
+            "normalize_images": False,
+            "competitive": False,
+            "past_opponents": 0.3 * (competitive and self.takes_turns),
+            "eval_episodes": 100 if competitive else 10,
+        }
 
     def check(self) -> None:
         """Raises a `UserError` if the resolved settings do not go together."""
@@ -178,7 +197,7 @@ class RuntimeConfig(Settings):
         require(self.optimizer == "adamw" or not self.weight_decay, "--weight_decay needs --optimizer=adamw")
         require(len(devices_of(self)) <= self.batch_size, "--batch_size must be at least the number of devices")
         require(len(devices_of(self)) < 2 or self.xla != "on", "--xla=on needs a single --device")
-        evaluates = bool(self.eval_every_frames or self.validation_loss)
+        evaluates = bool(self.eval_every_frames or self.validation_loss or self.competitive)
         require(not self.patience or evaluates, "--patience needs --eval_every_frames")
         require(not self.eval_env_kwargs or evaluates, "--eval_env_kwargs needs --eval_every_frames")
 
@@ -208,7 +227,7 @@ class RuntimeConfig(Settings):
 
     def unread(self, spaces: "Spaces", custom_encoder: bool) -> set[str]:
         """Returns the `fixed` settings in which an `--init_checkpoint` may differ without changing its meaning."""
-        unread = {"env_name", "num_action_repeats", "atari_mode", "env_mode", "seed", "optimizer"}
+        unread = {"env_name", "num_action_repeats", "atari_mode", "env_mode", "seed", "optimizer", "teams"}
         # Where these matter, the weights have other shapes, and the checkpoint is refused for that.
         unread |= {"cnn", "mlp_sizes", "core_size", "normalize_observations", "normalize_images"}
         return unread | ({"activation"} if custom_encoder or not self.mlp_sizes else set())

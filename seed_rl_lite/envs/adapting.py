@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,8 +12,11 @@ from gymnasium.utils.env_checker import data_equivalence
 
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import masks, running_statistics
+from seed_rl_lite.envs.games.random_play import FirstSteps
+from seed_rl_lite.envs.games.turns import Turns
 from seed_rl_lite.envs.layers import USE_SYNC, Result, Tap, layers, seed_spaces, space_of
 from seed_rl_lite.envs.spaces import Spaces, leaves, selected
+from seed_rl_lite.envs.suites import pettingzoo
 from seed_rl_lite.errors import require
 
 
@@ -26,6 +30,7 @@ class Adapter:
         self._as_given, self._keys = config.env_mode == "as_given", config.observation_keys
         self._delivers_masks = not self._as_given
         self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
+        self._masked_player: Any = None  # In a game, a player whose mask is to be delivered.
         self._normalisers: dict[tuple[str, ...], list[int]] = {}  # By the names of an environment's layers.
 
     def spaces_of(self, env: Any) -> Spaces:
@@ -44,9 +49,29 @@ class Adapter:
         self._delivers_masks = spaces.mask_input is not None
         return spaces
 
+    def spaces_of_players(self, env: Any, players: Sequence[Any]) -> list[Spaces]:
+        """Returns each player's spaces in a new game, as `spaces_of` does. Equal spaces are the same object."""
+        own = [(selected(env.observation_space(x), self._keys), env.action_space(x)) for x in players]
+        first_alike = {player: players[own.index(both)] for player, both in zip(players, own, strict=True)}
+        self._masked_player = next((x for x in players if masks.is_maskable(env.action_space(x))), None)
+        self._delivers_masks &= self._masked_player is not None
+        adapted = self.adapt(env)
+
+        @functools.cache
+        def spaces_of(player: Any) -> Spaces:
+            if self._as_given:
+                return Spaces(*own[players.index(player)])
+            alike = [other for other, first in first_alike.items() if first == player]
+            return masks.spaces_of(adapted, self._keys, None, player, functools.partial(first_steps.of_any, alike))
+
+        first_steps = FirstSteps(adapted, lambda player: spaces_of(first_alike[player]))
+        spaces = list(map(spaces_of, first_alike.values()))
+        self._delivers_masks = any(x.mask_input for x in spaces)
+        return spaces
+
     def adapt(self, env: Any) -> Any:
         """Returns `env` as the run steps it. One that needs nothing is returned as it is."""
-        chain = layers(env)
+        chain, env = layers(env), Turns(env) if pettingzoo.is_turn_based(env) else env
         if isinstance(core := chain[-1], gym.vector.SyncVectorEnv):
             members: list[Any] = list(map(self.adapt, core.envs))
             members = [Tap(member, _with_final_copy) for member in members] if _is_same_step(core) else members
@@ -56,7 +81,7 @@ class Adapter:
         if (names := tuple(type(layer).__qualname__ for layer in chain)) not in self._normalisers:
             self._normalisers[names] = running_statistics.reward_normalisers(env)
         env = running_statistics.bypassing(env, self._normalisers[names])
-        return masks.delivering(env, self._calls_members) if self._delivers_masks else env
+        return masks.delivering(env, self._calls_members, self._masked_player) if self._delivers_masks else env
 
     def made_by(self, make: Callable[..., Any], /, **kwargs: Any) -> Any:
         """Makes an environment, and adapts it."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from seed_rl_lite.envs.info import GAME_COLUMNS, InfoMeans, metric_columns, of_games
+from seed_rl_lite.envs.info import GAME_COLUMNS, PLAYER_RETURN, InfoMeans, metric_columns, of_games
 
 WINDOW = 100
 _OPENING = 16  # At least this many episodes are used to measure the performance at the start of a run.
@@ -17,7 +17,7 @@ class Episodes:
 
     Attributes:
         recent: The (return, length) of each of the last `WINDOW` episodes.
-        info: The means of values from those episodes' final `info`.
+        info: The means of values from those episodes' final `info`, and of each player's returns.
         opening: The returns of each environment's first episodes. They are counted per environment, because the first
             episodes to finish overall are biased towards short ones.
         later_count: The number of finished episodes after the opening ones.
@@ -30,9 +30,11 @@ class Episodes:
         recent: Iterable[Iterable[float]] = (),
         recent_info: Mapping[str, Sequence[Any]] | None = None,
         seats: int = 1,
+        players: Sequence[Any] = (),
     ) -> None:
         """Tracks `num_envs` slots, of which each environment takes `seats`. The `recent` arguments resume a run."""
-        self.info = InfoMeans(metric_columns(info_keys), WINDOW, recent_info or {})
+        self._of_players = [f"return/{player}" for player in players]
+        self.info = InfoMeans([*metric_columns(info_keys), *self._of_players], WINDOW, recent_info or {})
         self.recent = collections.deque(map(tuple, recent), maxlen=WINDOW)
         self._running = np.zeros((num_envs, 2))
         self.opening: list[float] = []
@@ -71,6 +73,14 @@ class Episodes:
         self.recent.extend(map(tuple, finished[latest].tolist()))
         for name, values in finals.items() if latest.size else ():
             self.info.add(name, values[times[latest], columns[latest]].tolist())
+
+    def add_games(self, envs: slice, finals: Mapping[str, np.ndarray]) -> None:
+        """Records the games that ended in T steps of the slots `envs`, given their `FromFinalInfo` columns, [T, B]."""
+        ends = np.isfinite(finals["game/length"])
+        self.add(envs, ends, ends, ends, finals)
+        returns = finals[PLAYER_RETURN].reshape(-1, len(self._of_players))[ends.ravel()[:: len(self._of_players)]]
+        for name, own in zip(self._of_players, returns.T, strict=True):
+            self.info.add(name, own[~np.isnan(own)].tolist())
 
     def _summed(self, envs: slice, steps: np.ndarray, columns: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Sums `steps` [T, B, 2] over each episode that ends at (`times`, `columns`), which are sorted by column."""

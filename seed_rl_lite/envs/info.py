@@ -19,8 +19,13 @@ _log = logging.getLogger(__name__)
 SUCCESS = "success_rate"
 # A `FromFinalInfo` column holds these values when its key was absent, or its value was not a finite number.
 _ABSENT, _NO_NUMBER = math.nan, math.inf
-# In a multi-player game, the final row of the last player to leave holds the means over all players. Others hold NaN.
+# In the step that ends a game, its first slot holds these means over the players. At other times they are NaN.
 GAME_COLUMNS = {name: FromFinalInfo(()) for name in ("game/return", "game/length")}
+# `IS_NEW` is 1 in the slots that a step of a game has written. The other slots' players are waiting or absent.
+# `PLAYER_RETURN` has each player's return in the step that ends a game, and NaN for one who took no part.
+IS_NEW, PLAYER_RETURN = "game/is_new", "game/player_return"
+SEAT_COLUMNS = {IS_NEW: FromFinalInfo(()), PLAYER_RETURN: FromFinalInfo(())}
+OF_GAMES = GAME_COLUMNS.keys() | SEAT_COLUMNS.keys()
 
 
 def of_games(ends: np.ndarray, columns: Mapping[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +60,9 @@ class InfoWriter:
         expects_no_mask: bool,
     ) -> None:
         self._env_name, self._mask, self._expects_no_mask = env_name, mask, expects_no_mask
-        self._finals = [(x.keys, arrays[name]) for name, x in columns.items() if isinstance(x, FromFinalInfo)]
+        self._finals = [
+            (x.keys, arrays[name]) for name, x in columns.items() if isinstance(x, FromFinalInfo) and x.keys
+        ]
         self._each_step = [(x, arrays[name]) for name, x in columns.items() if isinstance(x, FromInfo)]
         self.reads_every_step = bool(self._each_step or mask)
         self.keys = [column.key for column, _ in self._each_step] + [key for keys, _ in self._finals for key in keys]
@@ -123,14 +130,14 @@ class InfoMeans:
     """
 
     def __init__(self, names: Iterable[str], window: int | None, recent: Mapping[str, Sequence[Any]]) -> None:
-        names = [name for name in names if name not in GAME_COLUMNS]
+        names = [name for name in names if name not in OF_GAMES]
         self.recent = {name: collections.deque(recent.get(name, ()), window) for name in names}
         self._seen = {name for name, values in self.recent.items() if any(x is not None for x in values)}
         self._warned: set[str] = set()
 
     def add(self, name: str, values: Sequence[float]) -> None:
         """Records the values of the column `name`, one for each episode that has ended."""
-        if name in GAME_COLUMNS:
+        if name in OF_GAMES:
             return
         usable = [value if math.isfinite(value) else None for value in values]
         self.recent[name].extend(usable)

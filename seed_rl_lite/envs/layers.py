@@ -77,11 +77,15 @@ def is_stock(layer: Any, *prefixes: str) -> bool:
     )
 
 
-def space_of(layer: Any, role: str) -> Any:
-    """Returns the "observation" or "action" space of one sub-environment or player, or None if the layer has none."""
+def space_of(layer: Any, role: str, player: Any = None) -> Any:
+    """Returns the "observation" or "action" space of one sub-environment, or None if the layer has none.
+
+    For a game, it is the space of `player`, or else of the first player.
+    """
     space = getattr(layer, f"{'single_' * isinstance(layer, gym.vector.VectorEnv)}{role}_space", None)
     if callable(space):
-        return next(map(space, getattr(layer, "possible_agents", ())), None)
+        players = getattr(layer, "possible_agents", ())
+        return space(player) if player in players else next(map(space, players), None)
     return space
 
 

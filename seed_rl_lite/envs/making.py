@@ -14,6 +14,7 @@ from seed_rl_lite.config import wrappers
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import autoreset, lookup, wrapping
 from seed_rl_lite.envs.adapting import Adapter
+from seed_rl_lite.envs.games.teams import Game, teams_of
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.envs.suites import atari, envpool, pettingzoo
 from seed_rl_lite.errors import UserError, missing_extra, one_line, require
@@ -37,12 +38,12 @@ class Makers:
 
     Attributes:
         name: The environment's name in messages.
-        spaces: The observation and action spaces of one environment.
+        spaces: The observation and action spaces of one environment, or of a game's first team.
         repeats: The number of times that this package repeats each action.
         make: A function that returns one environment.
         make_vector: A function of `num_envs` that returns a vector environment, or None. It is preferred for stepping.
         own_repeats: The number of frames in one step of the environment itself, where that is known.
-        players: All the possible players of a PettingZoo game. It is empty for other environments.
+        game: The players and teams of a PettingZoo game, or None for any other environment.
         same_step: Whether `make_vector` resets a sub-environment in the same step that ends its episode.
     """
 
@@ -52,7 +53,7 @@ class Makers:
     make: EnvFactory
     make_vector: Callable[..., gym.vector.VectorEnv] | None = None
     own_repeats: int = 1
-    players: tuple[Any, ...] = ()
+    game: Game | None = None
     same_step: bool = False
 
 
@@ -194,10 +195,7 @@ def _of_single(name: str, repeats: int, make: EnvFactory, config: RuntimeConfig)
         env = make()
     if pettingzoo.is_game(env):
         with contextlib.closing(env):
-            players = pettingzoo.players_of(env, name)
-            spaces, make = _adapted(name, env, make, config)
-        require(repeats == 1, "--num_action_repeats is not for games with several players: repeat actions in a wrapper")
-        return Makers(name, spaces, 1, make, players=players)
+            return _of_game(name, env, make, config)
     require(
         isinstance(env, gym.Env) and not isinstance(env, gym.vector.VectorEnv),
         f"making {name} gave a {type(env).__name__}, not a gymnasium.Env: return a single environment, or a vector "
@@ -208,6 +206,18 @@ def _of_single(name: str, repeats: int, make: EnvFactory, config: RuntimeConfig)
         spaces, make = _adapted(name, env, make, config)
     repeats = max(1, repeats // own_repeats) if config.atari_mode == "standard" else repeats
     return Makers(name, spaces, repeats, make, own_repeats=own_repeats)
+
+
+def _of_game(name: str, env: Any, make: EnvFactory, config: RuntimeConfig) -> Makers:
+    require(
+        config.num_action_repeats == 1,
+        "--num_action_repeats is not for games with several players: repeat actions in a wrapper",
+    )
+    players, adapter = pettingzoo.players_of(env, name), Adapter(config)
+    with _explained(name):
+        teams = teams_of(players, adapter.spaces_of_players(env, players), config.teams)
+    game = Game(players, teams, pettingzoo.is_turn_based(env))
+    return Makers(name, teams[0].spaces, 1, functools.partial(adapter.made_by, make), game=game)
 
 
 def _adapted(name: str, env: Any, make: EnvFactory, config: RuntimeConfig) -> tuple[Spaces, EnvFactory]:

@@ -127,14 +127,15 @@ def has_method(env: Any) -> bool:
     return _owner(layers(env)) is not None
 
 
-def delivering(env: Any, calls_members: bool) -> Any:
+def delivering(env: Any, calls_members: bool, player: Any = None) -> Any:
     """Returns `env`, tapped so that its `info` has the mask of `action_masks()` or of an inner observation.
 
-    With `calls_members`, it is a vector environment whose `call` reaches the `action_masks` of its members.
+    With `calls_members`, it is a vector environment whose `call` reaches the `action_masks` of its members. In a
+    game, `player` is one who has a mask.
     """
     chain = layers(env)
-    owner, holder = _owner(chain), _holder(chain)
-    if _shows_mask(chain):
+    owner, holder = _owner(chain), _holder(chain, player)
+    if holder is chain[0]:
         return env
     if owner is not None:
         return Tap(env, _Delivery(chain[0], _from_method(owner), overrides=True))
@@ -156,25 +157,28 @@ def delivering(env: Any, calls_members: bool) -> Any:
     return Tap(replaced(env, holder, Tap(holder, remember)), _Delivery(chain[0], newest.get))
 
 
-def spaces_of(env: Any, keys: Sequence[str], member: Any) -> Spaces:
+def spaces_of(
+    env: Any, keys: Sequence[str], member: Any, player: Any = None, first_step: Callable[[], Result] | None = None
+) -> Spaces:
     """Returns the spaces of what `delivering` returned, with its mask. It may reset `env` to look for one.
 
     `keys` are those of `--observation_keys`, and `member` is a sub-environment of a vector environment, or None.
+    In a game, the spaces are those of `player`, whose first observation and info `first_step` returns.
     """
     chain = layers(env) + ([] if member is None else layers(member))
-    observation, action = selected(space_of(chain[0], "observation"), keys), space_of(chain[0], "action")
-    if _shows_mask(chain) or not is_maskable(action):
+    observation = selected(space_of(chain[0], "observation", player), keys)
+    action, owner, holder = space_of(chain[0], "action", player), _owner(chain), _holder(chain, player)
+    if holder is chain[0] or not is_maskable(action):
         return Spaces(observation, action)
-    owner, holder = _owner(chain), _holder(chain)
     try:
-        first, info = _first_step(env, chain[0])
+        first, info = first_step() if first_step else _first_step(env, chain[0])
     except Exception:
         if owner is not None or holder is not None:
             raise
         return Spaces(observation, action)  # The group that steps it reports the fault, and a mask that comes late.
     if owner is not None and getattr(owner, METHOD) is None:  # An attribute that no reset fills is no mask.
         owner = None
-    located = None if holder is None else _located(chain, holder)
+    located = None if holder is None else _located(chain, holder, player)
     if (mask := info.get(MASK_KEY)) is None and owner is None:
         is_remote = holder is not None and any(isinstance(layer, gym.vector.AsyncVectorEnv) for layer in chain)
         require(bool(located) or not is_remote, f"wrappers in the AsyncVectorEnv hide its {MASK_KEY}: {USE_SYNC}")
@@ -227,14 +231,18 @@ class _Delivery:
 
 
 def _from_method(owner: Any) -> Callable[[Any], Any]:
-    """Reads `action_masks`, which may also be an attribute. A game's takes a player, or gives a dict by player."""
+    """Reads `action_masks`, which may also be an attribute.
+
+    A game's takes a player, or gives a dict by player. A turn-based game's may give the mover's mask.
+    """
     method = getattr(owner, METHOD) if inspect.isroutine(inspect.getattr_static(owner, METHOD)) else None
     if pettingzoo.is_game(owner) and method and inspect.signature(method).parameters:
         return method
 
     def read(player: Any) -> Any:
         mask = mask() if callable(mask := getattr(owner, METHOD)) else mask
-        return mask if player is None else mask[player]
+        is_the_movers = pettingzoo.is_turn_based(owner) and not (isinstance(mask, Mapping) and player in mask)
+        return mask if player is None or is_the_movers else mask[player]
 
     return read
 
@@ -253,11 +261,11 @@ def _renames_actions(layer: Any) -> bool:
     return sum(not np.array_equal(flat_mask(layer.action(copy.deepcopy(x))), flat_mask(x)) for x in actions) > 16
 
 
-def _holder(chain: Sequence[Any]) -> Any:
+def _holder(chain: Sequence[Any], player: Any) -> Any:
     """Returns the outermost layer whose observation has a current mask for that layer's actions, or None."""
     holder, held = None, None
     for layer in chain:
-        space = space_of(layer, "observation")
+        space = space_of(layer, "observation", player)
         own = space.spaces.get(MASK_KEY) if isinstance(space, gym.spaces.Dict) else None
         if holder is not None and own != held:
             break
@@ -265,20 +273,16 @@ def _holder(chain: Sequence[Any]) -> Any:
             holder = None
         elif holder is None and own is not None:
             size = sum(math.prod(leaf.space.shape or ()) for leaf in leaves(own))
-            holder, held = (layer if size in mask_sizes(leaves(space_of(layer, "action"))) else None), own
+            holder, held = (layer if size in mask_sizes(leaves(space_of(layer, "action", player))) else None), own
     return holder
 
 
-def _shows_mask(chain: Sequence[Any]) -> bool:
-    return _holder(chain) is chain[0]
-
-
-def _located(chain: Sequence[Any], holder: Any) -> MaskEntries | None:
+def _located(chain: Sequence[Any], holder: Any, player: Any) -> MaskEntries | None:
     """Follows the entries of the holder's mask out through the wrappers, or returns None if one may alter them."""
-    space = space_of(holder, "observation")
+    space = space_of(holder, "observation", player)
     parts = [(x.path, np.arange(math.prod(x.space.shape))) for x in leaves(space[MASK_KEY], (MASK_KEY,))]
     for layer in reversed(list(itertools.takewhile(lambda layer: layer is not holder, chain))):
-        inside, space = {leaf.path: leaf.space for leaf in leaves(space)}, space_of(layer, "observation")
+        inside, space = {leaf.path: leaf.space for leaf in leaves(space)}, space_of(layer, "observation", player)
         if is_stock(layer, "FlattenObservation"):
             starts = dict(zip(inside, np.cumsum([0, *map(gym.spaces.flatdim, inside.values())]), strict=False))
             parts = [((), starts[path] + entries) for path, entries in parts]
@@ -294,10 +298,8 @@ def _located(chain: Sequence[Any], holder: Any) -> MaskEntries | None:
 
 
 def _first_step(env: Any, outermost: Any) -> tuple[Any, Mapping[str, Any]]:
-    """Resets `env`, and returns the observation and the info of its first sub-environment or player."""
+    """Resets `env`, and returns the observation and the info of its first sub-environment."""
     observation, info = env.reset(seed=None if envpool.is_pool(env) else 0)
-    if pettingzoo.is_game(outermost):
-        observation, info = observation[env.agents[0]], (info or {}).get(env.agents[0])
-    elif isinstance(outermost, gym.vector.VectorEnv):
+    if isinstance(outermost, gym.vector.VectorEnv):
         observation, info = entry_of(observation, 0, tuples_nest=True), member_info(info, 0, [MASK_KEY])
     return observation, info if isinstance(info, Mapping) else {}

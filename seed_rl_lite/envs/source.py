@@ -10,7 +10,7 @@ import cloudpickle
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import registry
 from seed_rl_lite.envs.columns import Column, FromInfo, InfoColumn
-from seed_rl_lite.envs.info import GAME_COLUMNS, metric_columns
+from seed_rl_lite.envs.info import GAME_COLUMNS, SEAT_COLUMNS, metric_columns
 from seed_rl_lite.envs.making import EnvFactory, Makers, makers_of, no_env
 from seed_rl_lite.envs.suites import atari
 from seed_rl_lite.errors import UserError, require
@@ -44,7 +44,12 @@ class EnvSource(Makers):
 
         It is one for each player of a game, two with same-step autoreset, and otherwise one.
         """
-        return len(self.players) or 1 + self.same_step
+        return len(self.game.players) if self.game else 1 + self.same_step
+
+    @property
+    def teams(self) -> "list[EnvSource]":
+        """This source once for each team of a game, with that team's spaces. Any other source is its only entry."""
+        return [dataclasses.replace(self, spaces=team.spaces) for team in self.game.teams] if self.game else [self]
 
     @property
     def has_env(self) -> bool:
@@ -89,7 +94,7 @@ def make_source(config: RuntimeConfig, factory: EnvFactory | None = None) -> Env
     makers = makers_of(config, factory)
     return EnvSource(
         **vars(makers),
-        columns={**metric_columns(config.info_keys), **(GAME_COLUMNS if makers.players else {})},
+        columns={**metric_columns(config.info_keys), **(GAME_COLUMNS | SEAT_COLUMNS if makers.game else {})},
         factory=fingerprint(factory),
         settings={name: getattr(config, name) for name in (*_MAKING, "atari_mode", "env_mode")},
         as_given=config.env_mode == "as_given",

@@ -3,6 +3,9 @@
 A row holds an observation, together with the reward and the end-of-episode flags of the step that led to it. An
 episode's final observation is an ordinary row. The action chosen for it is ignored, and the next step starts a new
 episode with reward 0.
+
+In a game, each player has a slot, and a step writes only the slots of the players for whom something is new. The arrays
+have the leaves of every team's spaces, one team after another, and a slot uses those of its own team.
 """
 
 import math
@@ -34,17 +37,28 @@ class Steps(NamedTuple):
             arrays.append(np.ndarray(shape, dtype, memory, offset))
             offset += _padded_size(shape, dtype)
         remaining = iter(arrays)
-        observation = [next(remaining) for _ in source.spaces.observation_leaves]
-        action = [next(remaining) for _ in source.spaces.action_leaves]
+        observation = [next(remaining) for team in source.teams for _ in team.spaces.observation_leaves]
+        action = [next(remaining) for team in source.teams for _ in team.spaces.action_leaves]
         info = {name: next(remaining) for name in source.columns}
         reward, terminated, done = remaining
         return cls(observation, action, reward, terminated, done, info)
 
-    def rows(self, rows: slice) -> "Steps":
-        """Returns a view of the given rows, which shares their memory."""
+    def rows(self, rows: slice | np.ndarray) -> "Steps":
+        """Returns the given rows. A slice gives a view that shares their memory, and indices give a copy."""
         observation, action = [x[rows] for x in self.observation], [x[rows] for x in self.action]
         info = {name: x[rows] for name, x in self.info.items()}
         return Steps(observation, action, self.reward[rows], self.terminated[rows], self.done[rows], info)
+
+    def by_team(self, source: EnvSource) -> "list[Steps]":
+        """Returns a view for each of `source.teams`, with all the rows but only that team's leaves."""
+        observation, action = iter(self.observation), iter(self.action)
+        return [
+            self._replace(
+                observation=[next(observation) for _ in team.spaces.observation_leaves],
+                action=[next(action) for _ in team.spaces.action_leaves],
+            )
+            for team in source.teams
+        ]
 
     def results(self) -> list[np.ndarray]:
         """Returns the arrays that the environments write, which are all but the actions."""
@@ -57,7 +71,8 @@ def size_in_bytes(source: EnvSource, count: int) -> int:
 
 
 def _layout(source: EnvSource, count: int) -> list[tuple[tuple[int, ...], Any]]:
-    spaces = [leaf.space for leaf in source.spaces.observation_leaves + source.spaces.action_leaves]
+    spaces = [leaf.space for team in source.teams for leaf in team.spaces.observation_leaves]
+    spaces += [leaf.space for team in source.teams for leaf in team.spaces.action_leaves]
     arrays = [((count, *x.shape), x.dtype) for x in (*spaces, *source.columns.values())]
     return [*arrays, ((count,), np.float32), ((count,), np.bool_), ((count,), np.bool_)]
 

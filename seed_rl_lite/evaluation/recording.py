@@ -20,8 +20,7 @@ from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import MASK_KEY, nest
 from seed_rl_lite.errors import import_extra, require
 from seed_rl_lite.evaluation.dataset_writer import DatasetWriter
-from seed_rl_lite.evaluation.playing import PlayConfig, Played, Purpose, play
-from seed_rl_lite.export.loaded_policy import LoadedPolicy
+from seed_rl_lite.evaluation.playing import Play, PlayConfig, Played, Purpose
 from seed_rl_lite.storage.files import sync, writing
 
 _ROOT = "MINARI_DATASETS_PATH"
@@ -47,9 +46,7 @@ def new_dataset_path(name: str) -> Path:
     return path
 
 
-def record(
-    policy: LoadedPolicy, source: EnvSource, config: PlayConfig, name: str, share_arguments: bool = False
-) -> Played:
+def record(play: Play, source: EnvSource, config: PlayConfig, name: str, share_arguments: bool = False) -> Played:
     """Plays episodes and stores them as the dataset `name`, which appears only once it is complete.
 
     The values of the environment's and its wrappers' arguments are stored only if `share_arguments` is true.
@@ -69,7 +66,7 @@ def record(
             storage.update_metadata(own_metadata(source, share_arguments))
             writer = stack.enter_context(contextlib.closing(DatasetWriter(storage.data_path)))
         recorder = stack.enter_context(contextlib.closing(_Recorder(source, writer, draft, path)))
-        played = play(policy, source, config, on_step=recorder, purpose=Purpose.RECORDING)
+        played = play(source, config, on_step=recorder, purpose=Purpose.RECORDING)
         with writing(path):
             writer.finish()
             for file in (draft / name).rglob("*"):

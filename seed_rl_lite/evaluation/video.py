@@ -14,8 +14,7 @@ import numpy as np
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource, no_env
 from seed_rl_lite.errors import UserError, import_extra, require
-from seed_rl_lite.evaluation.playing import PlayConfig, Played, play
-from seed_rl_lite.export.loaded_policy import LoadedPolicy
+from seed_rl_lite.evaluation.playing import Play, PlayConfig, Played
 from seed_rl_lite.storage.files import replacing
 
 _EVEN = "-pix_fmt yuv420p -vf pad=ceil(iw/2)*2:ceil(ih/2)*2"  # These codecs need an even width and height.
@@ -29,8 +28,8 @@ def check_video(path: Path) -> None:
     import_extra("imageio_ffmpeg", "--video", "video")
 
 
-def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Path) -> Played:
-    """Plays episodes as `play` does, but one after another, and writes a video of them to `path`."""
+def record(play: Play, source: EnvSource, config: PlayConfig, path: Path) -> Played:
+    """Plays episodes with `play`, but one after another, and writes a video of them to `path`."""
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")  # Otherwise pygame prints errors if there is no audio device.
     source, fps, render = _camera(source)
     with replacing(path) as draft, contextlib.ExitStack() as stack:
@@ -44,7 +43,7 @@ def record(policy: LoadedPolicy, source: EnvSource, config: PlayConfig, path: Pa
                 pipes.append(stack.enter_context(_encoder(draft, path.suffix.lower(), frame.shape, fps)))
             pipes[0].write(frame.tobytes())
 
-        return play(policy, source, config, num_envs=1, on_step=on_step)
+        return play(source, config, num_envs=1, on_step=on_step)
 
 
 @contextlib.contextmanager

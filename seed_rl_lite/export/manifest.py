@@ -34,6 +34,7 @@ def described(record: Mapping[str, Any], share_env_kwargs: bool = False) -> dict
     kwargs, applied = settings["env_kwargs"], wrappers.parsed(settings.get("env_wrappers", ""))
     return {
         **{name: record[name] for name in ("spaces", "space_json", "factory")},
+        **{name: record[name] for name in ("team", "players") if name in record},
         "env_name": settings["env_name"],
         "env_kwargs": dict(kwargs) if share_env_kwargs else dict.fromkeys(kwargs, WITHHELD),
         "env_wrappers": [{"name": name, "kwargs": x if share_env_kwargs else without_text(x)} for name, x in applied],

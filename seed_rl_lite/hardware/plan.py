@@ -57,7 +57,10 @@ def fitted(config: _C, source: EnvSource) -> _C:
     )
     if config.num_envs % seats:
         config = dataclasses.replace(config, num_envs=rounded(config.num_envs))
-    fits = _can_fill_batches(config, seats)
+    # Each team gets its players' share of a batch.
+    fits = _can_fill_batches(config, seats) and not (
+        len(source.teams) > 1 and sizes_of(config).unrolls_per_batch % seats
+    )
     return config if fits else dataclasses.replace(config, batch_size=rounded(config.batch_size))
 
 

@@ -4,17 +4,17 @@ import collections
 import logging
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.envs.images import has_images
+from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import TrainingError
 from seed_rl_lite.hardware.devices import Placement
 from seed_rl_lite.inference.engines import Graph, GroupArrays, LiteRtEngine, TensorFlowEngine
 from seed_rl_lite.inference.exploration import PersistentExploration
-from seed_rl_lite.inference.unroll_builder import UnrollBuilder
 from seed_rl_lite.named_state import size_of
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.snapshot import Snapshot
@@ -27,6 +27,38 @@ _log = logging.getLogger(__name__)
 _MOST_LITE_WEIGHTS = 1_000_000
 _LEAST_LITE_FRAMES = 10_000  # Converting is faster than XLA compilation, but a shorter run without XLA skips both.
 _TOLERANCE = 1e-3  # LiteRT may differ from TensorFlow by this fraction of an output's largest entry.
+
+
+class Slots(Protocol):
+    """The B slots of a group, as inference reads them.
+
+    Attributes:
+        steps: Their newest step.
+        state: Their recurrent states, [B, S].
+    """
+
+    steps: Steps
+    state: np.ndarray
+
+    @property
+    def numbers(self) -> np.ndarray:
+        """The index of each slot among the agent's environments, [B]."""
+
+
+class Decided(NamedTuple):
+    """The policy's outputs for N slots.
+
+    Attributes:
+        draws: The pre-squash samples, [N, ...].
+        columns: The values [N, ...] of each `FromPolicy` column, by name.
+        state: The next recurrent state [N, S], or None without a core.
+        action: The action, as one array [N, ...] for each leaf.
+    """
+
+    draws: np.ndarray
+    columns: dict[str, np.ndarray]
+    state: np.ndarray | None
+    action: Sequence[np.ndarray]
 
 
 class _Inputs(NamedTuple):
@@ -57,56 +89,72 @@ class Inference:
         placement: Placement,
         rng: np.random.Generator,
         weights: Snapshot,
-        version: int,
+        rows_per_call: int | None = None,
     ) -> None:
+        """Prepares for `num_groups` calls at once, each on a whole group or, with `decide_rows`, on `rows_per_call`."""
         self._agent, self._rng, self._placement, self._num_groups = agent, rng, placement, num_groups
-        policy = agent.policy
-        self._noise_shape = (group_size, policy.distribution.noise_size)
-        self._exploration: dict[UnrollBuilder, PersistentExploration] = collections.defaultdict(
+        policy, rows = agent.policy, rows_per_call or group_size
+        self._rows, self._noise_shape = rows, (group_size, policy.distribution.noise_size)
+        self._exploration: dict[Slots, PersistentExploration] = collections.defaultdict(
             lambda: PersistentExploration(agent.persistence, self._noise_shape, rng)
         )
         self._specs = _Inputs(
             observation=[
-                tf.TensorSpec([group_size, *x.space.shape], x.space.dtype) for x in policy.spaces.observation_leaves
+                tf.TensorSpec([rows, *x.space.shape], x.space.dtype) for x in policy.spaces.observation_leaves
             ],
-            noise=tf.TensorSpec(self._noise_shape),
-            state=tf.TensorSpec([group_size, policy.state_size]) if policy.state_size else None,
-            reward=tf.TensorSpec([group_size]) if policy.reads_reward else None,
-            at_random=None if agent.exploration(np.arange(1), 0) is None else tf.TensorSpec([group_size], tf.bool),
+            noise=tf.TensorSpec([rows, policy.distribution.noise_size]),
+            state=tf.TensorSpec([rows, policy.state_size]) if policy.state_size else None,
+            reward=tf.TensorSpec([rows]) if policy.reads_reward else None,
+            at_random=None if agent.exploration(np.arange(1), 0) is None else tf.TensorSpec([rows], tf.bool),
         )
         self.graph = Graph(policy, self._acting, self._specs.flat())
         self.engine = self._cheapest_engine()
         self._loads = self._next_check = 0
-        self.load(weights, version)
+        self._weights = Snapshot((), ())
+        self.load(weights)
 
-    def load(self, weights: Snapshot, version: int) -> None:
-        """Acts with `weights` from now on. Steps record their `version`, from which the policy lag is measured."""
+    def load(self, weights: Snapshot) -> None:
+        """Acts with `weights` from now on."""
+        if weights is self._weights:
+            return
         if isinstance(self.engine, LiteRtEngine) and self._agent.policy.needs_float64(weights.arrays()):
             self.engine = TensorFlowEngine(self.graph, self._num_groups, self._placement)
         self.engine.load(weights)
-        self._weights, self._loads, self.version = weights, self._loads + 1, version
+        self._weights, self._loads = weights, self._loads + 1
 
-    def act(self, builders: Sequence[UnrollBuilder], steps: int) -> None:
-        """Chooses actions for each builder's newest observations, and writes them to its unroll and for its actor.
+    def decide(self, groups: Sequence[Slots], steps: int) -> list[Decided]:
+        """Chooses actions for the newest observations of all the slots of some groups.
 
         Args:
-            builders: The unroll builders of the groups that are ready.
+            groups: The groups that are ready.
             steps: The number of steps so far in the run, for the exploration schedule.
         """
-        noise = self._rng.random((len(builders), *self._noise_shape), np.float32)
-        inputs = [self._inputs(builder, noise[index], steps) for index, builder in enumerate(builders)]
-        names, is_recurrent = self._agent.layout.from_policy, bool(self._agent.policy.state_size)
-        for builder, (_, draws, *rest) in zip(builders, self._outputs(inputs), strict=True):
-            for target in reversed(builder.steps.action):
-                target[:] = rest.pop()
-            builder.acted(draws, zip(names, rest, strict=False), rest[-1] if is_recurrent else None, self.version)
+        return [self._decided(outputs) for outputs in self._outputs(self._inputs_of(groups, steps))]
 
-    def _inputs(self, builder: UnrollBuilder, noise: np.ndarray, steps: int) -> GroupArrays:
-        specs, newest, at_random = self._specs, builder.steps, None
+    def decide_rows(self, groups: Sequence[Slots], rows: Sequence[np.ndarray], steps: int) -> list[Decided]:
+        """Chooses actions as `decide` does, but only for the given `rows` of each group, which share their calls."""
+        chosen = [[x[own] for x in inputs] for inputs, own in zip(self._inputs_of(groups, steps), rows, strict=True)]
+        joined, ends = _joined(chosen), np.cumsum([len(own) for own in rows]).tolist()
+        calls = np.arange(-(-ends[-1] // self._rows) * self._rows).reshape(-1, self._rows) % ends[-1]
+        outputs = _joined(self._outputs([[x[call] for x in joined] for call in calls]))
+        return [self._decided([x[end - len(own) : end] for x in outputs]) for own, end in zip(rows, ends, strict=True)]
+
+    def _decided(self, outputs: GroupArrays) -> Decided:
+        policy, names = self._agent.policy, self._agent.layout.from_policy
+        state = outputs[2 + len(names)] if policy.state_size else None
+        action = outputs[-len(policy.spaces.action_leaves) :]
+        return Decided(outputs[1], dict(zip(names, outputs[2:], strict=False)), state, action)
+
+    def _inputs_of(self, groups: Sequence[Slots], steps: int) -> list[GroupArrays]:
+        noise = self._rng.random((len(groups), *self._noise_shape), np.float32)
+        return [self._inputs(group, noise[index], steps) for index, group in enumerate(groups)]
+
+    def _inputs(self, group: Slots, noise: np.ndarray, steps: int) -> GroupArrays:
+        specs, newest, at_random = self._specs, group.steps, None
         if specs.at_random is not None:
-            chance = self._agent.exploration(builder.rollout.env[0], steps)
-            at_random = self._exploration[builder].at_random(0.0 if chance is None else chance, noise, newest.done)
-        state, reward = None if specs.state is None else builder.state, None if specs.reward is None else newest.reward
+            chance = self._agent.exploration(group.numbers, steps)
+            at_random = self._exploration[group].at_random(0.0 if chance is None else chance, noise, newest.done)
+        state, reward = None if specs.state is None else group.state, None if specs.reward is None else newest.reward
         return _Inputs(newest.observation, noise, state, reward, at_random).flat()
 
     def _acting(self, weights: Sequence[tf.Tensor], *flat: tf.Tensor) -> list[tf.Tensor]:
@@ -162,6 +210,10 @@ class Inference:
             x.shape == y.shape and np.allclose(x, y, rtol=0, atol=_TOLERANCE * np.abs(y).max(initial=_TOLERANCE))
             for x, y in zip(outputs[1:], expected[1:], strict=True)
         )
+
+
+def _joined(groups: Sequence[GroupArrays]) -> GroupArrays:
+    return groups[0] if len(groups) == 1 else [np.concatenate(parts) for parts in zip(*groups, strict=True)]
 
 
 def _are_finite(groups: Sequence[GroupArrays]) -> bool:

@@ -1,12 +1,13 @@
 """Assembles the steps of groups into unrolls, and unrolls into batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from seed_rl_lite.envs.episodes import Episodes
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.feeds.unroll import Layout, Rollout
+from seed_rl_lite.inference.inference import Decided
 
 
 class UnrollBuilder:
@@ -33,23 +34,21 @@ class UnrollBuilder:
             rows[self._row] = values
         return self._row == self._length
 
-    def acted(
-        self, draws: np.ndarray, columns: Iterable[tuple[str, np.ndarray]], state: np.ndarray | None, version: int
-    ) -> None:
-        """Records the policy's outputs for the newest observation.
+    @property
+    def numbers(self) -> np.ndarray:
+        """The index of each slot among the run's environments, [B]."""
+        return self.rollout.env[0]
 
-        Args:
-            draws: The pre-squash samples, [B, ...].
-            columns: The name and the values [B, ...] of each `FromPolicy` column.
-            state: The next recurrent state [B, S], or None without a core. It is zeroed where an episode has ended.
-            version: The version of the weights that acted.
-        """
+    def acted(self, decided: Decided, version: int) -> None:
+        """Gives the actor its actions, and records them with the `version` of the weights that chose them."""
         rollout, row = self.rollout, self._row
-        rollout.action[row], rollout.version[row] = draws, version
-        for name, values in columns:
+        for target, values in zip(self.steps.action, decided.action, strict=True):
+            target[:] = values
+        rollout.action[row], rollout.version[row] = decided.draws, version
+        for name, values in decided.columns.items():
             rollout.columns[name][row] = values
-        if state is not None:
-            self.state = np.where(self.steps.done[:, None], np.float32(0), state)
+        if decided.state is not None:
+            self.state = np.where(self.steps.done[:, None], np.float32(0), decided.state)
 
     def roll_over(self, episodes: Episodes) -> None:
         """Adds the finished unroll to `episodes`, and starts the next from its last row, so no transition is lost."""

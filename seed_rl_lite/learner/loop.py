@@ -5,34 +5,48 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seed_rl_lite.actors.pool import Pool
 from seed_rl_lite.envs.episodes import WINDOW
 from seed_rl_lite.errors import TrainingError
-from seed_rl_lite.feeds.feed import Batch, Feed
-from seed_rl_lite.feeds.sizes import sizes_of
+from seed_rl_lite.feeds.feed import Feed
 from seed_rl_lite.feeds.unroll import Rollout
 from seed_rl_lite.hardware.devices import Placement
-from seed_rl_lite.inference.inference import Inference
-from seed_rl_lite.inference.unroll_builder import Batcher, UnrollBuilder
+from seed_rl_lite.inference.collector import Collector, LockstepCollector, Weights
+from seed_rl_lite.inference.games.collector import GameCollector
 from seed_rl_lite.learner.agent import Agent
-from seed_rl_lite.learner.rotation import Rotation
 from seed_rl_lite.learner.run_stats import RunStats
 from seed_rl_lite.learner.throttle import ImpatientThrottle, Throttle
-from seed_rl_lite.learner.trainer import Trained, Trainer
+from seed_rl_lite.learner.trainer import Round, Trained, Trainer
 from seed_rl_lite.networks.snapshot import Snapshot
 
 _MAX_WAIT = 0.1  # In seconds. A turn returns this soon so that the caller can report progress and notice signals.
 _SHORT_WAIT = 0.001  # This applies while an update may finish at any moment and let waiting groups act.
 
 
+class Trainee(NamedTuple):
+    """An agent and its feed. A run has one for each team of a game, and otherwise one.
+
+    Attributes:
+        agent: The agent.
+        feed: Its feed.
+        suffix: What follows the names of its logs, to tell them from those of other teams.
+    """
+
+    agent: Agent[Any]
+    feed: Feed[Any]
+    suffix: str = ""
+
+
 @dataclasses.dataclass
 class _Update:
-    future: concurrent.futures.Future[Trained]
+    future: concurrent.futures.Future[dict[int, Trained]]  # By team.
     steps: int
+    unrolls: int | None
     lag: float
     recorded: bool = False
 
@@ -46,27 +60,29 @@ class Learner:
 
     def __init__(
         self,
-        agent: Agent[Batch],
-        feed: Feed[Batch],
+        teams: Sequence[Trainee],
         pool: Pool,
         placement: Placement,
         stats: RunStats,
         rng: np.random.Generator,
         stopping: Callable[[], bool],
     ) -> None:
-        config, layout, size = agent.config, agent.layout, pool.group_size
-        self._config, self._pool, self._stats = config, pool, stats
-        self._weights = Snapshot.take(agent.policy.weights)
-        self._inference = Inference(agent, len(pool.groups), size, placement, rng, self._weights, stats.updates)
-        self._trainer = Trainer(agent, feed, placement, stopping)
+        config, agents, feed = pool.config, [team.agent for team in teams], teams[0].feed
+        self._config, self._pool, self._stats, self._steps = config, pool, stats, stats.steps
+        self._weights: Weights = [Snapshot.take(agent.policy.weights) for agent in agents]  # Those that are acting.
+        self._settled = self._weights  # Those after the last update that the stats have recorded.
+        self._offer_as_opponent()
+        common = pool, placement, stats.episodes, rng, self._weights, stats.updates
+        self._collector: Collector = (
+            GameCollector(agents, *common, stats.opponents)
+            if pool.source.game and pool.groups
+            else LockstepCollector(agents[0], *common)
+        )
+        self._trainers = [Trainer(team.agent, team.feed, placement, stopping) for team in teams]
+        self._suffixes = [team.suffix for team in teams]
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "trainer")
-        self._builders = [
-            UnrollBuilder(layout, config.unroll_length, steps, i * size) for i, steps in enumerate(pool.groups)
-        ]
-        self._batcher = Batcher(layout, config.unroll_length, sizes_of(config).unrolls_per_batch)
-        self._throttle = (ImpatientThrottle if pool.has_visitors else Throttle)(config, size)
-        rotates, room = pool.has_visitors and not feed.drops_stale_steps, sizes_of(config).rows_per_env
-        self._rotation = Rotation(len(pool.groups), room / config.unroll_length) if rotates else None
+        throttle_class = ImpatientThrottle if pool.has_visitors else Throttle
+        self._throttle = throttle_class(config, pool.group_size, self._collector.spare_batches)
         self._oldest_lag = config.max_policy_lag if feed.drops_stale_steps else None
 
         # The groups that owe a step, in the order of their actions.
@@ -74,7 +90,6 @@ class Learner:
         self._arrived: list[int] = []
         self._waiting: list[int] = []  # The groups that are waiting for actions.
         self._updates: collections.deque[_Update] = collections.deque()
-        self._steps = stats.steps
         self._inference_seconds = self._waiting_seconds = 0.0
         self.finished = self._is_finished()
 
@@ -82,26 +97,31 @@ class Learner:
         """Runs one iteration of the loop: adopts new weights, sends actions, and collects the steps that arrive."""
         if not self._adopt_updates():
             return
-        if self._builders:
+        if self._pool.groups:
             self._act()
             self._receive()
         else:  # The feed has its own data, and a round counts as one batch of unrolls.
-            self._submit(None, None, self._config.batch_size * self._config.unroll_length, lag=0.0)
+            steps = self._config.batch_size * self._config.unroll_length
+            self._submit({0: self._trainers[0].prepare(None, None)}, steps, None, lag=0.0)
 
     def settle(self) -> None:
         """Waits until the variables and the stats reflect every submitted batch. This does not affect acting."""
         for update in self._updates:
             self._record(update)
 
-    def settled_weights(self) -> Snapshot:
-        """Waits for all submitted batches, and returns the policy's weights after the last of them."""
+    def settled_weights(self) -> Weights:
+        """Waits for all submitted batches, and returns the policies' weights after the last of them."""
         self.settle()
-        return self._updates[-1].future.result().weights if self._updates else self._weights
+        return self._settled
 
     def validate(self) -> dict[str, float]:
         """Returns the agent's metrics on the feed's validation batches."""
         self.settle()
-        return self._trainer.validate()
+        return self._trainers[0].validate()
+
+    def check_target(self) -> None:
+        """Finishes the run if a new evaluation has reached `--target_return`."""
+        self.finished = self.finished or self._is_finished()
 
     def salvage(self, patience: float | None) -> bool:
         """Cancels the queued updates after a failure, and waits up to `patience` seconds for a running one.
@@ -130,25 +150,29 @@ class Learner:
 
     @property
     def engine(self) -> str:
-        return self._inference.engine.name
+        return self._collector.inferences[0].engine.name
 
-    @property
-    def has_learned(self) -> bool:
-        return self._trainer.has_learned
+    def idle_teams(self) -> list[int]:
+        """Returns the indices of the teams that have taken no gradient step."""
+        return [index for index, trainer in enumerate(self._trainers) if not trainer.has_learned]
 
     @property
     def is_compiling(self) -> bool:
         """Returns whether the update has been traced, and its first call is under way."""
-        return self._trainer.is_compiling
+        return any(trainer.is_compiling for trainer in self._trainers)
 
     def busy_seconds(self) -> dict[str, float]:
         """Returns the seconds spent on each activity. They overlap, as actors, trainer and this thread run at once."""
-        inline, compiling = self._config.num_actors == 0, self._inference.engine.compile_seconds
+        inline, compiling = (
+            self._config.num_actors == 0,
+            sum(x.engine.compile_seconds for x in self._collector.inferences),
+        )
+        compiling_updates = sum(trainer.compile_seconds for trainer in self._trainers)
         return {
             "environment": self._pool.busy_seconds,
             "inference": max(0.0, self._inference_seconds - compiling),
-            "update": max(0.0, self._trainer.busy_seconds - self._trainer.compile_seconds),
-            "compiling": compiling + self._trainer.compile_seconds,
+            "update": max(0.0, sum(trainer.busy_seconds for trainer in self._trainers) - compiling_updates),
+            "compiling": compiling + compiling_updates,
             "waiting": self._waiting_seconds - inline * self._pool.busy_seconds,
         }
 
@@ -164,20 +188,23 @@ class Learner:
             if pending:
                 return False
         while updates and (adopted < needed if deterministic else updates[0].future.done()):
-            self._weights = self._record(updates.popleft()).weights
-            self._throttle.learned()
+            self._weights = _replaced(self._weights, self._record(update := updates.popleft()))
+            self._throttle.learned(update.unrolls)
             adopted += 1
         if adopted:
-            self._inference.load(self._weights, self._inference.version + adopted)
+            self._collector.load(self._weights, self._collector.version + adopted)
         return True
 
-    def _record(self, update: _Update) -> Trained:
+    def _record(self, update: _Update) -> dict[int, Trained]:
         """Waits for an update, and adds it to the stats unless that has been done already."""
         trained, stats = update.future.result(), self._stats
         if not update.recorded:
             update.recorded = True
             stats.steps, stats.updates = stats.steps + update.steps, stats.updates + 1
-            stats.log(self._trainer.read(trained) | {"policy_lag": update.lag})
+            self._settled = _replaced(self._settled, trained)
+            for team, own in trained.items():
+                stats.log({name + self._suffixes[team]: x for name, x in self._trainers[team].read(own).items()})
+            stats.log({"policy_lag": update.lag})
         return trained
 
     def _act(self) -> None:
@@ -188,7 +215,7 @@ class Learner:
         self._waiting = held
         if due:
             began = time.perf_counter()
-            self._inference.act([self._builders[group] for group in due], self._steps)
+            self._collector.act(due, self._steps)
             self._pool.learner_is_updating = bool(self._updates)
             for group in due:
                 self._pool.send(group)
@@ -215,60 +242,62 @@ class Learner:
             self._observe(group)
 
     def _observe(self, group: int) -> None:
-        builder, rotation = self._builders[group], self._rotation
         self._waiting.append(group)
-        if rotation:
-            rotation.joined(group)
-        if builder.observe():
-            self._complete(group)
-            if rotation and (idle := rotation.partner_of(group)) is not None:
-                if self._builders[idle].pad():
-                    self._complete(idle)
-                builder.trade_slots(self._builders[idle])
-
-    def _complete(self, group: int) -> None:
-        builder = self._builders[group]
-        self._throttle.completed(group)
-        batches = list(self._batcher.add(builder.rollout))
-        builder.roll_over(self._stats.episodes)
-        for batch in batches:
-            if not self.finished:
-                self._hand_over(batch)
+        for completion in self._collector.observe(group):
+            self._throttle.completed(completion.group, completion.unrolls)
+            for batches in completion.batches:
+                if not self.finished:
+                    self._hand_over(batches)
 
     def _lose(self, group: int) -> None:
         for holder in (self._stepping, self._arrived, self._waiting):
             if group in holder:
                 holder.remove(group)
         self._throttle.abandoned(group)
-        if self._rotation:
-            self._rotation.left(group)
-        if self._pool.has_visitors:  # Leaving is no failure, so the steps so far are sound.
-            self._builders[group].truncate()
-        else:
-            self._builders[group].abandon(self._stats.episodes, self._inference.version)
+        self._collector.lose(group)
 
-    def _hand_over(self, batch: Rollout) -> None:
-        lags = self._inference.version + len(self._updates) - batch.version
-        real = ~batch.done[:-1]
-        if self._oldest_lag is not None:
-            # Only a slow group that others overtook can exceed the limit. Masking its steps spares them the wait.
-            stale = real & (lags > self._oldest_lag)
-            self._stats.stale_steps += int(stale.sum())
-            real &= ~stale
-        steps = int(real.sum())
-        self._submit(batch, real, steps, float(lags[real].mean()) if steps else 0.0)
+    def _hand_over(self, batches: Mapping[int, Rollout]) -> None:
+        rounds, steps, total_lag = {}, 0, 0.0
+        for team, batch in batches.items():
+            lags = self._collector.version + len(self._updates) - batch.version
+            real = ~batch.done[:-1]
+            if self._oldest_lag is not None:
+                # Only a slow group that others overtook can exceed the limit. Masking its steps spares them the wait.
+                stale = real & (lags > self._oldest_lag)
+                self._stats.stale_steps += int(stale.sum())
+                real &= ~stale
+            if real.any() or len(self._trainers) == 1:  # A team may not have moved at all.
+                rounds[team] = self._trainers[team].prepare(batch, real)
+            steps, total_lag = steps + int(real.sum()), total_lag + float(lags[real].sum())
+        self._submit(rounds, steps, sum(batch.env.size for batch in batches.values()), total_lag / max(steps, 1))
 
-    def _submit(self, batch: Rollout | None, real: np.ndarray | None, steps: int, lag: float) -> None:
+    def _submit(self, rounds: Mapping[int, Round], steps: int, unrolls: int | None, lag: float) -> None:
         progress = self._steps * self._config.num_action_repeats / self._config.total_environment_frames
-        future = self._thread.submit(self._trainer.train, self._trainer.prepare(batch, real), progress)
-        self._updates.append(_Update(future, steps, lag))
+        future = self._thread.submit(
+            lambda: {team: self._trainers[team].train(x, progress) for team, x in rounds.items()}
+        )
+        self._updates.append(_Update(future, steps, unrolls, lag))
         self._steps += steps
         self._stats.consider(self._weights, self._config.num_envs)
+        self._offer_as_opponent()
         self.finished = self._is_finished()
+
+    def _offer_as_opponent(self) -> None:
+        if self._config.past_opponents:
+            self._stats.opponents.offer(self._weights, self._steps)
 
     def _is_finished(self) -> bool:
         config, episodes = self._config, self._stats.episodes
         if self._steps * config.num_action_repeats >= config.total_environment_frames:
             return True
-        target = config.target_return
-        return target is not None and len(episodes.recent) == WINDOW and (episodes.mean_return or 0.0) >= target
+        if config.target_return is None:
+            return False
+        if config.competitive:
+            score = self._stats.evaluations.figures.get("eval/return")
+        else:
+            score = episodes.mean_return if len(episodes.recent) == WINDOW else None
+        return score is not None and score >= config.target_return
+
+
+def _replaced(weights: Weights, trained: Mapping[int, Trained]) -> Weights:
+    return [trained[team].weights if team in trained else own for team, own in enumerate(weights)]

@@ -1,5 +1,6 @@
 """The description of a run, from which it is launched."""
 
+import copy
 import dataclasses
 import importlib
 import sys
@@ -10,6 +11,7 @@ from seed_rl_lite.config.runtime import RuntimeConfig, values_of
 from seed_rl_lite.envs.columns import Column
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import require
+from seed_rl_lite.feeds.sizes import sizes_of
 from seed_rl_lite.fingerprints import fingerprint
 
 if TYPE_CHECKING:
@@ -45,6 +47,20 @@ class RunSpec:
     def settings(self) -> dict[str, Any]:
         """Returns the settings to store in the run folder."""
         return values_of(self.unplanned or self.config)
+
+    def by_team(self) -> "list[RunSpec]":
+        """Returns what the agent of each team is built from: its own spaces and add-ons, and its share of the slots."""
+        if self.source.game is None or len(teams := self.source.game.teams) == 1:
+            return [self]
+        specs, batch = [], sizes_of(self.config).unrolls_per_batch
+        for team, source in zip(teams, self.source.teams, strict=True):
+            config = dataclasses.replace(self.config, num_envs=self.config.num_envs // source.seats * len(team.seats))
+            if sizes_of(config).unrolls_per_batch != (share := batch // source.seats * len(team.seats)):
+                config = dataclasses.replace(config, batch_size=share)
+            add_ons = copy.deepcopy(self.add_ons) if specs else self.add_ons
+            own = {"config": config, "source": source, "add_ons": add_ons, "unplanned": self.unplanned or self.config}
+            specs.append(dataclasses.replace(self, **own))  # type: ignore[arg-type]
+        return specs
 
     def objects(self) -> dict[str, str]:
         """Returns the fingerprints of the Python objects that the run is given, which its settings do not show."""

@@ -2,13 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.episodes import WINDOW, Episodes
+from seed_rl_lite.inference.games.opponents import OpponentPool
 
 EPISODES_FOR_A_BEST = 10  # With fewer, one lucky episode could decide which policy is best.
 
@@ -25,7 +26,7 @@ TRAINING_RETURN = Criterion("episode_return")
 
 def criterion_of(config: RuntimeConfig) -> Criterion:
     """Returns the metric that `best_model`, `--patience` and `tune` go by."""
-    if config.eval_every_frames:
+    if config.eval_every_frames or config.competitive is True:
         return Criterion("eval/return")
     return Criterion(config.validation_loss, sign=-1.0) if config.validation_loss else TRAINING_RETURN
 
@@ -44,6 +45,7 @@ class EvalStats:
         latest: Its latest value, with that sign.
         noise: The standard error of the difference between `best` and `latest`.
         best_noise: The standard error of `best`.
+        holds_its_own: Whether the latest policy has played the best one in a competitive game, and not clearly lost.
     """
 
     criterion: str = ""
@@ -55,10 +57,11 @@ class EvalStats:
     latest: float | None = None
     noise: float = 0.0
     best_noise: float = 0.0
+    holds_its_own: bool = False
 
 
 class _Candidate(NamedTuple):
-    weights: Iterable[Any]
+    weights: Sequence[Any]
     returns: np.ndarray  # Those of the recent episodes, when these weights began to act.
     episodes: int  # The number of episodes that had ended by then.
 
@@ -75,8 +78,9 @@ class RunStats:
         seconds: The run's elapsed time.
         best_return: The highest mean return of the recent training episodes so far.
         best_spread: The standard deviation and the number of the returns behind `best_return`.
-        best_weights: The weights of the best policy so far.
+        best_weights: The weights of the best policy so far, for each team. It is empty until there is one.
         evaluations: The results of evaluation and validation.
+        opponents: The earlier policies that `--past_opponents` plays against.
     """
 
     episodes: Episodes
@@ -86,8 +90,9 @@ class RunStats:
     seconds: float = 0.0
     best_return: float | None = None
     best_spread: tuple[float, int] = (0.0, WINDOW)
-    best_weights: Iterable[Any] = ()
+    best_weights: Sequence[Any] = ()
     evaluations: EvalStats = dataclasses.field(default_factory=EvalStats)
+    opponents: OpponentPool = dataclasses.field(default_factory=OpponentPool)
     _candidate: _Candidate | None = None
     _task_began: tuple[int, float] = (0, 0)  # The steps and the episodes after which the current task's episodes count.
     _sums: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -117,7 +122,7 @@ class RunStats:
         if not self.evaluations.criterion:
             self.best_weights = ()
 
-    def consider(self, weights: Iterable[Any], num_envs: int) -> None:
+    def consider(self, weights: Sequence[Any], num_envs: int) -> None:
         """Tracks the best training return, and keeps its `weights` unless another criterion selects the best policy.
 
         The recent episodes were played by earlier weights, and these may have collapsed since. So they are only a
@@ -141,12 +146,13 @@ class RunStats:
                 self.best_weights = self.best_weights if self.evaluations.criterion else candidate.weights
         self._candidate = _Candidate(weights, returns, count)
 
-    def judge(self, score: float, noise: float, weights: Iterable[Any]) -> None:
+    def judge(self, score: float, noise: float, weights: Sequence[Any]) -> None:
         """Keeps `weights` if `score` is the best so far. A tie goes to the later weights, which have trained longer."""
         evaluations = self.evaluations
         evaluations.misses = 0 if evaluations.best is None or score > evaluations.best else evaluations.misses + 1
         if evaluations.best is None or score >= evaluations.best:
             evaluations.best, evaluations.best_noise, self.best_weights = score, noise, weights
+        evaluations.holds_its_own = False
         evaluations.first = score if evaluations.first is None else evaluations.first
         evaluations.latest, evaluations.noise = score, math.hypot(noise, evaluations.best_noise)
 

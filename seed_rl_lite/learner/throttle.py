@@ -16,10 +16,10 @@ class Throttle:
     This bounds memory use and policy lag. If `rounds_ahead` is 0, training is on-policy.
     """
 
-    def __init__(self, config: RuntimeConfig, group_size: int) -> None:
+    def __init__(self, config: RuntimeConfig, group_size: int, spare_batches: int = 0) -> None:
         self._group_size, self._deterministic = group_size, config.deterministic
         self._batch = sizes_of(config).unrolls_per_batch
-        self._room = (rounds_ahead(config) + 1) * self._batch
+        self._room = (rounds_ahead(config) + 1 + spare_batches) * self._batch
         self._overlap = min(1, rounds_ahead(config))
         self._under_way: dict[int, None] = {}  # The groups that hold room, in the order in which they got it.
 
@@ -35,12 +35,10 @@ class Throttle:
             self._room -= self._group_size
         return True
 
-    def completed(self, group: int) -> None:
-        """Records that `group` has finished its unrolls, which take room until they are learned from."""
-        if group in self._under_way:
-            del self._under_way[group]
-        else:
-            self._room -= self._group_size
+    def completed(self, group: int, unrolls: int | None = None) -> None:
+        """Records that `group` has finished `unrolls`, by default all. They take room until they are learned from."""
+        Throttle.abandoned(self, group)
+        self._room -= self._group_size if unrolls is None else unrolls
 
     def abandoned(self, group: int) -> None:
         """Frees the room of the unfinished unrolls of a group that was lost."""
@@ -48,9 +46,9 @@ class Throttle:
             del self._under_way[group]
             self._room += self._group_size
 
-    def learned(self) -> None:
-        """Frees the room of one batch, once acting has adopted the weights of its update."""
-        self._room += self._batch
+    def learned(self, unrolls: int | None = None) -> None:
+        """Frees the room of `unrolls`, by default a batch, once acting has adopted the weights of their update."""
+        self._room += self._batch if unrolls is None else unrolls
 
     def updates_to_await(self, pending: int, stalled: bool) -> int:
         """Returns how many of the `pending` updates must finish before acting continues.
@@ -71,8 +69,8 @@ class ImpatientThrottle(Throttle):
     and its steps may then be stale.
     """
 
-    def __init__(self, config: RuntimeConfig, group_size: int) -> None:
-        super().__init__(config, group_size)
+    def __init__(self, config: RuntimeConfig, group_size: int, spare_batches: int = 0) -> None:
+        super().__init__(config, group_size, spare_batches)
         self._began: dict[int, float] = {}
         self._paces: dict[int, float] = {}
         self._waiting_since: dict[int, float] = {}
@@ -94,8 +92,8 @@ class ImpatientThrottle(Throttle):
             del self._waiting_since[group]
         return admitted
 
-    def completed(self, group: int) -> None:
-        super().completed(group)
+    def completed(self, group: int, unrolls: int | None = None) -> None:
+        super().completed(group, unrolls)
         if group in self._began:
             self._paces[group] = time.monotonic() - self._began.pop(group)
 

@@ -23,8 +23,13 @@ class Snapshot:
     @classmethod
     def take(cls, weights: Sequence[keras.Variable]) -> Self:
         """Returns a snapshot of the current values of `weights`."""
-        groups = _by_dtype(weights).values()
-        return cls(weights, [tf.concat([tf.reshape(weight.value, [-1]) for weight in group], 0) for group in groups])
+        return cls.of(weights, [weight.value for weight in weights])
+
+    @classmethod
+    def of(cls, weights: Sequence[keras.Variable], values: Sequence[tf.Tensor | np.ndarray]) -> Self:
+        """Returns a snapshot in which `weights` have these `values`."""
+        flat = {id(weight): tf.reshape(value, [-1]) for weight, value in zip(weights, values, strict=True)}
+        return cls(weights, [tf.concat([flat[id(x)] for x in group], 0) for group in _by_dtype(weights).values()])
 
     def __iter__(self) -> Iterator[tf.Tensor]:
         parts = {

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 _NEWEST, _MOST = 3, 8  # A run keeps its newest checkpoints, and older ones at widening intervals up to this total.
 _VERSION_KEY = "format_version/.ATTRIBUTES/VARIABLE_VALUE"  # Every release reads the version from this key.
 _RECORD_KEY = "run:record"
+_EXPORTS = ("best_model", "last_model", "saved_model")
 
 Arrays = dict[str, np.ndarray]
 
@@ -35,6 +36,7 @@ class Checkpoint:
         best: The variables of the best policy so far. It is empty until there is one.
         feed: The feed's state.
         version: The format that it was written in. `migrations.variables` renames the arrays of an older format.
+        opponents: The variables of the policies in the pool of `--past_opponents`, by the step count of each.
     """
 
     record: dict[str, Any]
@@ -42,6 +44,24 @@ class Checkpoint:
     best: Arrays
     feed: Arrays
     version: int = FORMAT_VERSION
+    opponents: Mapping[int, Arrays] = dataclasses.field(default_factory=dict)
+
+    @property
+    def teams(self) -> list[str]:
+        """The names of a game's teams. It is empty for any other run."""
+        return list(self.record.get("teams", ()))
+
+    def of_team(self, name: str) -> "Checkpoint":
+        """Returns one team's part, in the form of the checkpoint of a run that has only that team."""
+        if not self.teams:
+            return self
+        prefix, own = team_prefix(name, self.teams), self.record["teams"][name]
+
+        def part(arrays: Arrays) -> Arrays:
+            return {key.removeprefix(prefix): x for key, x in arrays.items() if key.startswith(prefix)}
+
+        record, opponents = self.record | own | {"teams": {name: own}}, {k: part(x) for k, x in self.opponents.items()}
+        return Checkpoint(record, part(self.variables), part(self.best), part(self.feed), self.version, opponents)
 
     def collapse(self) -> str:
         """Returns how the last policy is clearly worse than the best, or "" if the last is the default."""
@@ -52,9 +72,15 @@ class Checkpoint:
         return bool(self.best) and not self.record["last_is_best"]
 
 
+def team_prefix(name: str, teams: Collection[str]) -> str:
+    """Returns what the names of a team's arrays begin with. A run's only team needs nothing."""
+    return f"teams/{name}/" if len(teams) > 1 else ""
+
+
 def save(directory: Path, checkpoint: Checkpoint) -> None:
     """Writes a checkpoint, and then thins out the older ones. If writing fails, earlier ones are untouched."""
     tensors: dict[str, Any] = checkpoint.variables | {f"best:{key}": x for key, x in checkpoint.best.items()}
+    tensors |= {f"opponent:{steps}:{key}": x for steps, own in checkpoint.opponents.items() for key, x in own.items()}
     if not all(np.isfinite(array).all() for array in tensors.values()):
         raise TrainingError("the weights are no longer finite, so they were not saved: lower --learning_rate")
     tensors |= {f"feed:{key}": array for key, array in checkpoint.feed.items()}
@@ -118,7 +144,11 @@ def find(name: str) -> tuple[Checkpoint, bool]:
     The name is that of a run folder, of its checkpoints folder or one of its exports, or of a ckpt-N.
     """
     path, checkpoint = user_path(name), None
-    if path.name in ("best_model", "last_model", "saved_model"):
+    if path.parent.name in _EXPORTS and path.is_dir():  # The export of one team.
+        checkpoint, best = find(str(path.parent))
+        require(path.name in checkpoint.teams, f"--init_checkpoint={name} is no team of that run: give its folder")
+        return checkpoint.of_team(path.name), best
+    if path.name in _EXPORTS:
         checkpoint = newest(path.parent / "checkpoints")
     elif path.is_dir():
         checkpoint = newest(path / "checkpoints") or newest(path)
@@ -159,4 +189,8 @@ def _read(prefix: Path) -> Checkpoint | None:
         {key.removeprefix(kind): np.asarray(tensors.pop(key)) for key in list(tensors) if key.startswith(kind)}
         for kind in ("best:", "feed:")
     )
-    return Checkpoint(record, arrays_of(tensors), best, feed, version)
+    opponents: dict[int, Arrays] = {}
+    for key in [key for key in tensors if key.startswith("opponent:")]:
+        _, steps, name = key.split(":", 2)
+        opponents.setdefault(int(steps), {})[name] = np.asarray(tensors.pop(key))
+    return Checkpoint(record, arrays_of(tensors), best, feed, version, dict(sorted(opponents.items())))

@@ -34,7 +34,7 @@ def last_is_best(record: Mapping[str, Any]) -> bool:
 
 
 def _by_evaluations(seen: EvalStats) -> str:
-    if seen.best is None or seen.latest is None or seen.first is None:
+    if seen.best is None or seen.latest is None or seen.first is None or seen.holds_its_own:
         return ""
     sign, share = (1, _RETURN_SHARE) if seen.criterion == "eval/return" else (-1, _LOSS_SHARE)
     if seen.best - seen.latest <= max(_EVALUATION_ERRORS * seen.noise, share * (seen.best - seen.first)):

@@ -1,46 +1,35 @@
-"""Builds a run's agent, captures its state as a checkpoint, and restores it from one."""
+"""Captures the state of a run as a checkpoint, and restores it from one."""
 
 import dataclasses
 import functools
-import logging
-import random
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import keras
-import numpy as np
-
-from seed_rl_lite.config.fields import describe
-from seed_rl_lite.config.runtime import is_same_agent
 from seed_rl_lite.console import alert, say
-from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.episodes import Episodes
-from seed_rl_lite.envs.spaces import read_alike
-from seed_rl_lite.errors import UserError, require
-from seed_rl_lite.feeds.feed import Feed
-from seed_rl_lite.learner.agent import Agent, Setup
+from seed_rl_lite.errors import require
+from seed_rl_lite.inference.games.opponents import OpponentPool
 from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.learner.run_stats import TRAINING_RETURN, EvalStats, RunStats, criterion_of
-from seed_rl_lite.named_state import Part, Stored, named, walk
-from seed_rl_lite.networks.weight_copy import WeightCopy
-from seed_rl_lite.storage import checkpoints, choice, migrations
+from seed_rl_lite.named_state import named
+from seed_rl_lite.networks.snapshot import Snapshot
+from seed_rl_lite.storage import checkpoints, choice
+from seed_rl_lite.storage.agent_state import AgentState
 from seed_rl_lite.storage.changes import changes_since
-from seed_rl_lite.storage.checkpoints import Arrays, Checkpoint, arrays_of
+from seed_rl_lite.storage.checkpoints import Arrays, Checkpoint, arrays_of, team_prefix
 from seed_rl_lite.storage.folder import RunFolder
 
-_log = logging.getLogger(__name__)
 _COUNTERS = ("steps", "updates", "stale_steps", "seconds", "best_return", "best_spread")
 # If one of these changes, earlier scores cannot be compared with later ones.
 _TASK_SETTINGS = {"env_kwargs", "env_wrappers", "factory"}
 _EVAL_SETTINGS = {"eval_env_kwargs", "eval_episodes", "dataset"}
-_OF_VALUES = ("policy/scale", "policy/copied")  # These belong to one agent's values, and pass to no other agent.
 
 
 class RunState:
-    """Holds an agent and the run's statistics. Both are newly initialised until `open` or `restore` is called.
+    """Holds a run's agents and its statistics. All are newly initialised until `open` or `restore` is called.
 
     Attributes:
-        agent: The agent.
+        teams: The agent of each team of a game, by name. Any other run has one, whose name is empty.
         stats: The run's counters, recent episodes and best policy.
         identity: The part of a checkpoint's record that describes the run: its settings, spaces and Python objects.
         restored: The checkpoint that the run resumed from, in today's format, or None.
@@ -51,56 +40,42 @@ class RunState:
 
     def __init__(self, run_spec: RunSpec) -> None:
         self._config = config = run_spec.config
-        self._spaces = run_spec.source.spaces
-        self.identity: dict[str, Any] = {
-            "spaces": self._spaces.summary(),
-            "space_json": space_json.to_json(self._spaces),
-            "factory": run_spec.source.factory,
-            "preprocessing": run_spec.source.preprocessing() if run_spec.source.has_env else None,
-            "environment": dict(run_spec.source.settings),  # A dataset may give it in place of the flags.
-            "settings": run_spec.settings(),
-            "custom_encoder": run_spec.encoder is not None,
-            "add_ons": [add_on.name for add_on in run_spec.add_ons],
-        }
-        setup = Setup(run_spec.source.spaces, run_spec.encoder, run_spec.add_ons, run_spec.columns())
-        # Keras seeds its initialisers from `random`. The caller's random state is restored afterwards.
-        outer_state, outer_dtypes = random.getstate(), (keras.config.floatx(), keras.config.dtype_policy())
-        random.seed(config.seed)
-        _set_dtypes("float32", "float32")
-        try:
-            self.agent: Agent[Any] = run_spec.agent_class()(config, setup)
-        finally:
-            random.setstate(outer_state)
-            _set_dtypes(*outer_dtypes)
+        game, states = run_spec.source.game, [AgentState(spec, i) for i, spec in enumerate(run_spec.by_team())]
+        self.teams = dict(zip([team.name for team in game.teams] if game else [""], states, strict=True))
+        self.identity = dict(states[0].identity)
+        if game:
+            for team, state in zip(game.teams, states, strict=True):
+                state.identity |= {"team": team.name, "players": game.names(team.seats)}
+            own = ("team", "players", "spaces", "space_json")
+            self.identity["teams"] = {name: {key: x.identity[key] for key in own} for name, x in self.teams.items()}
         self._criterion = "" if criterion_of(config) == TRAINING_RETURN else criterion_of(config).metric
         seats = config.num_envs if config.serve else run_spec.source.seats  # Most slots may never see a simulator.
-        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=seats)
+        players = game.players if game and config.needs_actors else ()
+        self._episodes = functools.partial(Episodes, config.num_envs, config.info_keys, seats=seats, players=players)
         self.stats = RunStats(self._episodes(), evaluations=EvalStats(self._criterion))
-        self._policy = named({"policy": self.agent.policy})
-        self._feed: Feed[Any] | None = None
-        self._feed_state: Arrays = {}
         self.restored: Checkpoint | None = None
         self.changes: dict[str, str] = {}
         self.new_task = self.forgot_best = False
 
-    def make_feed(self, rng: np.random.Generator) -> Feed[Any]:
-        """Creates the agent's feed, and gives it the state from the checkpoint if one was restored."""
-        self._feed = self.agent.feed(self._config, self.agent.layout, rng)
-        if self._feed_state:
-            self._feed.restore(self._feed_state)
-        return self._feed
+    def joined(self, by_team: Iterable[Arrays]) -> Arrays:
+        """Returns the arrays of all the teams, each under a name that says whose it is."""
+        teams = zip(self.teams, by_team, strict=False)
+        return {team_prefix(name, self.teams) + key: x for name, arrays in teams for key, x in arrays.items()}
 
     def checkpoint(self) -> Checkpoint:
         """Returns the run's current state as a `Checkpoint`."""
-        stats, episodes = self.stats, self.stats.episodes
+        stats, episodes, states = self.stats, self.stats.episodes, self.teams.values()
         record = self.identity | {name: getattr(stats, name) for name in _COUNTERS}
         record |= {"episodes": list(episodes.recent), "info": {k: list(v) for k, v in episodes.info.recent.items()}}
         record["opening"] = episodes.opening[:: len(episodes.opening) // 1000 + 1], episodes.later_count
         record |= {"standing": dataclasses.asdict(stats.evaluations), "comparable": len(stats.comparable_returns())}
         record["last_is_best"] = choice.last_is_best(record)
-        best = dict(zip(self._policy, stats.best_weights, strict=False))
-        feed = self._feed_state if self._feed is None else self._feed.state()
-        return Checkpoint(record, arrays_of(named(self.agent)), arrays_of(best), arrays_of(feed))
+        variables, feed = (
+            self.joined(arrays_of(named(x.agent)) for x in states),
+            self.joined(x.feed_state() for x in states),
+        )
+        opponents = {steps: self._named(weights) for steps, weights in stats.opponents.policies.items()}
+        return Checkpoint(record, variables, self._named(stats.best_weights), feed, opponents=opponents)
 
     def open(self, folder: RunFolder) -> bool:
         """Restores the newest checkpoint in `folder`, or else applies `init_checkpoint`. Returns whether it resumed."""
@@ -113,20 +88,26 @@ class RunState:
 
     def restore(self, checkpoint: Checkpoint) -> None:
         """Restores the whole training state, after checking that the checkpoint fits this run's settings."""
-        record, config = checkpoint.record, self._config
-        self._check_fit(record, "or start a new run in another --logdir")
-        left_out = ", ".join(name for name in record["add_ons"] if name not in self.identity["add_ons"])
-        require(not left_out, f"the run was trained with the add-on {left_out}: pass it again, or start a new run")
-        self.restored = checkpoint = self._migrated(checkpoint, "all")
-        if fresh := _assign(named(self.agent), checkpoint.variables):
-            _log.warning("the checkpoint has no %s, which start fresh", _brief(fresh, checkpoint.variables))
+        record, config, then = checkpoint.record, self._config, checkpoint.teams or [""]
+        require(
+            len(then) == len(self.teams) == 1 or set(then) == set(self.teams),
+            f"the checkpoint was made with the teams {', '.join(then) or 'none'} (now {', '.join(self.teams)}): use "
+            "the same --teams and --env_kwargs, or start a new run in another --logdir",
+        )
+        names = then if len(then) == 1 else self.teams
+        parts = [(x, x.restore(checkpoint.of_team(name))) for name, x in zip(names, self.teams.values(), strict=True)]
+        variables, best = self.joined(own.variables for _, own in parts), self.joined(own.best for _, own in parts)
+        self.restored = dataclasses.replace(checkpoint, variables=variables, best=best)
         episodes = self._episodes(record["episodes"], record["info"])
         episodes.opening, episodes.later_count = record["opening"]
-        best = self._policy_weights(checkpoint.best) if checkpoint.best else ()
-        self.stats = RunStats(episodes, best_weights=best, **{name: record[name] for name in _COUNTERS})
+        self.stats = RunStats(episodes, **{name: record[name] for name in _COUNTERS})
+        self.stats.best_weights = [state.weights_from(own.best) for state, own in parts if own.best]
+        self.stats.opponents = OpponentPool(
+            (steps, [Snapshot.of(x.agent.policy.weights, x.weights_from(own.opponents[steps])) for x, own in parts])
+            for steps in checkpoint.opponents
+        )
         self.stats.evaluations = evaluations = EvalStats(**record["standing"])
         self.stats.resume(record["comparable"])
-        self._feed_state = checkpoint.feed
         self.changes = changes = changes_since(record, self.identity)
         if changes:
             alert(f"Changed since the checkpoint: {'; '.join(changes.values())}")
@@ -146,128 +127,16 @@ class RunState:
         self.forgot_best, self.stats.best_return, self.stats.best_weights = True, None, ()
         self.stats.evaluations = EvalStats(self._criterion, steps=self.stats.evaluations.steps)
 
-    def policy_weights(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
-        """Returns the last or the best policy's weights for an export, which needs no add-ons or training state."""
-        self._check_fit(checkpoint.record, "or start a new run in another --logdir")
-        checkpoint = self._migrated(checkpoint, "policy")
-        arrays = checkpoint.variables | (checkpoint.best if best and checkpoint.has_other_best() else {})
-        _assign(self._policy, _under(("policy",), arrays))
-        return self._policy_weights({})
-
-    def weights_in(self, checkpoint: Checkpoint, best: bool) -> list[np.ndarray]:
-        """Returns the last or the best policy's weights in a checkpoint of this agent, without assigning them."""
-        own = checkpoint.best if best and checkpoint.has_other_best() else {}
-        return self._policy_weights(_under(("policy",), checkpoint.variables) | own)
-
-    def described_by(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Returns a checkpoint's record, with this run's entries where an older format has none."""
-        return self.identity | {key: x for key, x in checkpoint.record.items() if x is not None}
-
-    def _policy_weights(self, arrays: Arrays) -> list[np.ndarray]:
-        return list((arrays_of(self._policy) | arrays).values())
+    def _named(self, weights: Sequence[Any]) -> Arrays:
+        return self.joined(state.named_weights(own) for state, own in zip(self.teams.values(), weights, strict=False))
 
     def _start_from(self, checkpoint: Checkpoint, best: bool) -> None:
-        """Copies the network weights from a checkpoint of any environment or agent whose networks match.
-
-        With `best` it takes the best policy alone, since the other networks are stored only as they were last.
-        """
-        same_agent = is_same_agent(type(self._config), checkpoint.record["settings"]["agent"])
-        remedy = "or leave out --init_checkpoint"
-        self._check_reading(checkpoint.record, remedy)
-        try:
-            checkpoint = self._migrated(checkpoint, "networks" if same_agent else "policy")
-            if best:
-                of_best = _under(("policy",), checkpoint.variables) | checkpoint.best
-                checkpoint = dataclasses.replace(checkpoint, variables=of_best)
-            offered = _under(("policy",), checkpoint.variables)
-            own = _under(() if same_agent else _OF_VALUES, self._policy | offered)
-            offered = {name: x for name, x in offered.items() if name not in own}
-            lacking = self._policy.keys() - offered.keys() - own.keys()
+        """Starts each team from the team of the same name, or from the checkpoint's only policy."""
+        offered = checkpoint.teams or [""]
+        for name, state in self.teams.items():
             require(
-                not lacking or self.agent.start_without(lacking),
-                f"the checkpoint has no {_brief(lacking, offered)}: use the same network, {remedy}",
+                name in offered or len(offered) == 1,
+                f"--init_checkpoint has the teams {', '.join(offered)}: use the same --teams, or name the export of "
+                f"one, such as saved_model/{offered[0]} in that run's folder",
             )
-            _assign({name: x for name, x in self._policy.items() if name not in lacking and name not in own}, offered)
-        except UserError:
-            self._check_fit(checkpoint.record, remedy, ignoring=("env_name", "seed"))  # Its error names the flag.
-            raise
-        of_add_ons = _under([f"add_ons/{name}" for name in self.agent.add_ons.transferable], named(self.agent))
-        wanted = _under(self.agent.transferable, named(self.agent)) | of_add_ons
-        taken = {name: x for name, x in checkpoint.variables.items() if name in (wanted if same_agent else of_add_ons)}
-        fresh = [*lacking, *_assign(wanted, taken)]
-        for _, part in walk(self.agent):
-            if isinstance(part, WeightCopy):
-                part.follow()
-        left = f"; {_brief(fresh, offered | taken)} start fresh" if fresh else ""
-        say(f"Took {_brief(offered | taken, fresh)} from --init_checkpoint{left}.")
-
-    def _migrated(self, checkpoint: Checkpoint, scope: migrations.Scope) -> Checkpoint:
-        live = {path: found for path, found in walk(self.agent) if not isinstance(found, Part)}
-        about = checkpoint.version, checkpoint.record["settings"], live
-        best = _under(["policy"], migrations.variables(checkpoint.best, *about, "policy"))
-        variables = migrations.variables(checkpoint.variables, *about, scope)
-        return dataclasses.replace(checkpoint, variables=variables, best=best)
-
-    def _check_fit(self, record: dict[str, Any], other_remedy: str, ignoring: Collection[str] = ()) -> None:
-        """Refuses a checkpoint with another agent, other spaces, another kind of encoder or other `fixed` settings."""
-        names = {"spaces", "custom_encoder", *self._fixed()} - set(ignoring)
-        if not is_same_agent(type(self._config), record["settings"]["agent"]):
-            names.add("agent")
-        self._require_same(record, names, other_remedy)
-
-    def _check_reading(self, record: dict[str, Any], other_remedy: str) -> None:
-        """Refuses weights that would mean something else under this run's settings, even if their shapes match."""
-        names = self._fixed() - self._config.unread(self._spaces, self.identity["custom_encoder"])
-        if not read_alike(record["spaces"], self._spaces.summary()):
-            names.add("spaces")
-        self._require_same(record, names | {"custom_encoder"}, other_remedy)
-
-    def _fixed(self) -> set[str]:
-        return {name for name, setting in describe(type(self._config)).items() if setting.about.fixed}
-
-    def _require_same(self, record: dict[str, Any], names: set[str], other_remedy: str) -> None:
-        changes = [text for name, text in changes_since(record, self.identity).items() if name in names]
-        require(not changes, f"the checkpoint was made with {', '.join(changes)}: use the same, {other_remedy}")
-
-
-def _set_dtypes(floatx: str, policy: Any) -> None:
-    keras.config.set_floatx(floatx)
-    keras.config.set_dtype_policy(policy)
-
-
-def _assign(variables: Mapping[str, Stored], arrays: Arrays) -> list[str]:
-    """Assigns all of `arrays`, or none if any does not fit. Returns the names of the variables without an array."""
-    surplus = arrays.keys() - variables.keys()
-    require(
-        not surplus,
-        f"the checkpoint holds {_brief(surplus, variables)}, which this run lacks and would lose: give it the same "
-        "networks and add-ons",
-    )
-    fresh = [name for name in variables if name not in arrays]
-    # A custom encoder's weights are named by position, so an additional one could shift all the others.
-    misfits = [name for name in fresh if arrays and "/custom/" in name and name.startswith("policy/")]
-    misfits += [name for name, array in arrays.items() if tuple(variables[name].shape) != array.shape]
-    require(
-        not misfits,
-        f"the checkpoint's weights have other shapes than this network's, first at {misfits[:1] and misfits[0]}: "
-        "use the encoder that it was trained with",
-    )
-    for name, array in arrays.items():
-        variables[name].assign(array)
-    return fresh
-
-
-def _under(sections: Iterable[str], by_name: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the entries whose path lies in one of the `sections`."""
-    return {name: x for name, x in by_name.items() if f"{name}/".startswith(tuple(f"{s}/" for s in sections))}
-
-
-def _brief(names: Iterable[str], others: Iterable[str]) -> str:
-    """Lists the names, each cut to the shortest prefix that none of the `others` has, such as `critics/heads/1`."""
-
-    def stems(name: str) -> list[str]:
-        words = name.split("/")
-        return ["/".join(words[: end + 1]) for end in range(len(words))]
-
-    shared = {stem for name in others for stem in stems(name)}
-    return ", ".join(sorted({next((stem for stem in stems(name) if stem not in shared), name) for name in names}))
+            state.start_from(checkpoint.of_team(name if name in offered else offered[0]), best)

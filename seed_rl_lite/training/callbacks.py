@@ -22,17 +22,18 @@ class Run:
     Attributes:
         metrics: The newest row of metrics.jsonl, as a dict.
         policy: A snapshot of the current policy, with `act`, `reset` and `inspect`.
+        policies: In a game, such a snapshot for each team, by the team's name.
     """
 
     def __init__(
         self,
         row: Mapping[str, Any],
         logged: dict[str, float | None],
-        policy: Callable[[], LoadedPolicy],
+        policies: Callable[[], dict[str, LoadedPolicy]],
         pool: Pool,
         stop: Callable[[], None],
     ) -> None:
-        self._row, self._logged, self._policy, self._pool, self._stop = row, logged, policy, pool, stop
+        self._row, self._logged, self._policies, self._pool, self._stop = row, logged, policies, pool, stop
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -40,9 +41,16 @@ class Run:
         return {**self._row, **self._logged}
 
     @functools.cached_property
+    def policies(self) -> dict[str, LoadedPolicy]:
+        """The current policy of each team of a game, by the team's name."""
+        return self._policies()
+
+    @property
     def policy(self) -> LoadedPolicy:
         """The current policy, as `load_policy` would return it. Later training does not change it."""
-        return self._policy()
+        (name, policy), *others = self.policies.items()
+        require(not others, f"each team of this run has its own policy: use run.policies[{name!r}] and the like")
+        return policy
 
     def log(self, **values: float | None) -> None:
         """Adds metrics to this row, and repeats them in later rows until they are logged again.

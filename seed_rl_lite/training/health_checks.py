@@ -21,7 +21,7 @@ class Review(NamedTuple):
     Attributes:
         metrics: The newest row of metrics.jsonl.
         returns: The returns of the N most recent episodes, shape [N], clipped to what rewards within `--max_abs_reward`
-            could add up to. It is empty until 10 episodes have ended.
+            could add up to. It is empty until 10 episodes have ended, and in a competitive game.
         values: A rough estimate of the discounted return of each of those episodes, shape [N].
         spaces: The environment's observation and action spaces.
         failed: Whether the run is over, and its return never rose, collapsed, or is unknown because no episode ended.
@@ -50,7 +50,8 @@ class HealthChecks:
     def check(self, row: Mapping[str, Any], failed: bool = False, over: bool = False) -> None:
         """Logs any new warnings, given the newest row of the metrics."""
         config, recent = self._config, self._stats.episodes.recent
-        returns, lengths = np.reshape(recent if len(recent) >= _LEAST_EPISODES else [], (-1, 2)).T
+        is_telling = len(recent) >= _LEAST_EPISODES and not config.competitive  # Opponents' returns cancel out.
+        returns, lengths = np.reshape(recent if is_telling else [], (-1, 2)).T
         if config.max_abs_reward:
             returns = np.clip(returns, -config.max_abs_reward * lengths, config.max_abs_reward * lengths)
         values = returns / np.maximum(1, lengths * (1 - config.discounting))
@@ -72,6 +73,8 @@ class HealthChecks:
         episodes = self._stats.episodes
         if self._config.needs_actors and not episodes.recent:
             return "no episode ended, so there is no return to judge the policy by"
+        if self._config.competitive:
+            return self._verdict_on_matches()
         first = np.array(episodes.opening)
         last = np.array([total for total, _ in episodes.recent][::-1][: episodes.later_count])
         if min(len(first), len(last)) < _LEAST_EPISODES:
@@ -81,4 +84,14 @@ class HealthChecks:
         return (
             f"the run shows no learning: its return was {first.mean():.4g} at first, and is {last.mean():.4g} now. "
             "Try more --total_environment_frames, or another --learning_rate"
+        )
+
+    def _verdict_on_matches(self) -> str:
+        evaluations = self._stats.evaluations
+        ours, theirs = (evaluations.figures.get(f"eval/{name}") for name in ("return", "opponent_return"))
+        if ours is None or theirs is None or ours - theirs > 2 * evaluations.noise:
+            return ""
+        return (
+            f"the policy does not clearly beat random play: its return is {ours:.4g} against {theirs:.4g}. Unless "
+            "chance decides this game, try more --total_environment_frames, or another --learning_rate"
         )

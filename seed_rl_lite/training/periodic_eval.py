@@ -1,12 +1,13 @@
 """Evaluates the policy during training, by playing episodes and by validating on the feed's held-out data."""
 
 import contextlib
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Mapping
 
-from seed_rl_lite.evaluation.playing import PlayConfig, Purpose, play
-from seed_rl_lite.export.loaded_policy import LoadedPolicy
+from seed_rl_lite.evaluation.matches import AT_RANDOM, Policies, player_of
+from seed_rl_lite.evaluation.playing import PlayConfig, Purpose
 from seed_rl_lite.learner.loop import Learner
 from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.learner.run_stats import RunStats, criterion_of
@@ -16,6 +17,9 @@ _log = logging.getLogger(__name__)
 _LONG_EPISODE, _LONGER = 10_000, 10
 _CONFIRMING_EPISODES, _CONFIRMING_ENVS = 20, 10
 _VALIDATIONS, _EVALUATIONS = 40, 4  # The default numbers per run, for an agent that has a validation loss.
+# By default, a competitive game is evaluated this many times, or this often if that is more, but for at most this share
+# of the steps.
+_MATCHES, _FRAMES_BETWEEN_MATCHES, _MATCH_SHARE = 20, 200_000, 0.25
 
 
 class _Interrupted(Exception):
@@ -33,14 +37,16 @@ class PeriodicEval:
         run_spec: RunSpec,
         stats: RunStats,
         learner: Learner,
-        policy: Callable[[], LoadedPolicy],
+        policies: Callable[[], Policies],
         stopping: Callable[[], bool],
     ) -> None:
         config = run_spec.config
         self._config, self._source = config, run_spec.eval_source
-        self._stats, self._learner, self._policy, self._stopping = stats, learner, policy, stopping
+        self._stats, self._learner, self._policies, self._stopping = stats, learner, policies, stopping
         frames = config.total_environment_frames if config.validation_loss else 0
         between_evaluations = config.eval_every_frames or (frames and max(1, frames // _EVALUATIONS))
+        if config.competitive and not between_evaluations:
+            between_evaluations = max(1, min(config.total_environment_frames // _MATCHES, _FRAMES_BETWEEN_MATCHES))
         kinds: dict[str, tuple[int, Callable[[], Mapping[str, float | None]]]] = {
             "held_out": (frames and max(1, frames // _VALIDATIONS), learner.validate),
             "eval": (between_evaluations if run_spec.eval_source else 0, self._evaluate),
@@ -60,29 +66,62 @@ class PeriodicEval:
         has_run = False
         for name, (period, measure) in self._kinds.items():
             last = evaluations.steps.get(name, 0)
-            if steps * repeats // period > last * repeats // period or (final and steps > last):
+            is_due = steps * repeats // period > last * repeats // period and steps - last >= self._least_gap()
+            if is_due or (final and steps > last):
                 try:
                     self._record(measure())
                 except _Interrupted:
                     break
                 evaluations.steps[name], has_run = steps, True
+                self._learner.check_target()
         return has_run
 
-    def plays_as_well(self, best: LoadedPolicy) -> bool:
+    def _least_gap(self) -> float:
+        """Returns the steps that must pass between evaluations that nobody asked for, so that they stay cheap."""
+        config, length = self._config, self._stats.evaluations.figures.get("eval/length") or 0
+        if config.eval_every_frames or not config.competitive or self._source is None:
+            return 0
+        return config.eval_episodes * length * self._source.seats / _MATCH_SHARE
+
+    def plays_as_well(self, best: Policies) -> bool:
         """Returns whether the current policy plays new episodes about as well as `best`. If unknown, it is false.
 
         Training returns also fall when an environment makes itself harder, which is no collapse.
         """
-        limit = _LONGER * int(max(length for _, length in self._stats.episodes.recent))
+        limit = _LONGER * self._longest_episode()
         options = PlayConfig(num_episodes=_CONFIRMING_EPISODES, seed=self._config.seed, max_episode_steps=limit)
         with contextlib.suppress(Exception):  # It may be impossible to make further environments.
             assert self._source is not None
             earlier, now = (
-                play(policy, self._source, options, _CONFIRMING_ENVS, self._raise_if_stopping, Purpose.PERIODIC).returns
-                for policy in (best, self._policy())
+                play(self._source, options, _CONFIRMING_ENVS, self._raise_if_stopping, Purpose.PERIODIC).returns
+                for play in (player_of(best, self._source), player_of(self._policies(), self._source))
             )
             return bool(now.mean() >= earlier.mean() - math.sqrt((now.var() + earlier.var()) / len(now)))
         return False
+
+    def holds_its_own(self, best: Policies) -> bool:
+        """Returns whether the current policy does not clearly lose to `best`. If it is interrupted, it is false.
+
+        A policy that is harder to beat may win less often against random play, which is no collapse.
+        """
+        assert self._source is not None
+        options = dataclasses.replace(self._options(), sample=True)
+        with contextlib.suppress(_Interrupted):
+            play = player_of(self._policies(), self._source, opponent=best)
+            played = play(self._source, options, on_step=self._raise_if_stopping, purpose=Purpose.PERIODIC)
+            # In a zero-sum game, the difference of the two returns has twice the error of one.
+            return played.returns.mean().item() >= played.of_game["opponent_return"] - 2 * (2 * played.noise)
+        return False
+
+    def _longest_episode(self) -> int:
+        """Returns the steps of the longest recent training episode. In a turn-based game, each move is a step."""
+        game = self._source.game if self._source else None
+        movers = len(game.players) if game and game.turn_based else 1
+        return int(movers * max((length for _, length in self._stats.episodes.recent), default=0))
+
+    def _options(self) -> PlayConfig:
+        limit = max(_LONG_EPISODE, _LONGER * self._longest_episode())
+        return PlayConfig(num_episodes=self._config.eval_episodes, seed=self._config.seed, max_episode_steps=limit)
 
     def _record(self, metrics: Mapping[str, float | None]) -> None:
         """Stores the metrics, and keeps the current weights if they are the best so far."""
@@ -96,19 +135,19 @@ class PeriodicEval:
 
     def _evaluate(self) -> dict[str, float | None]:
         assert self._source is not None
-        config, policy = self._config, self._policy()
-        limit = max([_LONG_EPISODE, *(_LONGER * int(length) for _, length in self._stats.episodes.recent)])
-        options = PlayConfig(num_episodes=config.eval_episodes, seed=config.seed, max_episode_steps=limit)
-        played = play(policy, self._source, options, on_step=self._raise_if_stopping, purpose=Purpose.PERIODIC)
+        options = self._options()
+        play = player_of(self._policies(), self._source, AT_RANDOM if self._config.competitive else None)
+        played = play(self._source, options, on_step=self._raise_if_stopping, purpose=Purpose.PERIODIC)
         if played.cut and not self._has_warned:
             self._has_warned = True
             _log.warning(
                 "an evaluation episode did not end within %s steps, so its partial return is used: give it a time "
                 "limit, as max_episode_steps in --eval_env_kwargs",
-                f"{limit:,}",
+                f"{options.max_episode_steps:,}",
             )
-        self._noise = played.returns.std().item() / math.sqrt(len(played.returns))
+        self._noise = played.noise
         metrics = {"return": played.returns.mean().item(), "length": played.lengths.mean().item()} | played.info.means()
+        metrics |= {name: x for name, x in played.of_game.items() if isinstance(x, float)}
         return {f"eval/{name}": value for name, value in metrics.items()}
 
     def _raise_if_stopping(self, *_: object) -> None:

@@ -12,6 +12,7 @@ from seed_rl_lite.hardware.devices import Placement
 
 _LINE_SECONDS = 5.0
 _LABELS = {"losses/held_out": "held-out loss", "eval/return": "evaluated"}
+AGAINST_RANDOM = ("eval/return", "eval/win_rate", "eval/loss_rate")  # What a competitive game shows.
 _COLUMNS, _BAR_COLUMNS = 80, 10  # The percentage and the shortest bar take the second number.
 _PARTS = ("environment", "inference", "update", "compiling")
 
@@ -58,6 +59,9 @@ def _status(row: dict[str, Any], total_steps: int, width: int) -> str:
     left = f"{tqdm.format_interval(remaining / (rate or 1)) if rate or not remaining else '?'} left"
     scores = [f"{label} {_shown(row[name])}" for name, label in _LABELS.items() if name in row]
     scores = [f"return {_shown(score)}"] * (score is not None or not scores) + scores
+    if all(row.get(name) is not None for name in AGAINST_RANDOM):  # The mean return of opposed players says nothing.
+        score, wins, losses = (row[name] for name in AGAINST_RANDOM)
+        scores = [f"against random {_shown(score)}, won {wins:.0%}, lost {losses:.0%}"]
     exact, short = [f"{steps:,} steps", f"{rate:,.0f}/s"], [f"{_count(steps)} steps", f"{_count(rate)}/s"]
     texts = [", ".join([*counts, *scores, left]) for counts in (exact, short, short[:1], [])]
     return next((text for text in texts if len(text) <= width), ", ".join(scores))

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from seed_rl_lite.training.metrics import Metrics
 from seed_rl_lite.training.periodic_eval import PeriodicEval
 from seed_rl_lite.training.profiler import Profiler
 from seed_rl_lite.training.saving import Saver
+from seed_rl_lite.training.team_feeds import TeamFeeds
 
 _log = logging.getLogger(__name__)
 # Metrics are reported more often at first, so that even a short run has a learning curve.
@@ -69,7 +70,7 @@ class Training:
         with contextlib.ExitStack() as stack:
             learner = self._open(stack, stopping)
             first_second = stats.seconds
-            periodic_eval = PeriodicEval(self._run_spec, stats, learner, self._policy_to_evaluate, stopping)
+            periodic_eval = PeriodicEval(self._run_spec, stats, learner, self._policies_to_evaluate, stopping)
             try:
                 self._loop(periodic_eval, signals)
                 learner.settle()
@@ -80,7 +81,7 @@ class Training:
                 self._save()
                 row = self._report(final=True)
                 self._save()  # A callback may have called the environments.
-                contents = self._feed.contents()
+                contents = self._feeds.contents()
             except BaseException as error:
                 hurried = isinstance(error, KeyboardInterrupt)
                 self._pool.close_seconds /= 20 if hurried else 1
@@ -98,15 +99,13 @@ class Training:
         """Creates the feed, the learner and the reporting objects, and registers their cleanup with `stack`."""
         config, stats, source = self._config, self._stats, self._run_spec.source
         stack.enter_context(tf.device(self._placement.devices[0]))
-        acting_rng, feed_rng = np.random.default_rng([config.seed, stats.steps]).spawn(2)
-        self._feed = feed = self._state.make_feed(feed_rng)
-        stack.callback(feed.close)
-        feed.open(source.make)
+        acting_rng, *feed_rngs = np.random.default_rng([config.seed, stats.steps]).spawn(1 + len(self._state.teams))
+        self._feeds = feeds = TeamFeeds(self._state, feed_rngs, source.make, stack)
         if self._pool.calls:
-            feed.envs_called(self._pool.calls)
+            feeds.envs_called(self._pool.calls)
         if stats.steps and not self._state.new_task:
-            sidecar_files.read_contents(self._folder, feed.refill)
-        self._learner = Learner(self._state.agent, feed, self._pool, self._placement, stats, acting_rng, stopping)
+            sidecar_files.read_contents(self._folder, feeds.refill)
+        self._learner = Learner(feeds.trainees, self._pool, self._placement, stats, acting_rng, stopping)
         stack.callback(self._learner.close)
         self._announce()
         self._metrics = stack.enter_context(contextlib.closing(Metrics(self._folder, stats, config.num_action_repeats)))
@@ -120,6 +119,9 @@ class Training:
         actors = f"{config.num_actors} actor{'s' * (config.num_actors != 1)}" if config.num_actors else "no actors"
         opening = f"Resuming from step {self._stats.steps:,}:" if self._first_step else "Training"
         acting = f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; "
+        if (game := self._run_spec.source.game) and config.needs_actors:
+            teams = f", with the teams {', '.join(self._state.teams)}" * (len(game.teams) > 1)
+            acting = f"{config.num_envs // len(game.players)} games of {len(game.players)} players{teams}, {actors}; "
         acting = f"up to {config.num_envs} at once; " if config.serve else acting
         say(
             f"{opening} {config.agent} on {self._run_spec.source.name}; {acting * config.needs_actors}"
@@ -134,7 +136,8 @@ class Training:
             while not (learner.finished or signals or self._told_to_stop or periodic_eval.out_of_patience):
                 learner.turn()
                 if learner.is_compiling:  # XLA releases the GIL, and acting will soon have to wait for it.
-                    self._saver.exporter.prepare()
+                    for exporter in self._saver.exporters.values():
+                        exporter.prepare()
                 evaluated, now = periodic_eval.run_due(), metrics.tick()
                 if config.profile:
                     profiler.on_updates(stats.updates)
@@ -147,7 +150,7 @@ class Training:
                 if now >= next_save and not (learner.finished or self._told_to_stop):
                     learner.settle()
                     if self._save():
-                        self._saver.save_contents(self._feed.contents())
+                        self._saver.save_contents(self._feeds.contents())
                     next_save = metrics.tick() + config.save_checkpoint_secs
 
     def _report(self, final: bool = False) -> dict[str, Any]:
@@ -155,10 +158,10 @@ class Training:
         is_new, self._called_back_at, known = row["steps"] > self._called_back_at, row["steps"], len(self._pool.calls)
         try:
             for callback in self._run_spec.callbacks if is_new else ():
-                callback(Run(row, self._logged, self._policy, self._pool, self._stop))
+                callback(Run(row, self._logged, self._policies, self._pool, self._stop))
             if calls := self._pool.calls[known:]:
                 self._learner.settle()  # The feed belongs to the trainer's thread, which is then idle.
-                self._feed.envs_called(calls)
+                self._feeds.envs_called(calls)
         finally:
             if self._pool.calls[known:]:  # The unrolls under way still hold episodes of the earlier task.
                 self._stats.change_task(self._learner.steps + self._config.num_envs * self._config.unroll_length)
@@ -169,25 +172,29 @@ class Training:
         return row
 
     def _doubt_collapse(self, periodic_eval: PeriodicEval) -> None:
-        """Forgets the best training return if it suggests a collapse, but the last policy plays as well as the best."""
+        """Lets the last policy stand if the scores suggest a collapse, but it plays as well as the best."""
         stats = self._stats
+        if self._config.competitive and stats.steps > self._first_step and self._state.checkpoint().collapse():
+            stats.evaluations.holds_its_own = periodic_eval.holds_its_own(self._policies(stats.best_weights))
         # After `call_envs`, a new environment would pose another task than the run's.
         if stats.steps == self._first_step or stats.evaluations.criterion or self._pool.calls:
             return
-        if self._state.checkpoint().collapse():
-            best = self._saver.exporter.live(stats.best_weights, stats.steps, self._policy_class)
-            if periodic_eval.plays_as_well(best):
-                stats.change_task(stats.steps)
+        if self._state.checkpoint().collapse() and periodic_eval.plays_as_well(self._policies(stats.best_weights)):
+            stats.change_task(stats.steps)
 
     def _stop(self) -> None:
         self._told_to_stop = True
 
-    def _policy(self) -> LoadedPolicy:
-        return self._saver.exporter.live(self._learner.settled_weights(), self._stats.steps, self._policy_class)
+    def _policies(self, weights: Sequence[Any] = ()) -> dict[str, LoadedPolicy]:
+        """Returns each team's policy by name, with its `weights`, or else as it is after the updates so far."""
+        exporters = zip(self._saver.exporters.items(), weights or self._learner.settled_weights(), strict=True)
+        return {name: exporter.live(own, self._stats.steps, self._policy_class) for (name, exporter), own in exporters}
 
-    def _policy_to_evaluate(self) -> LoadedPolicy:
-        self._state.agent.before_evaluation(policy := self._policy())
-        return policy
+    def _policies_to_evaluate(self) -> dict[str, LoadedPolicy]:
+        policies = self._policies()
+        for name, policy in policies.items():
+            self._state.teams[name].agent.before_evaluation(policy)
+        return policies
 
     def _conclude(self, row: dict[str, Any], seconds: float, out_of_patience: bool, interrupted: bool) -> None:
         """Prints how the run ended, with any warnings about what it learned."""
@@ -199,8 +206,10 @@ class Training:
                     stats.steps - self._first_step, seconds, learner.busy_seconds(), config, self._placement
                 )
             )
-            if not learner.has_learned and not interrupted:
-                _log.warning("no gradient step was taken, so the policy is unchanged: %s", self._feed.why_idle())
+            if (idle := learner.idle_teams()) and not interrupted:
+                names, advice = list(self._state.teams), self._feeds.trainees[idle[0]].feed.why_idle()
+                whose = f" of {', '.join(names[team] for team in idle)}" * (len(names) > 1)
+                _log.warning("no gradient step was taken, so the policy%s is unchanged: %s", whose, advice)
             elif not interrupted and not self._told_to_stop:
                 self._health_checks.conclude(row, self._collapse)
         elif not interrupted and not out_of_patience and not self._told_to_stop:
@@ -216,11 +225,13 @@ class Training:
             alert(
                 f"The last policy, in {self._folder.model('last')}, is clearly worse than the best: {self._collapse}."
             )
-        say(f"{ending} The {which} is in {self._folder.model()}")
+        each = f", for each of the teams {', '.join(self._state.teams)}," * (len(self._state.teams) > 1)
+        say(f"{ending} The {which}{each} is in {self._folder.model()}")
 
     def _save(self) -> bool:
         if saved := self._saver.save():
-            self._metrics.show(self._state.agent.add_ons.pictures())
+            for agent, _, suffix in self._feeds.trainees:
+                self._metrics.show({name + suffix: x for name, x in agent.add_ons.pictures().items()})
         return saved
 
     def _salvage(self, hurried: bool) -> None:
@@ -232,7 +243,7 @@ class Training:
                 if self._stats.steps and not hurried:
                     with contextlib.suppress(Exception):
                         self._saver.export()
-                    self._saver.save_contents(self._feed.contents(), final=True)
+                    self._saver.save_contents(self._feeds.contents(), final=True)
         if self._stats.steps != self._saver.saved_steps and not isinstance(failure, WriteError):
             _log.warning("no new checkpoint was saved; the earlier ones are intact")
 

@@ -1,5 +1,6 @@
 """Decides what a run writes to its folder, and in which order: the weights first, then exports, then the buffer."""
 
+import contextlib
 import functools
 import json
 import logging
@@ -48,8 +49,9 @@ class Saver:
         self._has_warned = False
 
     @functools.cached_property
-    def exporter(self) -> Exporter:
-        return Exporter(self._state.agent.policy, described(self._state.identity))
+    def exporters(self) -> dict[str, Exporter]:
+        """The exporter of each team's policy, by the team's name."""
+        return {name: Exporter(x.agent.policy, described(x.identity)) for name, x in self._state.teams.items()}
 
     def write_settings(self) -> None:
         """Stores the settings of this launch, and notes that the run is under way."""
@@ -109,8 +111,12 @@ class Saver:
 
     def _write(self, directory: Path, checkpoint: checkpoints.Checkpoint, best: bool) -> None:
         policies = ["best" if best else "last"] if checkpoint.has_other_best() else ["last", "best"]
-        entries = described(self._state.described_by(checkpoint)) | {"steps": checkpoint.record["steps"]}
-        self.exporter.write(directory, self._state.weights_in(checkpoint, best), entries | {"policies": policies})
+        teams = self._state.teams
+        with replacing(directory) if len(teams) > 1 else contextlib.nullcontext() as draft:
+            for name, state in teams.items():
+                own = checkpoint.of_team(name) if draft else checkpoint
+                entries = described(state.described_by(own)) | {"steps": own.record["steps"], "policies": policies}
+                self.exporters[name].write(draft / name if draft else directory, state.weights_in(own, best), entries)
 
     def _keep_the_past(self) -> None:
         """Sets aside what a new task or criterion would replace. `until-STEP` is a run folder of its own."""

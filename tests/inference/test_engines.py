@@ -36,7 +36,7 @@ def short_runs_convert_too(monkeypatch):
 
 
 def inference_of(agent):
-    return Inference(agent, 2, 16, HOST, np.random.default_rng(0), Snapshot.take(agent.policy.weights), 0)
+    return Inference(agent, 2, 16, HOST, np.random.default_rng(0), Snapshot.take(agent.policy.weights))
 
 
 def random_inputs(graph, rng):

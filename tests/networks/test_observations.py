@@ -225,11 +225,11 @@ def test_every_format_takes_the_raw_observation_or_is_refused(tmp_path, dtype, u
 def test_litert_acts_on_float64_until_float32_cannot_hold_it():
     agent, rng = observing(digits(4, 4, 2).astype(np.float64)), np.random.default_rng(0)
     policy = agent.policy
-    inference = Inference(agent, 1, 4, Placement(["CPU:0"], True, False), rng, Snapshot.take(policy.weights), 0)
+    inference = Inference(agent, 1, 4, Placement(["CPU:0"], True, False), rng, Snapshot.take(policy.weights))
     assert inference.engine.name == "LiteRT"
     policy.preprocessor.moments[0].count.assign(0.0)
     policy.observe([tf.constant(digits(4, 4, 2) + 1.7e9)], tf.ones([4, 4], bool))
-    inference.load(Snapshot.take(policy.weights), 1)
+    inference.load(Snapshot.take(policy.weights))
     assert inference.engine.name == "TensorFlow"
 
 

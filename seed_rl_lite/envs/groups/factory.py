@@ -19,7 +19,7 @@ def make_group(
     """Returns the group that suits `source`, not yet started. `EnvGroup` describes the arguments."""
     kind: type[EnvGroup]
     if source.make_vector is None:
-        kind = PlayersGroup if source.players else PythonGroup
+        kind = PlayersGroup if source.game else PythonGroup
     else:
         kind = SameStepGroup if source.same_step else VectorGroup
     return kind(source, steps, first, seed, [first] if busy_with is None else busy_with)

@@ -28,6 +28,39 @@ _in_use: weakref.WeakValueDictionary[int, Any] = (
 )  # This process's environments, by `id()`.
 
 
+class TeamRows:
+    """Reads and writes a group's rows in the spaces of one team. An environment that is no game has one team.
+
+    Attributes:
+        checker: The object that writes and checks observations and rewards.
+        info: The object that writes the values and masks from `info`.
+    """
+
+    def __init__(self, source: EnvSource, steps: Steps, first: int) -> None:
+        self._spaces = spaces = source.spaces
+        self._steps, self.checker = steps, StepChecker(source, steps, first)
+        mask = MaskReader(source.name, spaces, steps.observation[-1]) if spaces.mask_input else None
+        expects_no_mask = not spaces.mask_leaves and is_maskable(spaces.action) and not source.as_given
+        self.info = InfoWriter(source.name, source.columns, steps.info, mask, expects_no_mask)
+
+    def actions(self) -> Sequence[Any]:
+        """Returns one action for each row. They are copies, because an environment may keep a reference."""
+        spaces = self._spaces
+        columns = [
+            array.tolist() if isinstance(leaf.space, gym.spaces.Discrete) else list(array.copy())
+            for leaf, array in zip(spaces.action_leaves, self._steps.action, strict=True)
+        ]
+        if not spaces.action_leaves[0].path:
+            return columns[0]
+        return [nest(spaces.action, row) for row in zip(*columns, strict=True)]
+
+    def fill_with_padding(self) -> None:
+        """Gives every row an arbitrary valid observation, whose mask allows all actions."""
+        leaves = zip(self._spaces.observation_leaves, self._steps.observation, strict=True)
+        for index, (leaf, rows) in enumerate(leaves):
+            rows[:] = index in self._spaces.mask_leaves if leaf.choices is None else leaf.space.start
+
+
 class EnvGroup(abc.ABC):
     """A group of environments that step together.
 
@@ -50,11 +83,10 @@ class EnvGroup(abc.ABC):
     ) -> None:
         self.steps = steps
         self._source, self._first, self._seed, self._busy_with = source, first, seed, busy_with
-        self._checker = StepChecker(source, steps, first)
-        spaces = source.spaces
-        mask = MaskReader(source.name, spaces, steps.observation[-1]) if spaces.mask_input else None
-        expects_no_mask = not spaces.mask_leaves and is_maskable(spaces.action) and not source.as_given
-        self._info = InfoWriter(source.name, source.columns, steps.info, mask, expects_no_mask)
+        self._teams = [
+            TeamRows(team, own, first) for team, own in zip(source.teams, steps.by_team(source), strict=True)
+        ]
+        self._checker, self._info = self._teams[0].checker, self._teams[0].info
         self.envs: list[Any] = []
 
     def start(self, calls: Sequence[EnvCall] = ()) -> None:
@@ -108,15 +140,16 @@ class EnvGroup(abc.ABC):
         except (ValueError, TypeError) as error:
             self._checker.explain(error, self._busy_with[0] - self._first)
             raise
-        self._checker.check()
+        for team in self._teams:
+            team.checker.check()
         if self._source.limits_are_terminal:
             self.steps.terminated[:] = self.steps.done
 
     def _fill_with_padding(self) -> None:
         """Marks every row as padding, which is `done` and holds an arbitrary valid observation."""
         self.steps.done[:] = True
-        for leaf, rows in zip(self._source.spaces.observation_leaves, self.steps.observation, strict=True):
-            rows[:] = 0 if leaf.choices is None else leaf.space.start
+        for team in self._teams:
+            team.fill_with_padding()
 
     def _keep(self, env: Any) -> None:
         if id(env.unwrapped) in _in_use:
@@ -141,17 +174,6 @@ class EnvGroup(abc.ABC):
             call.apply(env)
         return self._checker.opened(env.reset(seed=seed), row)
 
-    def _actions(self) -> Sequence[Any]:
-        """Returns one action for each row. They are copies, because an environment may keep a reference."""
-        spaces = self._source.spaces
-        columns = [
-            array.tolist() if isinstance(leaf.space, gym.spaces.Discrete) else list(array.copy())
-            for leaf, array in zip(spaces.action_leaves, self.steps.action, strict=True)
-        ]
-        if not spaces.action_leaves[0].path:
-            return columns[0]
-        return [nest(spaces.action, row) for row in zip(*columns, strict=True)]
-
     def _seed_of(self, number: int) -> int:
         """Returns a seed of only 30 bits, because ale-py adds each sub-environment's index to it in an int32."""
         return int(np.random.SeedSequence([*self._seed, number]).generate_state(1)[0] >> 2)
@@ -174,7 +196,7 @@ class PythonGroup(EnvGroup):
         steps, busy_with, first, write, checker = self.steps, self._busy_with, self._first, self._write, self._checker
         rewards, ends, dones = [], [], steps.done.tolist()
         every_step = self._info.reads_every_step
-        for row, (env, action) in enumerate(zip(self.envs, self._actions(), strict=True)):
+        for row, (env, action) in enumerate(zip(self.envs, self._teams[0].actions(), strict=True)):
             busy_with[0] = first + row
             if starts := dones[row]:
                 observation, info = checker.opened(env.reset(), row)

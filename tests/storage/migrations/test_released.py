@@ -40,7 +40,7 @@ def restored(monkeypatch):
     """Gains the agent of each run that resumes, and its checkpoint as it would be written at once."""
     seen, restore = [], RunState.restore
     monkeypatch.setattr(
-        RunState, "restore", lambda self, x: restore(self, x) or seen.append((self.agent, self.checkpoint()))
+        RunState, "restore", lambda self, x: restore(self, x) or seen.append((self.teams[""].agent, self.checkpoint()))
     )
     return seen
 

@@ -1,0 +1,1 @@
+"""Describes games with several players: their teams, their turns and random play."""

@@ -1,0 +1,53 @@
+"""Finds out from random play whether a game is competitive."""
+
+import contextlib
+
+import numpy as np
+
+from seed_rl_lite.envs.groups.players import ended_games, to_move
+from seed_rl_lite.envs.info import PLAYER_RETURN
+from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.evaluation import game_scores, playing
+from seed_rl_lite.evaluation.matches import AT_RANDOM, Lineup
+
+_GAMES, _STEPS = 64, 5000  # Random play ends after either.
+_LEAST_GAMES, _MOST_SIDES = 16, 8  # With fewer games or more sides, chance alone would give a strong correlation.
+_CONSTANT_SUM = 0.1  # The variance of the sum of the returns, as a share of what independent returns would give.
+
+
+def is_competitive(source: EnvSource) -> bool:
+    """Returns whether one side's gain is another's loss, in random games.
+
+    That is so if the sum of the players' or the sides' returns is zero or nearly constant, or if the returns of two
+    sides have a strong negative correlation.
+    """
+    assert source.game is not None
+    returns = _random_returns(source)
+    sides = [np.isin(range(source.seats), seats) for seats in source.game.sides.values()]
+    by_side = np.column_stack([game_scores.mean_returns(returns, seats) for seats in sides])
+    for parts in (np.nan_to_num(returns), by_side):
+        if parts.any() and np.abs(parts.sum(1)).max() <= 1e-5 * np.abs(parts).max():
+            return True
+        if len(parts) >= _LEAST_GAMES and parts.sum(1).var() < _CONSTANT_SUM * parts.var(0).sum():
+            return True
+    varying = by_side[:, np.ptp(by_side, 0) > 0]
+    if len(returns) < _LEAST_GAMES or not 2 <= varying.shape[1] <= _MOST_SIDES:
+        return False
+    return bool(np.corrcoef(varying.T).min() < -min(0.9, 4 / np.sqrt(len(returns))))
+
+
+def _random_returns(source: EnvSource) -> np.ndarray:
+    """Returns the players' returns in N random games, [N, P]. If no game ends, it has those of the unfinished one."""
+    group, rng = playing.evaluation_group(source, source.seats, 0, playing.Purpose.PERIODIC), np.random.default_rng(0)
+    steps, returns, running = group.steps, [], np.zeros(source.seats)
+    lineup = Lineup(AT_RANDOM, source, steps, "policy")
+    with playing.seeded_globals(0, playing.Purpose.PERIODIC), contextlib.closing(group):
+        group.start()
+        for _ in range(_STEPS):
+            lineup.act(to_move(steps), rng, sample=True)
+            group.step()
+            running += steps.reward
+            returns += [steps.info[PLAYER_RETURN].copy() for _ in ended_games(steps, source.seats)]
+            if len(returns) == _GAMES:
+                break
+    return np.array(returns or [running])

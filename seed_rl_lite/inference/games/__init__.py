@@ -1,0 +1,1 @@
+"""Collects the steps of games, whose players take turns, form teams and meet earlier policies."""
