@@ -24,8 +24,8 @@ class Turns(Proxy):
         env, news = self.env, {}
         for action in actions.values():
             env.step(action)
-        while env.agents:
-            if (player := env.agent_selection) not in env.agents:
+        while agents := env.agents:
+            if (player := env.agent_selection) not in agents:
                 raise BadData(f"the game gives the turn to {player!r}, who is not in its `agents`: select one who is")
             observation, reward, terminated, truncated, info = env.last()
             if player in news:
