@@ -145,7 +145,11 @@ def main() -> None:
         row, seen = ROWS[name], dict[str, list[float]]()
         for seed in given.seeds:
             with tempfile.TemporaryDirectory() as logdir:
-                flags = [f"--agent={row.agent}", f"--env_name={row.env_name}", f"--total_environment_frames={row.budget}"]
+                flags = [
+                    f"--agent={row.agent}",
+                    f"--env_name={row.env_name}",
+                    f"--total_environment_frames={row.budget}",
+                ]
                 command, began = [*TRAIN, *flags, f"--seed={seed}", f"--logdir={logdir}"], time.monotonic()
                 if (ended := subprocess.run([*command, *shlex.split(given.flags)], capture_output=True)).returncode:
                     raise RuntimeError(ended.stderr.decode()[-3000:])

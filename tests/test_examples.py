@@ -19,6 +19,7 @@ from tests.harness import ROOT, command, metrics
         ("curriculum.py", 1),
         ("track_with_mlflow.py", 50),
         ("custom_environment.py", 0.9),
+        ("turn_based_game.py", 0.9),
         ("custom_network.py", 150),
         ("auxiliary_loss.py", 100),
     ],

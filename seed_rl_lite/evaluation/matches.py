@@ -35,7 +35,7 @@ def player_of(policies: Policies, source: EnvSource, opponent: Policies | None =
         opponent is None and not team and len(policies) == 1,
         f"{source.name} has a single player, so it has no opponent and no teams: use a PettingZoo game",
     )
-    return functools.partial(playing.play, *policies.values())
+    return functools.partial(playing.play, next(iter(policies.values())))
 
 
 class Match:

@@ -70,7 +70,7 @@ class Learner:
         config, agents, feed = pool.config, [team.agent for team in teams], teams[0].feed
         self._config, self._pool, self._stats, self._steps = config, pool, stats, stats.steps
         self._weights: Weights = [Snapshot.take(agent.policy.weights) for agent in agents]  # Those that are acting.
-        self._settled = self._weights  # Those after the last update that the stats have recorded.
+        self._settled: Weights = self._weights  # Those after the last update that the stats have recorded.
         self._offer_as_opponent()
         common = pool, placement, stats.episodes, rng, self._weights, stats.updates
         self._collector: Collector = (

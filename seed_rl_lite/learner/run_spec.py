@@ -52,7 +52,7 @@ class RunSpec:
         """Returns what the agent of each team is built from: its own spaces and add-ons, and its share of the slots."""
         if self.source.game is None or len(teams := self.source.game.teams) == 1:
             return [self]
-        specs, batch = [], sizes_of(self.config).unrolls_per_batch
+        specs, batch = list[RunSpec](), sizes_of(self.config).unrolls_per_batch
         for team, source in zip(teams, self.source.teams, strict=True):
             config = dataclasses.replace(self.config, num_envs=self.config.num_envs // source.seats * len(team.seats))
             if sizes_of(config).unrolls_per_batch != (share := batch // source.seats * len(team.seats)):

@@ -121,7 +121,8 @@ class Training:
         acting = f"{config.num_envs} environments in groups of {config.env_batch_size}, {actors}; "
         if (game := self._run_spec.source.game) and config.needs_actors:
             teams = f", with the teams {', '.join(self._state.teams)}" * (len(game.teams) > 1)
-            acting = f"{config.num_envs // len(game.players)} games of {len(game.players)} players{teams}, {actors}; "
+            games = config.num_envs // len(game.players)
+            acting = f"{games} game{'s' * (games != 1)} of {len(game.players)} players{teams}, {actors}; "
         acting = f"up to {config.num_envs} at once; " if config.serve else acting
         say(
             f"{opening} {config.agent} on {self._run_spec.source.name}; {acting * config.needs_actors}"

@@ -48,7 +48,7 @@ class Game:
         They are the teams, or else the stems of the players' names, or else the single players.
         """
         by_team = {team.name: team.seats for team in self.teams}
-        singly = {str(player): (seat,) for seat, player in enumerate(self.players)}
+        singly: dict[str, tuple[int, ...]] = {str(player): (seat,) for seat, player in enumerate(self.players)}
         return next((sides for sides in (by_team, _by_stem(self.players)) if len(sides) > 1), singly)
 
     def team_of(self, seat: int) -> int:

@@ -65,7 +65,7 @@ class Seating:
                 policies = list(self._pool.policies.values())
                 self._next = [policies[self._rng.integers(len(policies))]] * len(self._by_game)
             self._opponents[game], self._by_game[game] = self._next.pop(), False
-            self._by_game[game, list(self._sides[self._rng.integers(len(self._sides))])] = True
+            self._by_game[game, list(self._sides[int(self._rng.integers(len(self._sides)))])] = True
 
     def opponents(self, slots: np.ndarray) -> list[tuple[Weights, np.ndarray]]:
         """Divides `slots`, which earlier policies play, among those policies."""
