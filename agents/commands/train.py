@@ -12,6 +12,7 @@ import gymnasium as gym
 from seed_rl_lite.config.flags import flags_text
 from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, kept_values, resolve
 from seed_rl_lite.config.runtime import check_serving, values_of
+from seed_rl_lite.envs.critic_keys import acting_spaces
 from seed_rl_lite.envs.source import EnvFactory, EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError, import_extra, require
@@ -190,5 +191,5 @@ def _evaluation_environment(config: RunConfig, env: EnvSource, factory: EnvFacto
         raise UserError(f"with --eval_env_kwargs, {error}") from error
     require(len(env.teams) == len(other.teams), "--eval_env_kwargs gives the game other teams: keep the run's")
     for ours, theirs in zip(env.teams, other.teams, strict=True):
-        check_spaces(ours.spaces.summary(), theirs)
+        check_spaces(acting_spaces(ours.spaces, config.critic_keys).summary(), theirs)
     return other

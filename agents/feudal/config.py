@@ -32,6 +32,7 @@ class FeudalConfig(OnPolicyConfig):
     entry_point = ".agent:Feudal"
     title = "FeUdal"
     takes_turns = False  # Its batches overlap, so an unroll cannot end early.
+    takes_critic_keys = False
     feed_sizes = OverlappingSizes
 
     core: Literal["none", "lstm", "gru"] = "lstm"
