@@ -121,6 +121,9 @@ class Council(pettingzoo.AECEnv):
     def render(self):
         return np.full((16, 16, 3), 40 * self.time, np.uint8)
 
+    def state(self):
+        return np.float32([self.time, -self.games])
+
     def _seat(self, agent):
         return self.possible_agents.index(agent)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from seed_rl_lite.config.fields import AUTO, unless_auto
 from seed_rl_lite.config.resolving import Sources
+from seed_rl_lite.envs.games.state import STATE, with_state
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import require
 from seed_rl_lite.evaluation.rivalry import is_competitive
@@ -15,7 +16,12 @@ from ..config import RunConfig
 GAME_FLAGS = ("teams", "competitive", "past_opponents")
 
 
-def with_observed(sources: Sources[RunConfig], env: EnvSource) -> Sources[RunConfig]:
+def for_training(sources: Sources[RunConfig], env: EnvSource) -> tuple[Sources[RunConfig], EnvSource]:
+    """Returns `sources` with what random play shows of a game, and the game with its state, if the critic reads it."""
+    return _with_observed(sources, env), with_state(env) if STATE in sources.merged().critic_keys else env
+
+
+def _with_observed(sources: Sources[RunConfig], env: EnvSource) -> Sources[RunConfig]:
     """Returns `sources` with whether the game is competitive, if that is still `auto`."""
     merged = sources.merged()
     if env.game is None or merged.competitive != AUTO or not merged.needs_actors:

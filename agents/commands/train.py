@@ -93,8 +93,8 @@ def train_from(
 ) -> Result:
     """Does the work of `train`, for Python and the command line alike."""
     with _serving(sources, factory) as simulators:
-        env = simulators.source() if simulators else _own_environment(sources, factory)
-        sources = games.with_observed(sources, env)
+        played = simulators.source() if simulators else _own_environment(sources, factory)
+        sources, env = games.for_training(sources, played)
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
@@ -104,7 +104,7 @@ def train_from(
             "Derived from the environment and the other settings": derived,
             f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
         }
-        add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, env, factory)
+        add_ons, eval_env = catalog.add_ons(config, add_ons), _evaluation_environment(config, played, factory)
         lines = [f"{heading}: {flags_text(values)}" for heading, values in notes.items() if values]
         trust_code(values_of(config))
         row = launch(RunSpec(config, env, encoder, add_ons, eval_env, callbacks, lines), TrainedPolicy, simulators)
@@ -115,8 +115,8 @@ def resolved_for_environment(
     sources: Sources[RunConfig], factory: EnvFactory | None = None
 ) -> tuple[EnvSource, RunConfig, RunConfig]:
     """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
-    env = _own_environment(sources, factory)
-    return env, *_settings_for(games.with_observed(sources, env), env)
+    sources, env = games.for_training(sources, _own_environment(sources, factory))
+    return env, *_settings_for(sources, env)
 
 
 def _own_environment(sources: Sources[RunConfig], factory: EnvFactory | None) -> EnvSource:

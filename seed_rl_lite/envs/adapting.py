@@ -36,9 +36,7 @@ class Adapter:
 
     def spaces_of(self, env: Any) -> Spaces:
         """Returns the spaces of a new environment, which is then of no other use. It raises if `env` is unsupported."""
-        space = space_of(env, "observation")
-        offered = list(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
-        keys = [key for key in self._keys if key in offered or key not in self._critic_keys]  # Playing needs no critic.
+        keys = self._keys_of(space := space_of(env, "observation"))
         if self._as_given:
             return Spaces(selected(space, keys), space_of(env, "action"))
         core = layers(env)[-1]
@@ -55,7 +53,8 @@ class Adapter:
 
     def spaces_of_players(self, env: Any, players: Sequence[Any]) -> list[Spaces]:
         """Returns each player's spaces in a new game, as `spaces_of` does. Equal spaces are the same object."""
-        own = [(selected(env.observation_space(x), self._keys), env.action_space(x)) for x in players]
+        keys = {x: self._keys_of(env.observation_space(x)) for x in players}
+        own = [(selected(env.observation_space(x), keys[x]), env.action_space(x)) for x in players]
         first_alike = {player: players[own.index(both)] for player, both in zip(players, own, strict=True)}
         self._masked_player = next((x for x in players if masks.is_maskable(env.action_space(x))), None)
         self._delivers_masks &= self._masked_player is not None
@@ -66,12 +65,17 @@ class Adapter:
             if self._as_given:
                 return Spaces(*own[players.index(player)])
             alike = [other for other, first in first_alike.items() if first == player]
-            return masks.spaces_of(adapted, self._keys, None, player, functools.partial(first_steps.of_any, alike))
+            return masks.spaces_of(adapted, keys[player], None, player, functools.partial(first_steps.of_any, alike))
 
         first_steps = FirstSteps(adapted, lambda player: spaces_of(first_alike[player]))
         spaces = list(map(spaces_of, first_alike.values()))
         self._delivers_masks = any(x.mask_input for x in spaces)
         return spaces
+
+    def _keys_of(self, space: gym.Space) -> list[str]:
+        """Returns `--observation_keys`, without those of the critic that `space` lacks, since playing needs none."""
+        offered = list(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
+        return [key for key in self._keys if key in offered or key not in self._critic_keys]
 
     def adapt(self, env: Any) -> Any:
         """Returns `env` as the run steps it. One that needs nothing is returned as it is."""

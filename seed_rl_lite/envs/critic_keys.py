@@ -6,8 +6,11 @@ from typing import Any
 import gymnasium as gym
 
 from seed_rl_lite.envs import space_json
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.spaces import MaskEntries, Spaces
 from seed_rl_lite.errors import require
+
+# If a game's state joins an observation that is no Dict, that observation goes under this key. Exports take it bare.
+WHOLE_OBSERVATION = "<observation>"
 
 
 def critic_leaves(spaces: Spaces, keys: Sequence[str]) -> frozenset[int]:
@@ -21,7 +24,11 @@ def acting_spaces(spaces: Spaces, keys: Sequence[str]) -> Spaces:
         return spaces
     assert isinstance(spaces.observation, gym.spaces.Dict)
     kept = [(key, child) for key, child in spaces.observation.spaces.items() if str(key) not in keys]
-    return Spaces(gym.spaces.Dict(kept), spaces.action, spaces.mask)
+    if [key for key, _ in kept] != [WHOLE_OBSERVATION]:
+        return Spaces(gym.spaces.Dict(kept), spaces.action, spaces.mask)
+    if isinstance(mask := spaces.mask, MaskEntries):
+        mask = MaskEntries([(path[1:], entries) for path, entries in mask.parts])
+    return Spaces(kept[0][1], spaces.action, mask)
 
 
 def acting_record(record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from seed_rl_lite.distributions.base import without_nan
 from seed_rl_lite.envs import space_json
-from seed_rl_lite.envs.critic_keys import acting_spaces
+from seed_rl_lite.envs.critic_keys import acting_spaces, critic_leaves
 from seed_rl_lite.envs.spaces import Spaces, nest
 from seed_rl_lite.export import guards
 from seed_rl_lite.export.loaded_policy import IN_FLOAT32, PORTABLE, SEEDED, LoadedPolicy
@@ -37,6 +37,10 @@ class Exporter:
     def __init__(self, policy: Policy, about: Mapping[str, Any]) -> None:
         self._policy, self._about = policy, about
         self._spaces = acting_spaces(policy.spaces, policy.critic_keys)
+        hidden = critic_leaves(policy.spaces, policy.critic_keys)
+        shown = (place for place in range(len(policy.spaces.observation_leaves)) if place not in hidden)
+        # The name of each input, by its place among the policy's own leaves.
+        self._names = {i: x.name("observation") for i, x in zip(shown, self._spaces.observation_leaves, strict=True)}
         with tf.device("CPU:0"):
             self._weights = WeightCopy(named(policy))
         self._loaded: Iterable[Any] = ()
@@ -114,7 +118,7 @@ class Exporter:
             return by_name.get_concrete_function(*specs)
 
     def _manifest(self, entries: Mapping[str, Any]) -> dict[str, Any]:
-        spaces, places = self._spaces, {x.path: i for i, x in enumerate(self._policy.spaces.observation_leaves)}
+        spaces = self._spaces
         return {
             "format_version": FORMAT_VERSION,
             "space_json": space_json.to_json(spaces),
@@ -126,8 +130,8 @@ class Exporter:
             # The size and origin of the input `action_mask`, or None if the policy has no such input.
             "action_mask": spaces.mask_input and spaces.mask_input._asdict(),
             "typical": {  # A converted model is checked on observations from these ranges.
-                leaf.name("observation"): [bound.tolist() for bound in self._policy.typical_range(places[leaf.path])]
-                for leaf in spaces.observation_leaves
+                name: [bound.tolist() for bound in self._policy.typical_range(place)]
+                for place, name in self._names.items()
             },
         }
 
@@ -142,11 +146,11 @@ class Exporter:
 
     def _read(self, inputs: Tensors) -> tuple[Observation, tf.Tensor]:
         """Returns the policy's inputs, with zeros for the leaves that only a critic reads."""
-        given = {leaf.path: inputs[leaf.name("observation")] for leaf in self._spaces.observation_leaves}
+        given = {place: inputs[name] for place, name in self._names.items()}
         size = tf.shape(next(iter(given.values())))[0]
         leaves = [
-            given[x.path] if x.path in given else tf.zeros([size, *x.space.shape])
-            for x in self._policy.spaces.observation_leaves
+            given[place] if place in given else tf.zeros([size, *x.space.shape])
+            for place, x in enumerate(self._policy.spaces.observation_leaves)
         ]
         state = inputs["state"] if self._policy.state_size else tf.zeros([size, 0])
         return Observation(leaves, inputs.get("reward")), state

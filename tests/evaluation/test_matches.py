@@ -21,7 +21,7 @@ from seed_rl_lite.evaluation.playing import PlayConfig
 from seed_rl_lite.evaluation.rivalry import is_competitive
 from seed_rl_lite.export.converters import CONVERTERS
 from tests.envs.stepping import source_of
-from tests.harness import BOX, checkpoint, metrics, train
+from tests.harness import BOX, checkpoint, metrics, saved, train
 from tests.toy_games import Duel
 
 COUNCIL, DUEL = "tests.toy_games:Council", "tests.toy_games:Duel"
@@ -141,3 +141,14 @@ def test_settings_that_do_not_suit_the_environment_are_refused_at_once(tmp_path,
     with pytest.raises(UserError, match=message):
         train(tmp_path, env, agent, **settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_critic_sees_the_games_state_and_the_export_takes_the_bare_observation(tmp_path, batches):
+    train(tmp_path, COUNCIL, "a2c", critic_keys="state", total_environment_frames=20, eval_every_frames=20)
+    (own, state, _), real = batches[0][0].observation, batches[0][1]
+    assert (state[:-1][real] == own[:-1][real][:, 1:] * [1, -1]).all()
+    first_layers = [x.shape[0] for name, x in saved(tmp_path, "policy/encoders").items() if name.endswith("0/kernel")]
+    assert first_layers == [3, 5] and evaluate(tmp_path, num_episodes=1)["return/late"] == 73
+    assert load_policy(tmp_path).act(np.float32([1, 2, 1]), action_mask=[0, 1, 0, 0]) == 1
+    with pytest.raises(UserError, match=r"needs the state\(\) of"):
+        train(tmp_path / "none", DUEL, "a2c", critic_keys="state")
