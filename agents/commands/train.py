@@ -98,7 +98,7 @@ def train_from(
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
-        derived = {name: x for name, x in derived.items() if env.game or name not in games.GAME_FLAGS}
+        derived = {name: x for name, x in derived.items() if env.game or name not in (*games.GAME_FLAGS, "eval_episodes")}
         notes = {
             "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
             "Derived from the environment and the other settings": derived,

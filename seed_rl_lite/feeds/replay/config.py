@@ -92,7 +92,8 @@ class ReplayBufferConfig(RuntimeConfig):
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         # The later actions of a relabelled sample were chosen for another goal, so longer targets would be too low.
-        return {"n_steps": 1 if self.hindsight_ratio else 3}
+        # In a competitive game, one random move can lose, and longer targets would blame the moves before it.
+        return {"n_steps": 1 if self.hindsight_ratio or self.competitive is True else 3}
 
     def check(self) -> None:
         super().check()
