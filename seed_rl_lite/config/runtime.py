@@ -28,8 +28,8 @@ USUAL_SIMULATORS, _MOST_SIMULATORS = 64, 1024  # With `--serve`, the default of 
 # These make or change an environment of the run's own.
 _WITHOUT_SERVE = (
     *("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats"),
-    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address", "cost_limit"),
-    *("max_set_size", "action_set"),
+    *("eval_every_frames", "eval_env_kwargs", "patience", "ray_address", "teams"),
+    *("max_set_size", "action_set", "cost_limit"),
 )
 
 
@@ -44,6 +44,7 @@ class RuntimeConfig(Settings):
         needs_actors: Whether environments are stepped. If not, the feed has its own data.
         from_datasets: Whether the spaces, and the default environment, come from `--dataset`.
         validation_loss: The metric that the agent's `validate` logs on held-out data, if it has one.
+        takes_turns: Whether the agent can learn from the players of a game who do not all move in every step.
         takes_critic_keys: Whether the agent's value functions can read keys of the observation that its policy cannot.
         takes_cost_limit: Whether the agent can hold the cost of an episode at `--cost_limit`.
         feed_sizes: The class that computes the sizes of the agent's feed. The default is that of fresh unrolls.
@@ -54,6 +55,7 @@ class RuntimeConfig(Settings):
     needs_actors: ClassVar[bool] = True
     from_datasets: ClassVar[bool] = False
     validation_loss: ClassVar[str] = ""
+    takes_turns: ClassVar[bool] = True
     takes_critic_keys: ClassVar[bool] = False
     takes_cost_limit: ClassVar[bool] = False
     feed_sizes: ClassVar["type[FeedSizes] | None"] = None
@@ -98,6 +100,17 @@ class RuntimeConfig(Settings):
     info_keys: Annotated[tuple[str, ...], About("Log these keys of each episode's final info, as info/KEY.")] = ()
     cost_limit: Annotated[float | None, About("Keep the mean total cost of an episode within this.", least=0)] = None
     cost_key: Annotated[str, About("The key of info that has each step's cost, for --cost_limit.")] = "cost"
+
+    _games: ClassVar = Heading("Games")
+    teams: Annotated[
+        Mapping[str, Any], About('Which players share a policy, as JSON: {"red": ["red_*"], ...}.', fixed=True)
+    ] = dataclasses.field(default_factory=dict)
+    competitive: Annotated[
+        bool, About("Judge the run by its play against random opponents. auto tries random games to decide.")
+    ] = AUTO
+    past_opponents: Annotated[
+        float, About("The share of games that are played against earlier policies.", least=0, most=1)
+    ] = AUTO
 
     _actors: ClassVar = Heading("Actors")
     num_envs: Annotated[int, About("The total number of environments.", least=1, most=2**18)] = 32
@@ -144,7 +157,7 @@ class RuntimeConfig(Settings):
 
     _evaluation: ClassVar = Heading("Evaluation during training")
     eval_every_frames: Annotated[int, About("Frames between greedy evaluations. 0 turns them off.", least=0)] = 0
-    eval_episodes: Annotated[int, About("The number of episodes in each evaluation.", least=1)] = 10
+    eval_episodes: Annotated[int, About("The number of episodes in each evaluation.", least=1)] = AUTO
     eval_env_kwargs: Annotated[Mapping[str, Any], About("Arguments that override --env_kwargs in evaluations.")] = (
         dataclasses.field(default_factory=dict)
     )
@@ -173,7 +186,13 @@ class RuntimeConfig(Settings):
 
         They fill only the settings that are still `auto`. Those of the base classes apply too, without `super()`.
         """
-        return {"normalize_images": False} | ({"max_set_size": spaces.set_options.size} if spaces.set_options else {})
+        competitive = self.competitive is True
+        return {
+            "normalize_images": False,
+            "competitive": False,
+            "past_opponents": 0.3 * (competitive and self.takes_turns),
+            "eval_episodes": 100 if competitive else 10,
+        } | ({"max_set_size": spaces.set_options.size} if spaces.set_options else {})
 
     def check(self) -> None:
         """Raises a `UserError` if the resolved settings do not go together."""
@@ -210,7 +229,7 @@ class RuntimeConfig(Settings):
             not limited or self.target_return is None,
             "--target_return could stop the run while it breaks --cost_limit: use --patience instead",
         )
-        evaluates = bool(self.eval_every_frames or self.validation_loss or limited)
+        evaluates = bool(self.eval_every_frames or self.validation_loss or self.competitive or limited)
         require(not self.patience or evaluates, "--patience needs --eval_every_frames")
         require(not self.eval_env_kwargs or evaluates, "--eval_env_kwargs needs --eval_every_frames")
 
@@ -240,7 +259,7 @@ class RuntimeConfig(Settings):
 
     def unread(self, spaces: "Spaces", custom_encoder: bool) -> set[str]:
         """Returns the `fixed` settings in which an `--init_checkpoint` may differ without changing its meaning."""
-        unread = {"env_name", "num_action_repeats", "atari_mode", "env_mode", "seed", "optimizer"}
+        unread = {"env_name", "num_action_repeats", "atari_mode", "env_mode", "seed", "optimizer", "teams"}
         # Where these matter, the weights have other shapes, and the checkpoint is refused for that.
         unread |= {"cnn", "mlp_sizes", "core_size", "normalize_observations", "normalize_images"}
         return unread | ({"activation"} if custom_encoder or not self.mlp_sizes else set())

@@ -2,7 +2,8 @@
 
 import contextlib
 import copy
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -12,9 +13,13 @@ from gymnasium.utils.env_checker import data_equivalence
 from seed_rl_lite.config.fields import unless_auto
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import masks, running_statistics
+from seed_rl_lite.envs.games.random_play import FirstSteps
+from seed_rl_lite.envs.games.turns import Turns
 from seed_rl_lite.envs.layers import USE_SYNC, Result, Tap, layers, seed_spaces, space_of
 from seed_rl_lite.envs.set_sizes import set_options
+from seed_rl_lite.envs.sets import sets_in
 from seed_rl_lite.envs.spaces import Spaces, leaves, selected
+from seed_rl_lite.envs.suites import pettingzoo
 from seed_rl_lite.errors import require
 
 
@@ -30,13 +35,12 @@ class Adapter:
         self._sets = unless_auto(config.max_set_size), config.action_set
         self._delivers_masks = not self._as_given
         self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
+        self._masked_player: Any = None  # In a game, a player whose mask is to be delivered.
         self._normalisers: dict[tuple[str, ...], list[int]] = {}  # By the names of an environment's layers.
 
     def spaces_of(self, env: Any) -> Spaces:
         """Returns the spaces of a new environment, which is then of no other use. It raises if `env` is unsupported."""
-        space = space_of(env, "observation")
-        offered = list(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
-        keys = [key for key in self._keys if key in offered or key not in self._critic_keys]  # Playing needs no critic.
+        keys = self._keys_of(space := space_of(env, "observation"))
         if self._as_given:
             return Spaces(selected(space, keys), space_of(env, "action"))
         core = layers(env)[-1]
@@ -49,13 +53,42 @@ class Adapter:
                 self._calls_members = masks.has_method(member)
             adapted = self.adapt(env)
             sets = set_options(adapted, selected(space, keys), space_of(env, "action"), *self._sets)
-            spaces = masks.spaces_of(adapted, keys, member, sets)
+            spaces = masks.spaces_of(adapted, keys, member, sets=sets)
         self._delivers_masks = spaces.mask_input is not None
         return spaces
 
+    def spaces_of_players(self, env: Any, players: Sequence[Any]) -> list[Spaces]:
+        """Returns each player's spaces in a new game, as `spaces_of` does. Equal spaces are the same object."""
+        keys = {x: self._keys_of(env.observation_space(x)) for x in players}
+        own = [(selected(env.observation_space(x), keys[x]), env.action_space(x)) for x in players]
+        first_alike = {player: players[own.index(both)] for player, both in zip(players, own, strict=True)}
+        self._masked_player = next((x for x in players if masks.is_maskable(env.action_space(x))), None)
+        self._delivers_masks &= self._masked_player is not None
+        adapted = self.adapt(env)
+
+        @functools.cache
+        def spaces_of(player: Any) -> Spaces:
+            if self._as_given:
+                return Spaces(*own[players.index(player)])
+            alike = [other for other, first in first_alike.items() if first == player]
+            sets, first = None, functools.partial(first_steps.of_any, alike)
+            if any(sets_in(own[players.index(player)][0])) or not any(any(sets_in(space)) for space, _ in own):
+                sets = set_options(None, *own[players.index(player)], *self._sets)
+            return masks.spaces_of(adapted, keys[player], None, player, first, sets)
+
+        first_steps = FirstSteps(adapted, lambda player: spaces_of(first_alike[player]))
+        spaces = list(map(spaces_of, first_alike.values()))
+        self._delivers_masks = any(x.mask_input for x in spaces)
+        return spaces
+
+    def _keys_of(self, space: gym.Space) -> list[str]:
+        """Returns `--observation_keys`, without those of the critic that `space` lacks, since playing needs none."""
+        offered = list(map(str, space.spaces)) if isinstance(space, gym.spaces.Dict) else []
+        return [key for key in self._keys if key in offered or key not in self._critic_keys]
+
     def adapt(self, env: Any) -> Any:
         """Returns `env` as the run steps it. One that needs nothing is returned as it is."""
-        chain = layers(env)
+        chain, env = layers(env), Turns(env) if pettingzoo.is_turn_based(env) else env
         if isinstance(core := chain[-1], gym.vector.SyncVectorEnv):
             members: list[Any] = list(map(self.adapt, core.envs))
             members = [Tap(member, _with_final_copy) for member in members] if _is_same_step(core) else members
@@ -65,7 +98,7 @@ class Adapter:
         if (names := tuple(type(layer).__qualname__ for layer in chain)) not in self._normalisers:
             self._normalisers[names] = running_statistics.reward_normalisers(env)
         env = running_statistics.bypassing(env, self._normalisers[names])
-        return masks.delivering(env, self._calls_members) if self._delivers_masks else env
+        return masks.delivering(env, self._calls_members, self._masked_player) if self._delivers_masks else env
 
     def made_by(self, make: Callable[..., Any], /, **kwargs: Any) -> Any:
         """Makes an environment, and adapts it."""

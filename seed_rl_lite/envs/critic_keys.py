@@ -6,8 +6,11 @@ from typing import Any
 import gymnasium as gym
 
 from seed_rl_lite.envs import space_json
-from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.envs.spaces import MaskEntries, Spaces
 from seed_rl_lite.errors import require
+
+# If a game's state joins an observation that is no Dict, that observation goes under this key. Exports take it bare.
+WHOLE_OBSERVATION = "<observation>"
 
 
 def critic_leaves(spaces: Spaces, keys: Sequence[str]) -> frozenset[int]:
@@ -20,7 +23,11 @@ def acting_spaces(spaces: Spaces, keys: Sequence[str]) -> Spaces:
     if not critic_leaves(spaces, keys):
         return spaces
     kept = [(key, child) for key, child in spaces.unpadded.items() if str(key) not in keys]
-    return Spaces(gym.spaces.Dict(kept), spaces.action, spaces.mask, spaces.set_options)
+    if [key for key, _ in kept] != [WHOLE_OBSERVATION]:
+        return Spaces(gym.spaces.Dict(kept), spaces.action, spaces.mask, spaces.set_options)
+    if isinstance(mask := spaces.mask, MaskEntries):
+        mask = MaskEntries([(path[1:], entries) for path, entries in mask.parts])
+    return Spaces(kept[0][1], spaces.action, mask, spaces.set_options)
 
 
 def acting_record(record: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -25,7 +25,7 @@ def set_options(env: Any, observation: Any, action: Any, size: int | None, actio
     """Returns how the sets in `observation` are read, or None if it has none. It may play random episodes in `env`.
 
     Without a `size`, the set of `action_set` has room for one item for each action, and any other set for twice the
-    most that random play meets.
+    most that random play meets. A game, for which `env` is None, needs a `size`.
     """
     check_action_set(observation, action, action_set)
     if not (sets := dict(sets_in(observation))):
@@ -33,6 +33,7 @@ def set_options(env: Any, observation: Any, action: Any, size: int | None, actio
         return None
     if size is not None:
         return SetOptions(size, action_set)
+    require(env is not None, "the size of a game's sets cannot be derived: pass --max_set_size")
     picked = next((path for path in sets if is_named(path, action_set)), None)
     sizes = [int(action.n)] if action_set else []
     if list(sets) != [picked] or isinstance(sets[picked], gym.spaces.Graph):
@@ -64,8 +65,6 @@ def resized(spaces: Spaces, size: int, actions: int | None = None) -> Spaces:
 def _random_play(env: Any, sets: Mapping[Path, Any], picked: Path | None) -> Iterator[dict[Path, tuple[int, int]]]:
     """Yields the numbers of items and edges in each set, for each observation. A vector environment is only reset."""
     is_vector = isinstance(layers(env)[0], gym.vector.VectorEnv)
-    if not is_vector and not isinstance(layers(env)[0], gym.Env):
-        return
     (space := copy.deepcopy(env.action_space)).seed(0)
     for seed in range(_EPISODES):
         with contextlib.suppress(Exception):  # The group that steps the environment reports its faults.

@@ -249,6 +249,7 @@ class Spaces:
         key = self.set_options.action_set if self.set_options else ""
         self.sets = list(sets.values())
         self.action_set = next((each for path, each in sets.items() if is_named(path, key)), None)
+        require(bool(self.action_set) or not key, f"--action_set={key} needs its set under that key of a Dict")
         require(
             not (self.action_set and isinstance(self.mask, MaskEntries)),
             f"--action_set cannot use a flattened or stacked {MASK_KEY}: give the mask in info instead",

@@ -34,6 +34,7 @@ def described(record: Mapping[str, Any], share_env_kwargs: bool = False) -> dict
     settings = record["settings"] | record["environment"]
     kwargs, applied = settings["env_kwargs"], wrappers.parsed(settings.get("env_wrappers", ""))
     return {
+        **{name: record[name] for name in ("team", "players") if name in record},
         **{name: acting_record(record)[name] for name in ("spaces", "space_json", "factory")},
         "env_name": settings["env_name"],
         "env_kwargs": dict(kwargs) if share_env_kwargs else dict.fromkeys(kwargs, WITHHELD),
