@@ -36,7 +36,7 @@ def set_options(env: Any, observation: Any, action: Any, size: int | None, actio
     require(env is not None, "the size of a game's sets cannot be derived: pass --max_set_size")
     picked = next((path for path in sets if is_named(path, action_set)), None)
     sizes = [int(action.n)] if action_set else []
-    if list(sets) != [picked] or isinstance(sets[picked], gym.spaces.Graph):
+    if list(sets) != [picked] or any(isinstance(space, gym.spaces.Graph) for space in sets.values()):
         seen = [
             max(0 if path == picked else items, edges / EDGES_PER_NODE)
             for each in _random_play(env, sets, picked)

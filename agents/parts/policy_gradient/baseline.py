@@ -60,10 +60,10 @@ class Baseline(Part):
             name: ValueFunction(config, ValueHead(), estimator, add_on.discounting or 0.0, episodic=False)
             for name, add_on in apart.items()
         }
-        self.limit = None if config.cost_limit is None else CostLimit(config)
-        self.costs = self.limit and ValueFunction(
-            dataclasses.replace(config, normalize_values=True), ValueHead(), estimator, config.discounting, True
-        )
+        self.limit, self.costs = None, None
+        if config.cost_limit is not None:
+            self.limit, with_popart = CostLimit(config), dataclasses.replace(config, normalize_values=True)
+            self.costs = ValueFunction(with_popart, ValueHead(), estimator, config.discounting, episodic=True)
         for each in filter(None, (*self.bonuses.values(), self.costs)):
             each.head(policy.evaluate(policy.blank_history()).value_features)
 
