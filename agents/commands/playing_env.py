@@ -85,7 +85,10 @@ def environment(
             if named_by
             else "this run was given an environment factory: pass --env_name, or from Python, evaluate(logdir, env)",
         )
-        source = _with_room(config, factory, getattr(given, "max_set_size", None))
+        size = getattr(given, "max_set_size", None)
+        is_own = fingerprints.same(trained_on.get("factory") or "", fingerprints.fingerprint(factory))
+        is_own &= config.env_name == flags.get("env_name") and not (given.env_kwargs or given.env_wrappers)
+        source = make_source(config, factory) if is_own and not size else _with_room(config, factory, size)
         if dataset:
             Dataset(dataset, config.observation_keys).check_fits(source.spaces, source.name)
     if trained_on.get("spaces") and not source.game:  # A match checks the spaces of each player.
