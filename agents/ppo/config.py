@@ -1,7 +1,7 @@
 from typing import Annotated, Any, Literal
 
 from seed_rl_lite.config.fields import AUTO, About, settings
-from seed_rl_lite.config.runtime import asks_for_memory
+from seed_rl_lite.config.runtime import Activation, asks_for_memory
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 
@@ -25,12 +25,14 @@ class PPOConfig(OnPolicyConfig):
     discounting: float = 0.995
     learning_rate: float = 1e-3
     barrier_cost: float = 0.01
+    mlp_sizes: tuple[int, ...] = AUTO
+    activation: Activation = AUTO
     unroll_length: int = AUTO
     lambda_: float = AUTO
     value_speed: float = AUTO
     entropy_cost: float = AUTO
 
-    num_epochs: Epochs = 10
+    num_epochs: Epochs = AUTO
     minibatch_size: MinibatchSize = 256
     std_fraction: Annotated[
         float | None,
@@ -51,12 +53,16 @@ class PPOConfig(OnPolicyConfig):
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         # With Box actions and short credit assignment, a policy learns to stand still.
-        box = has_continuous_actions(spaces)
+        box, competitive = has_continuous_actions(spaces), self.competitive is True
         return {
+            # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
+            "mlp_sizes": (256, 256) if competitive else (64, 64),
+            "activation": "relu" if competitive else "tanh",
+            "num_epochs": 4 if competitive else 10,
             "unroll_length": 64 if box and not asks_for_memory(self) else 32,  # With memory, it must fit a minibatch.
             "lambda_": 0.98 if box else 0.95,
             "value_speed": 2.0 if box else 1.0,
-            "entropy_cost": 0.008 if box else 0.0,
+            "entropy_cost": 0.008 if box else 0.15 if competitive else 0.0,
             "std_fraction": 1.0 if box and self.target_entropy is None else None,
         }
 

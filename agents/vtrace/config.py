@@ -43,14 +43,17 @@ class VTraceConfig(ActorCriticConfig):
         # Without normalised values, the loss is exactly SEED RL's: one epoch, no barrier and no decay.
         curious, epochs = self.curiosity != "none", 4 if self.normalize_values and has_continuous_actions(spaces) else 1
         several = (epochs if self.num_epochs == AUTO else self.num_epochs or 1) > 1
+        # With less entropy, it commits to the first reward that it finds, or to a strategy that can be exploited.
+        competitive = self.competitive is True and not has_continuous_actions(spaces)
+        decays = self.normalize_values and not (curious or competitive) and self.target_entropy is None
         return {
             "num_epochs": epochs,
             "batch_size": 16 if several else 4,  # Several epochs would overfit four unrolls.
             "minibatch_size": 256 if several else None,
             "learning_rate": 1e-3 if several else 1.5e-3,
-            "entropy_cost": 0.02 if curious else 0.001,  # With less, it commits to the first reward that it finds.
+            "entropy_cost": 0.1 if competitive else 0.02 if curious else 0.001,
             "barrier_cost": 0.002 if self.normalize_values else 0.0,
-            "entropy_fraction": 0.3 if self.normalize_values and not curious and self.target_entropy is None else None,
+            "entropy_fraction": 0.3 if decays else None,
         }
 
     def check(self) -> None:
