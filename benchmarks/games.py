@@ -129,7 +129,7 @@ ROWS = {
     "tictactoe-ppo": Row("ppo", TIC_TAC_TOE, 200_000, score_tic_tac_toe),
     "tictactoe-dqn": Row("dqn", TIC_TAC_TOE, 300_000, score_tic_tac_toe),
     "connect-four": Row("ppo", CONNECT_FOUR, 2_000_000, score_connect_four),
-    "speaker-listener": Row("ppo", "mpe2.simple_speaker_listener_v4:parallel_env", 300_000, score_teams),
+    "speaker-listener": Row("ppo", "mpe2.simple_speaker_listener_v4:parallel_env", 500_000, score_teams),
     "adversary": Row("ppo", "mpe2.simple_adversary_v3:parallel_env", 200_000, score_teams),
     "rock-paper-scissors": Row("ppo", "pettingzoo.classic.rps_v2:parallel_env", 100_000, score_rock_paper_scissors),
 }

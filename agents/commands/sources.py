@@ -22,7 +22,7 @@ from ..config import RunConfig
 
 # These lead to code or open a port, so the gate checks them.
 CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address", "serve")
-_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size", "image_channels", "min_value", "max_value")
+_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size", "image_channels", "critic_keys", "min_value", "max_value")
 
 
 def environment_of(config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:

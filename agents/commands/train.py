@@ -94,11 +94,11 @@ def train_from(
     """Does the work of `train`, for Python and the command line alike."""
     with _serving(sources, factory) as simulators:
         played = simulators.source() if simulators else _own_environment(sources, factory)
-        sources, env = games.for_training(sources, played)
+        sources, env = games.for_training(sources, played, has_encoder=encoder is not None)
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
-        derived = {name: x for name, x in derived.items() if env.game or name not in (*games.GAME_FLAGS, "eval_episodes")}
+        derived = {name: x for name, x in derived.items() if env.game or name not in games.DERIVED_FOR_GAMES}
         notes = {
             "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
             "Derived from the environment and the other settings": derived,

@@ -22,7 +22,7 @@ class PPOConfig(OnPolicyConfig):
     entry_point = ".agent:PPO"
     title = "PPO"
 
-    discounting: float = 0.995
+    discounting: float = AUTO
     learning_rate: float = 1e-3
     barrier_cost: float = 0.01
     mlp_sizes: tuple[int, ...] = AUTO
@@ -55,6 +55,7 @@ class PPOConfig(OnPolicyConfig):
         # With Box actions and short credit assignment, a policy learns to stand still.
         box, competitive = has_continuous_actions(spaces), self.competitive is True
         return {
+            "discounting": 0.995,  # Trying a game may give a lower one.
             # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
             "mlp_sizes": (256, 256) if competitive else (64, 64),
             "activation": "relu" if competitive else "tanh",

@@ -18,7 +18,7 @@ class VTraceConfig(ActorCriticConfig):
 
     activation: Activation = "relu_norm"
     unroll_length: int = 64
-    discounting: float = 0.995
+    discounting: float = AUTO
     lambda_: float = 0.97
     value_speed: float = 4.0
     normalize_advantages: bool = False
@@ -47,11 +47,12 @@ class VTraceConfig(ActorCriticConfig):
         competitive = self.competitive is True and not has_continuous_actions(spaces)
         decays = self.normalize_values and not (curious or competitive) and self.target_entropy is None
         return {
+            "discounting": 0.995,  # Trying a game may give a lower one.
             "num_epochs": epochs,
             "batch_size": 16 if several else 4,  # Several epochs would overfit four unrolls.
             "minibatch_size": 256 if several else None,
             "learning_rate": 1e-3 if several else 1.5e-3,
-            "entropy_cost": 0.1 if competitive else 0.02 if curious else 0.001,
+            "entropy_cost": 0.04 if competitive else 0.02 if curious else 0.001,
             "barrier_cost": 0.002 if self.normalize_values else 0.0,
             "entropy_fraction": 0.3 if decays else None,
         }

@@ -76,7 +76,7 @@ class RuntimeConfig(Settings):
     observation_keys: Annotated[tuple[str, ...], About("Keep only these keys of a Dict, and its action_mask.")] = ()
     critic_keys: Annotated[
         tuple[str, ...], About("Only the value functions read these keys of a Dict. Exports lack them.", fixed=True)
-    ] = ()
+    ] = AUTO
     time_limits: Annotated[
         Literal["bootstrap", "terminal"], About("Whether to bootstrap at a truncation, or treat it as a termination.")
     ] = "bootstrap"
@@ -180,6 +180,7 @@ class RuntimeConfig(Settings):
         competitive = self.competitive is True
         return {
             "normalize_images": False,
+            "critic_keys": (),
             "competitive": False,
             "past_opponents": 0.3 * (competitive and self.takes_turns),
             "eval_episodes": 100 if competitive else 10,

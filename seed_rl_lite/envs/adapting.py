@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
+from seed_rl_lite.config.fields import unless_auto
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs import masks, running_statistics
 from seed_rl_lite.envs.games.random_play import FirstSteps
@@ -28,7 +29,7 @@ class Adapter:
 
     def __init__(self, config: RuntimeConfig) -> None:
         self._as_given, self._keys = config.env_mode == "as_given", config.observation_keys
-        self._critic_keys = config.critic_keys
+        self._critic_keys = unless_auto(config.critic_keys) or ()
         self._delivers_masks = not self._as_given
         self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
         self._masked_player: Any = None  # In a game, a player whose mask is to be delivered.

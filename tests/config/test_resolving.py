@@ -243,7 +243,7 @@ def test_the_folder_alone_resumes_a_real_run_and_the_layout_is_planned_anew(tmp_
     steps = train(tmp_path, "Pendulum-v1", "ppo", env_kwargs={"g": 3.0}, num_epochs=1).steps
     before = RunFolder(tmp_path).read_flags()
     assert (
-        "Derived from the environment and the other settings: --normalize_images=false --lambda_=0.98"
+        "Derived from the environment and the other settings: --normalize_images=false --discounting=0.995"
         in capsys.readouterr().err
     )
     assert [before[name] for name in PLANNED] == ["0", "auto", "auto"]

@@ -9,16 +9,18 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 
-from seed_rl_lite.agents import UserError, evaluate, load_policy
+from seed_rl_lite.agents import PPOConfig, UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.commands.evaluate import record
 from seed_rl_lite.agents.commands.export import export
+from seed_rl_lite.agents.commands.train import resolved_for_environment
+from seed_rl_lite.config.resolving import Sources
 from seed_rl_lite.envs.games.random_play import random_actions
 from seed_rl_lite.envs.spaces import MaskInput, Spaces
 from seed_rl_lite.evaluation import game_scores
 from seed_rl_lite.evaluation.matches import AT_RANDOM, Match
 from seed_rl_lite.evaluation.playing import PlayConfig
-from seed_rl_lite.evaluation.rivalry import is_competitive
+from seed_rl_lite.evaluation.random_games import is_competitive, play_at_random
 from seed_rl_lite.export.converters import CONVERTERS
 from tests.envs.stepping import source_of
 from tests.harness import BOX, checkpoint, metrics, saved, train
@@ -31,7 +33,34 @@ COUNCIL, DUEL = "tests.toy_games:Council", "tests.toy_games:Duel"
 @pytest.mark.parametrize("payoff", ["higher wins", "constant sum", "pursuit", "shared", "own", "none"])
 def test_a_game_is_competitive_if_one_sides_gain_is_anothers_loss(payoff, players):
     expected = payoff in ("higher wins", "constant sum", "pursuit")
-    assert is_competitive(source_of(functools.partial(Duel, payoff, players))) == expected
+    source = source_of(functools.partial(Duel, payoff, players))
+    assert is_competitive(source, play_at_random(source).returns) == expected
+
+
+class Limited(Duel):
+    """Its games are truncated, and it has a state."""
+
+    def step(self, actions):
+        observations, rewards, ends, never, infos = super().step(actions)
+        return observations, rewards, never, ends, infos
+
+    def state(self):
+        return np.float32([self.time])
+
+
+@pytest.mark.parametrize(
+    ("game", "passed", "expected"),
+    [
+        (Duel, {}, (0.995, (), 0.3)),
+        (Limited, {}, (0.9, (), 0.3)),
+        (Limited, {"teams": {"a": "red", "b": "blue"}, "competitive": False}, (0.9, ("state",), 0)),
+        (Limited, {"teams": {"a": "red", "b": "blue"}, "critic_keys": (), "discounting": 0.995}, (0.995, (), 0.3)),
+        (Duel, {"teams": {"a": "red", "b": "blue"}, "past_opponents": 0.0}, (0.995, (), 0)),
+    ],
+)
+def test_trying_a_game_fills_only_the_settings_that_are_auto(game, passed, expected):
+    config = resolved_for_environment(Sources(PPOConfig, passed), game)[2]
+    assert (config.discounting, config.critic_keys, config.past_opponents) == expected
 
 
 class Uneven(Duel):

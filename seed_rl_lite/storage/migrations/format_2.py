@@ -42,7 +42,7 @@ _COPIED = "policy/copied/"  # An actor's copy of a variable of its critic is nam
 def flags(stored: dict[str, str]) -> dict[str, str]:
     """Returns a run's stored flags, with a value for each one that was added later."""
     added = {"atari_mode": "standard", "env_mode": "as_given", "normalize_images": "false", "image_channels": "widest"}
-    added |= {"curiosity_weight": "1.5", "competitive": "false", "past_opponents": "0.0"}
+    added |= {"curiosity_weight": "1.5", "competitive": "false", "past_opponents": "0.0", "critic_keys": ""}
     for agents, values in _ADDED_SETTINGS:
         added |= values if stored.get("agent") in agents.split() else {}
     if stored.get("target_entropy", "none") != "none" and "entropy_fraction" in stored and stored["agent"] == "vtrace":

@@ -1,6 +1,7 @@
-"""Finds out from random play whether a game is competitive."""
+"""Finds out from random play what kind of game a source is."""
 
 import contextlib
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,14 +16,25 @@ _LEAST_GAMES, _MOST_SIDES = 16, 8  # With fewer games or more sides, chance alon
 _CONSTANT_SUM = 0.1  # The variance of the sum of the returns, as a share of what independent returns would give.
 
 
-def is_competitive(source: EnvSource) -> bool:
-    """Returns whether one side's gain is another's loss, in random games.
+class RandomGames(NamedTuple):
+    """The results of N games of P random players.
+
+    Attributes:
+        returns: The players' returns, [N, P]. If no game has ended, it has those of the unfinished one.
+        time_limit: The number of moves after which the players were truncated, or None if any of them terminated.
+    """
+
+    returns: np.ndarray
+    time_limit: float | None
+
+
+def is_competitive(source: EnvSource, returns: np.ndarray) -> bool:
+    """Returns whether one side's gain is another's loss, given the `returns` [N, P] of random games.
 
     That is so if the sum of the players' or the sides' returns is zero or nearly constant, or if the returns of two
     sides have a strong negative correlation.
     """
     assert source.game is not None
-    returns = _random_returns(source)
     sides = [np.isin(range(source.seats), seats) for seats in source.game.sides.values()]
     by_side = np.column_stack([game_scores.mean_returns(returns, seats) for seats in sides])
     for parts in (np.nan_to_num(returns), by_side):
@@ -36,18 +48,20 @@ def is_competitive(source: EnvSource) -> bool:
     return bool(np.corrcoef(varying.T).min() < -min(0.9, 4 / np.sqrt(len(returns))))
 
 
-def _random_returns(source: EnvSource) -> np.ndarray:
-    """Returns the players' returns in N random games, [N, P]. If no game ends, it has those of the unfinished one."""
+def play_at_random(source: EnvSource) -> RandomGames:
+    """Plays a few games at random. The same source always gives the same results."""
     group, rng = playing.evaluation_group(source, source.seats, 0, playing.Purpose.PERIODIC), np.random.default_rng(0)
     steps, returns, running = group.steps, [], np.zeros(source.seats)
-    lineup = Lineup(AT_RANDOM, source, steps, "policy")
+    lineup, lengths, terminated = Lineup(AT_RANDOM, source, steps, "policy"), [], False
     with playing.seeded_globals(0, playing.Purpose.PERIODIC), contextlib.closing(group):
         group.start()
         for _ in range(_STEPS):
             lineup.act(to_move(steps), rng, sample=True)
             group.step()
-            running += steps.reward
-            returns += [steps.info[PLAYER_RETURN].copy() for _ in ended_games(steps, source.seats)]
+            running, terminated = running + steps.reward, terminated or bool(steps.terminated.any())
+            if ended_games(steps, source.seats).size:
+                returns.append(steps.info[PLAYER_RETURN].copy())
+                lengths.append(steps.info["game/length"][0].item())
             if len(returns) == _GAMES:
                 break
-    return np.array(returns or [running])
+    return RandomGames(np.array(returns or [running]), None if terminated else max(lengths, default=None))
