@@ -79,7 +79,7 @@ class RuntimeConfig(Settings):
     observation_keys: Annotated[tuple[str, ...], About("Keep only these keys of a Dict, and its action_mask.")] = ()
     critic_keys: Annotated[
         tuple[str, ...], About("Only the value functions read these keys of a Dict. Exports lack them.", fixed=True)
-    ] = ()
+    ] = AUTO
     max_set_size: Annotated[
         int, About("The most items in a Sequence, or nodes in a Graph. A resumed run may raise it.", least=1, most=1024)
     ] = AUTO
@@ -189,6 +189,7 @@ class RuntimeConfig(Settings):
         competitive = self.competitive is True
         return {
             "normalize_images": False,
+            "critic_keys": (),
             "competitive": False,
             "past_opponents": 0.3 * (competitive and self.takes_turns),
             "eval_episodes": 100 if competitive else 10,

@@ -31,7 +31,7 @@ class Adapter:
 
     def __init__(self, config: RuntimeConfig) -> None:
         self._as_given, self._keys = config.env_mode == "as_given", config.observation_keys
-        self._critic_keys = config.critic_keys
+        self._critic_keys = unless_auto(config.critic_keys) or ()
         self._sets = unless_auto(config.max_set_size), config.action_set
         self._delivers_masks = not self._as_given
         self._calls_members = False  # Whether masks come from the `action_masks` of an AsyncVectorEnv's members.
