@@ -39,9 +39,10 @@ class Nim(AECEnv):
             return self._was_dead_step(action)
         self.stones -= action
         self.agent_selection = other = "second" if mover == "first" else "first"
+        self._cumulative_rewards[mover] = 0  # It has seen its rewards so far.
         if self.stones == 0:
             self.rewards, self.terminations = {mover: 1, other: -1}, dict.fromkeys(self.agents, True)
-            self._accumulate_rewards()
+        self._accumulate_rewards()
 
 
 if __name__ == "__main__":

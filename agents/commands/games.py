@@ -8,12 +8,13 @@ from seed_rl_lite.config.fields import AUTO, unless_auto
 from seed_rl_lite.config.resolving import Sources
 from seed_rl_lite.envs.games.state import STATE, with_state
 from seed_rl_lite.envs.source import EnvSource
-from seed_rl_lite.errors import UserError, require
-from seed_rl_lite.evaluation.random_games import is_competitive, play_at_random
+from seed_rl_lite.errors import TrainingError, UserError, require
+from seed_rl_lite.evaluation.random_games import RandomGames, is_competitive, play_at_random
 
 from ..config import RunConfig
 
 GAME_FLAGS = ("teams", "competitive", "past_opponents")
+OBSERVED = ("competitive", "discounting", "critic_keys")  # A resumed run does not try its game again for these.
 DERIVED_FOR_GAMES = (*GAME_FLAGS, "eval_episodes", "critic_keys")  # Only a game's first lines need to name these.
 _SHORT_GAME, _HORIZONS_IN_A_GAME, _LEAST_DISCOUNT = 250, 2.5, 0.9  # The first is a time limit, in a player's moves.
 _LARGEST_STATE = 4096  # The most entries of a state that the critic reads without being asked to.
@@ -26,33 +27,33 @@ def for_training(
     merged = sources.merged()
     if env.game is None or not merged.needs_actors:
         return sources, env
-    observed = _from_random_play(merged, env) if AUTO in (merged.competitive, merged.discounting) else {}
-    if merged.critic_keys == AUTO and not has_encoder and _state_would_help(merged, env):
-        observed["critic_keys"] = (STATE,)
+    observed: dict[str, Any] = {}
+    played = None
+    if merged.critic_keys == AUTO and not has_encoder and len(env.teams) > 1 and _has_own_critic(merged):
+        played = _played_with_state(env)
+        observed |= {"critic_keys": (STATE,)} if played else {}
+    if AUTO in (merged.competitive, merged.discounting):
+        returns, time_limit = played or play_at_random(env)
+        observed["competitive"] = is_competitive(env, returns)
+        # With a horizon far beyond the time limit, targets are mostly the noisy values of final observations.
+        if time_limit and time_limit <= _SHORT_GAME:
+            observed["discounting"] = max(_LEAST_DISCOUNT, round(1 - _HORIZONS_IN_A_GAME / time_limit, 3))
     observed = {name: value for name, value in observed.items() if getattr(merged, name) == AUTO}
     sources = dataclasses.replace(sources, observed=observed)
     return sources, with_state(env) if STATE in (unless_auto(sources.merged().critic_keys) or ()) else env
 
 
-def _from_random_play(config: RunConfig, env: EnvSource) -> dict[str, Any]:
-    observed: dict[str, Any] = {"competitive": bool(unless_auto(config.past_opponents))}
-    with contextlib.suppress(Exception):  # Training meets the same fault, and reports it with the actor's traceback.
-        returns, time_limit = play_at_random(env)
-        observed["competitive"] |= is_competitive(env, returns)
-        # With a horizon far beyond the time limit, targets are mostly the noisy values of final observations.
-        if time_limit and time_limit <= _SHORT_GAME:
-            observed["discounting"] = max(_LEAST_DISCOUNT, round(1 - _HORIZONS_IN_A_GAME / time_limit, 3))
-    return observed
+def _has_own_critic(config: RunConfig) -> bool:
+    return config.takes_critic_keys and getattr(config, "towers", "") != "shared"
 
 
-def _state_would_help(config: RunConfig, env: EnvSource) -> bool:
-    """Returns whether several teams play, whose critics could each read a small `state()` beside their observation."""
-    if len(env.teams) < 2 or not config.takes_critic_keys or getattr(config, "towers", "") == "shared":
-        return False
-    with contextlib.suppress(UserError):
+def _played_with_state(env: EnvSource) -> RandomGames | None:
+    """Returns random games with the game's `state()`, or None unless that is a small vector at each of their steps."""
+    with contextlib.suppress(UserError, TrainingError):
         shape = (stateful := with_state(env)).spaces.own_leaves[-1].space.shape
-        return stateful is not env and len(shape) == 1 and shape[0] <= _LARGEST_STATE
-    return False
+        if stateful is not env and len(shape) == 1 and shape[0] <= _LARGEST_STATE:
+            return play_at_random(stateful, faults=0)
+    return None
 
 
 def check_game(config: RunConfig, env: EnvSource) -> None:

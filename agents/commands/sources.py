@@ -38,7 +38,12 @@ def sources_for(cls: type[RunConfig], passed: Mapping[str, Any], preset: Mapping
     if passed.get("serve", stored.get("serve", values["serve"])):
         preset = {**preset, "num_envs": USUAL_SIMULATORS}
     if not stored:
-        return Sources(cls, passed, {**preset, **parse_settings(cls, _network_of(values["init_checkpoint"]))})
+        network = _network_of(values["init_checkpoint"])
+        require(
+            cls.takes_critic_keys or not network.get("critic_keys"),
+            f"the run of --init_checkpoint has --critic_keys, which {cls.agent} cannot take: use that run's --agent",
+        )
+        return Sources(cls, passed, {**preset, **parse_settings(cls, network)})
     agent = stored.pop("agent", cls.agent)
     require(
         is_same_agent(cls, agent),

@@ -99,8 +99,10 @@ def train_from(
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
         derived = {name: x for name, x in derived.items() if env.game or name not in games.DERIVED_FOR_GAMES}
+        kept = kept_values(sources, env.spaces)
+        kept = {name: x for name, x in kept.items() if not (env.game and name in games.OBSERVED)}
         notes = {
-            "Keeping the run's settings where the defaults differ": kept_values(sources, env.spaces),
+            "Keeping the run's settings where the defaults differ": kept,
             "Derived from the environment and the other settings": derived,
             f"Adjusted to {env.name}": {k: x for k, x in values_of(config).items() if x != getattr(resolved, k)},
         }

@@ -48,7 +48,7 @@ def plot(logdirs: Sequence[str], agents: Agents, output: Path, metric: str = "")
     require(not output.is_dir(), f"--output must name a file, but {output} is a folder")
     import_extra("matplotlib", "plot", "plot")
     runs = find_runs(logdirs, agents)
-    metric = metric or ("eval/return" if any("eval/win_rate" in run.last for run in runs) else "episode_return")
+    metric = metric or ("eval/return" if all(run.values["competitive"] == "true" for run in runs) else "episode_return")
     require_metric(runs, metric)
     environments: dict[str, list[list[Run]]] = {}
     for group in by_setting(runs, metric):

@@ -147,7 +147,9 @@ class RuntimeConfig(Settings):
     weight_decay: Annotated[float | None, About("The weight decay of adamw. none means 0.01.", least=0)] = None
 
     _evaluation: ClassVar = Heading("Evaluation during training")
-    eval_every_frames: Annotated[int, About("Frames between greedy evaluations. 0 turns them off.", least=0)] = 0
+    eval_every_frames: Annotated[
+        int, About("Frames between greedy evaluations. With 0, only a competitive game has any.", least=0)
+    ] = 0
     eval_episodes: Annotated[int, About("The number of episodes in each evaluation.", least=1)] = AUTO
     eval_env_kwargs: Annotated[Mapping[str, Any], About("Arguments that override --env_kwargs in evaluations.")] = (
         dataclasses.field(default_factory=dict)

@@ -69,8 +69,9 @@ class Match:
         rng, cut = np.random.default_rng(config.seed), 0
         group = playing.evaluation_group(source, envs * seats, config.seed, purpose)
         steps = group.steps
-        ours = Lineup(self._policies, source, steps, "policy")
-        theirs = ours if self._opponent is None else Lineup(self._opponent, source, steps, "opponent")
+        ours = theirs = Lineup(self._policies, source, steps, scored.any(0) | (self._opponent is None), "policy")
+        if self._opponent is not None:
+            theirs = Lineup(self._opponent, source, steps, ~scored.all(0), "opponent")
         with playing.seeded_globals(config.seed, purpose), contextlib.closing(group):
             group.start()
             on_step(group, to_move(steps))
@@ -108,7 +109,11 @@ class Match:
         chosen: Collection[int] = range(len(game.players))
         if self._team:
             policy = self._policies.get(self._team)
-            require(policy is not None, f"--team={self._team} is none of the run's: use {' or '.join(self._policies)}")
+            require(
+                policy is not None,
+                f"--team={self._team} is not among the run's teams, {', '.join(self._policies)}: name one, or leave it "
+                "out and read the scores by player",
+            )
             chosen = [seat for seat in chosen if policy_for(self._policies, game, seat, "policy") is policy]
             require(bool(chosen), f"the game has no player of --team={self._team}: choose another team or game")
         if self._opponent is None:
@@ -124,17 +129,20 @@ class Match:
 
 
 class Lineup:
-    """Acts in the slots of a group of games, with a policy for each player, or at random if there are no policies."""
+    """Acts in the slots of a group of games, with a policy for each player, or at random if there are no policies.
 
-    def __init__(self, policies: Policies, source: EnvSource, steps: Steps, role: str) -> None:
+    It can take the seats [P] in `takes`. Messages call it by its `role`.
+    """
+
+    def __init__(self, policies: Policies, source: EnvSource, steps: Steps, takes: np.ndarray, role: str) -> None:
         game = source.game
         assert game is not None
         self._steps, seats = steps, np.arange(len(steps.done)) % source.seats
         self._parts: list[tuple[LoadedPolicy | None, Any, Steps, np.ndarray, np.ndarray]] = []
         for team, view in zip(game.teams, steps.by_team(source), strict=True):
-            by_seat = {seat: policy_for(policies, game, seat, role) for seat in team.seats}
+            by_seat = {seat: policy_for(policies, game, seat, role) for seat in team.seats if takes[seat]}
             for policy in dict.fromkeys(by_seat.values()):
-                own = [seat for seat in team.seats if by_seat[seat] is policy]
+                own = [seat for seat in by_seat if by_seat[seat] is policy]
                 trained_on, offered = policy.manifest["spaces"] if policy else None, team.spaces.summary()
                 require(
                     not trained_on or can_play(trained_on, offered),

@@ -1,6 +1,8 @@
 """Finds out from random play what kind of game a source is."""
 
 import contextlib
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,14 @@ import numpy as np
 from seed_rl_lite.envs.groups.players import ended_games, to_move
 from seed_rl_lite.envs.info import PLAYER_RETURN
 from seed_rl_lite.envs.source import EnvSource
+from seed_rl_lite.envs.steps import Steps
+from seed_rl_lite.errors import BadData, TrainingError
 from seed_rl_lite.evaluation import game_scores, playing
 from seed_rl_lite.evaluation.matches import AT_RANDOM, Lineup
+from seed_rl_lite.evaluation.playing import Purpose
 
 _GAMES, _STEPS = 64, 5000  # Random play ends after either.
+_FAULTS = 3
 _LEAST_GAMES, _MOST_SIDES = 16, 8  # With fewer games or more sides, chance alone would give a strong correlation.
 _CONSTANT_SUM = 0.1  # The variance of the sum of the returns, as a share of what independent returns would give.
 
@@ -48,20 +54,40 @@ def is_competitive(source: EnvSource, returns: np.ndarray) -> bool:
     return bool(np.corrcoef(varying.T).min() < -min(0.9, 4 / np.sqrt(len(returns))))
 
 
-def play_at_random(source: EnvSource) -> RandomGames:
-    """Plays a few games at random. The same source always gives the same results."""
-    group, rng = playing.evaluation_group(source, source.seats, 0, playing.Purpose.PERIODIC), np.random.default_rng(0)
-    steps, returns, running = group.steps, [], np.zeros(source.seats)
-    lineup, lengths, terminated = Lineup(AT_RANDOM, source, steps, "policy"), [], False
-    with playing.seeded_globals(0, playing.Purpose.PERIODIC), contextlib.closing(group):
-        group.start()
-        for _ in range(_STEPS):
-            lineup.act(to_move(steps), rng, sample=True)
-            group.step()
-            running, terminated = running + steps.reward, terminated or bool(steps.terminated.any())
-            if ended_games(steps, source.seats).size:
-                returns.append(steps.info[PLAYER_RETURN].copy())
-                lengths.append(steps.info["game/length"][0].item())
-            if len(returns) == _GAMES:
-                break
+def play_at_random(source: EnvSource, faults: int = _FAULTS) -> RandomGames:
+    """Plays a few games at random. The same source always gives the same results.
+
+    A game that raises an exception is made anew, as in training. After more than `faults` of those, it raises a
+    `TrainingError`, unless enough games have ended.
+    """
+    returns, lengths, running, terminated = list[np.ndarray](), list[float](), np.zeros(source.seats), False
+    for attempt in range(faults + 1):
+        try:
+            for steps in itertools.islice(_random_steps(source, attempt), _STEPS):
+                running, terminated = running + steps.reward, terminated or bool(steps.terminated.any())
+                if ended_games(steps, source.seats).size:
+                    returns.append(steps.info[PLAYER_RETURN].copy())
+                    lengths.append(steps.info["game/length"][0].item())
+                if len(returns) == _GAMES:
+                    break
+            break
+        except BadData:
+            raise
+        except Exception as error:
+            if attempt == faults and (not faults or len(returns) < _LEAST_GAMES):
+                raise TrainingError(f"in random play before the run, {source.name} raised {error!r}") from error
     return RandomGames(np.array(returns or [running]), None if terminated else max(lengths, default=None))
+
+
+def _random_steps(source: EnvSource, seed: int) -> Iterator[Steps]:
+    """Yields the steps of one game after another. It also checks that a turn-based game adds up its rewards."""
+    group, rng = playing.evaluation_group(source, source.seats, seed, Purpose.PERIODIC), np.random.default_rng(seed)
+    lineup = Lineup(AT_RANDOM, source, group.steps, np.ones(source.seats, bool), "policy")
+    with playing.seeded_globals(seed, Purpose.PERIODIC), contextlib.closing(group):
+        group.start()
+        if source.game and source.game.turn_based:
+            group.envs[0].audit_rewards()
+        while True:
+            lineup.act(to_move(group.steps), rng, sample=True)
+            group.step()
+            yield group.steps

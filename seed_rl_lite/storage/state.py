@@ -7,7 +7,7 @@ from typing import Any
 
 from seed_rl_lite.console import alert, say
 from seed_rl_lite.envs.episodes import Episodes
-from seed_rl_lite.errors import require
+from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.inference.games.opponents import OpponentPool
 from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.learner.run_stats import TRAINING_RETURN, EvalStats, RunStats, criterion_of
@@ -131,12 +131,15 @@ class RunState:
         return self.joined(state.named_weights(own) for state, own in zip(self.teams.values(), weights, strict=False))
 
     def _start_from(self, checkpoint: Checkpoint, best: bool) -> None:
-        """Starts each team from the team of the same name, or from the checkpoint's only policy."""
+        """Starts each team from the team of the same name. A single policy of another name starts every team."""
         offered = checkpoint.teams or [""]
-        for name, state in self.teams.items():
+        for name in offered if len(offered) == 1 and offered[0] in self.teams else self.teams:
             require(
                 name in offered or len(offered) == 1,
                 f"--init_checkpoint has the teams {', '.join(offered)}: use the same --teams, or name the export of "
                 f"one, such as saved_model/{offered[0]} in that run's folder",
             )
-            state.start_from(checkpoint.of_team(name if name in offered else offered[0]), best)
+            try:
+                self.teams[name].start_from(checkpoint.of_team(name if name in offered else offered[0]), best)
+            except UserError as error:
+                raise UserError(f"for the team {name}, " * (len(self.teams) > 1) + str(error)) from None

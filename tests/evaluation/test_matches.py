@@ -9,11 +9,12 @@ import pytest
 from gymnasium import spaces
 from scipy import stats
 
-from seed_rl_lite.agents import PPOConfig, UserError, evaluate, load_policy
+from seed_rl_lite.agents import PPOConfig, TrainingError, UserError, evaluate, load_policy
 from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.commands.evaluate import record
 from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.agents.commands.train import resolved_for_environment
+from seed_rl_lite.agents.commands.tuning import study
 from seed_rl_lite.config.resolving import Sources
 from seed_rl_lite.envs.games.random_play import random_actions
 from seed_rl_lite.envs.spaces import MaskInput, Spaces
@@ -23,8 +24,8 @@ from seed_rl_lite.evaluation.playing import PlayConfig
 from seed_rl_lite.evaluation.random_games import is_competitive, play_at_random
 from seed_rl_lite.export.converters import CONVERTERS
 from tests.envs.stepping import source_of
-from tests.harness import BOX, checkpoint, metrics, saved, train
-from tests.toy_games import Duel
+from tests.harness import BOX, checkpoint, flat, metrics, saved, train
+from tests.toy_games import Council, Duel
 
 COUNCIL, DUEL = "tests.toy_games:Council", "tests.toy_games:Duel"
 
@@ -154,8 +155,15 @@ def test_each_team_exports_in_all_formats_also_from_the_checkpoint(tmp_path):
     (run / "saved_model").rename(tmp_path / "moved")
     rebuilt = load_policy(export(run, tmp_path / "others", team="others"))
     assert rebuilt.inspect(observation[:3], action_mask=[1] * 4)["probabilities"] == pytest.approx(expected)
-    scores = evaluate(run, team="late", opponent=tmp_path / "moved", num_episodes=2)
+    scores = evaluate(run, team="late", opponent=tmp_path / "moved/others", num_episodes=2)
     assert (scores["mean_return"], scores["loss_rate"], scores["opponent_return"]) == (73, 1, pytest.approx(1058 / 3))
+    again = {"env_kwargs": {"uneven": True}, "teams": teams, "learning_rate": 0, "seed": 2}
+    train(
+        tmp_path / "next", COUNCIL, "a2c", total_environment_frames=1, init_checkpoint=run / "best_model/late", **again
+    )
+    for team, is_taken in (("late", True), ("others", False)):
+        then, now = (saved(x, f"teams/{team}/policy/encoders/0") for x in (run, tmp_path / "next"))
+        assert np.array_equal(flat(then), flat(now)) == is_taken
 
 
 @pytest.mark.parametrize(
@@ -181,3 +189,67 @@ def test_the_critic_sees_the_games_state_and_the_export_takes_the_bare_observati
     assert load_policy(tmp_path).act(np.float32([1, 2, 1]), action_mask=[0, 1, 0, 0]) == 1
     with pytest.raises(UserError, match=r"needs the state\(\) of"):
         train(tmp_path / "none", DUEL, "a2c", critic_keys="state")
+
+
+class Stateless(Limited):
+    def state(self):
+        return np.concatenate([[self.time] for _ in self.agents])
+
+
+class Flaky(Duel):
+    """Raises an exception in each game whose tag is a multiple of `period`."""
+
+    def __init__(self, period):
+        super().__init__()
+        self.period = period
+
+    def step(self, actions):
+        assert self.tag % self.period, "a rare fault"
+        return super().step(actions)
+
+
+def test_random_play_outlasts_rare_faults_and_a_state_that_fails_and_reports_a_broken_game():
+    def resolved(game, **passed):
+        return resolved_for_environment(Sources(PPOConfig, passed), game)[2]
+
+    assert resolved(Stateless, teams={"a": "red", "b": "blue"}).critic_keys == ()
+    assert resolved(functools.partial(Flaky, 12)).competitive
+    assert not resolved(functools.partial(Duel, "shared"), past_opponents=0.2).competitive
+    with pytest.raises(TrainingError, match=r"in random play before the run.*a rare fault"):
+        resolved(functools.partial(Flaky, 1))
+
+
+class Forgetful(Council):
+    def _accumulate_rewards(self):
+        pass
+
+
+class Repetitive(Council):
+    def step(self, action):
+        mover, earlier = self.agent_selection, self._cumulative_rewards[self.agent_selection]
+        super().step(action)
+        if action is not None:
+            self._cumulative_rewards[mover] += earlier
+
+
+@pytest.mark.parametrize(("game", "message"), [(Forgetful, "gives only 0"), (Repetitive, "same rewards again")])
+def test_a_turn_based_game_that_adds_up_its_rewards_wrongly_is_refused(game, message):
+    with pytest.raises(TrainingError, match=message):
+        play_at_random(source_of(game))
+
+
+def test_tune_goes_by_play_against_random_in_a_competitive_game(tmp_path, monkeypatch):
+    metrics_seen = []
+    monkeypatch.setattr(study._Study, "run_trials", lambda self, *_: metrics_seen.append(self._metric))
+    monkeypatch.setattr(study._Study, "confirm", lambda *_: {})
+    (tmp_path / "search.toml").write_text("learning_rate = [0.01, 0.001]")
+    main(
+        [
+            "tune",
+            f"--env_name={DUEL}",
+            "--patience=2",
+            f"--search={tmp_path / 'search.toml'}",
+            f"--logdir={tmp_path / 'a'}",
+        ]
+    )
+    assert metrics_seen == ["eval/return"]

@@ -18,7 +18,7 @@ _RESERVED: tuple[str, ...] = (
     "env_name",
     "eval_every_frames",
 )  # `tune` sets these.
-_RESERVED += ("eval_env_kwargs", "held_out_fraction")  # These decide what a score means.
+_RESERVED += ("eval_env_kwargs", "held_out_fraction", "competitive")  # These decide what a score means.
 _FORMS = "a list of choices, or a range such as { low = 1e-4, high = 1e-2, log = true }"
 
 

@@ -1,6 +1,7 @@
 """Runs the trials of a search side by side, and then runs the best settings again on fresh seeds."""
 
 import contextlib
+import dataclasses
 import functools
 import json
 import threading
@@ -27,6 +28,7 @@ from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.storage.migrations import searches
 
 from ...config import RunConfig
+from .. import games
 from ..children import child_run
 from ..children.side_by_side import runs_at_once, side_by_side
 from ..sources import environment_of
@@ -78,12 +80,13 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
     folder, shared = RunFolder(texts.get("logdir", "")), {name: x for name, x in texts.items() if name != "logdir"}
     require(not folder.flags.exists(), f"{folder.path} is a run's folder: give the search a --logdir of its own")
 
-    config = train_flags.sources(shared).merged()
-    env = environment_of(config)
+    sources = train_flags.sources(shared)
+    sources, env = games.for_training(sources, environment_of(sources.merged()))
+    config = sources.merged()
 
     def resolved(own: Mapping[str, str]) -> RunConfig:
         typed = train_flags.texts([f"--{name}={text}" for name, text in {**shared, **own}.items()])
-        return resolve(train_flags.sources(typed), env.spaces)
+        return resolve(dataclasses.replace(train_flags.sources(typed), observed=sources.observed), env.spaces)
 
     def at_once(*candidates: Mapping[str, str]) -> int:
         """Returns how many runs may train side by side if each has the most demanding of these flags."""

@@ -12,7 +12,7 @@ from seed_rl_lite.envs.critic_keys import WHOLE_OBSERVATION
 from seed_rl_lite.envs.layers import Result, Tap
 from seed_rl_lite.envs.source import EnvFactory, EnvSource
 from seed_rl_lite.envs.spaces import MaskEntries, Spaces
-from seed_rl_lite.errors import UserError, one_line
+from seed_rl_lite.errors import BadData, UserError, one_line
 
 STATE = "state"
 
@@ -58,7 +58,11 @@ def _made(make: EnvFactory, keyed: set[Any], /, **kwargs: Any) -> Any:
     """Makes the game. The players in `keyed` have Dict observations, and those of the others go under a key."""
 
     def add_state(result: Result) -> Result:
-        state = {STATE: env.state()} if result[0] else {}
+        try:
+            state = {STATE: env.state()} if result[0] else {}
+        except Exception as error:
+            remedy = "make it work after every step, the last one too, or pass --critic_keys= to do without it"
+            raise BadData(f"the game's state() failed with {one_line(error)}: {remedy}") from error
         return {
             x: {**(seen if x in keyed else {WHOLE_OBSERVATION: seen}), **state} for x, seen in result[0].items()
         }, *result[1:]

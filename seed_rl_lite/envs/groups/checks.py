@@ -138,6 +138,8 @@ class StepChecker:
     def culprit(self, rows: int | slice) -> str:
         """Returns the name, for messages, of what wrote `rows`."""
         which = "the vector version" if isinstance(rows, slice) else f"environment {self._first + rows}"
+        if (game := self._source.game) and not isinstance(rows, slice):
+            return f"{self._source.name}, for the player {game.players[rows % len(game.players)]!r},"
         return f"{which} of {self._source.name}"
 
     def _leaf_writer(self, leaf: Leaf, array: np.ndarray) -> Callable[[int, Any], None]:

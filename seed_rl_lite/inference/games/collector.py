@@ -58,7 +58,7 @@ class GameCollector(Collector):
         owned = [np.isin(np.arange(size) % source.seats, team.seats) for team in game.teams]
         self._unrolls = [
             [
-                PlayerUnrolls(agent.layout, length, view, is_own, group * int(is_own.sum()))
+                PlayerUnrolls(agent.layout, length, view, is_own, group * int(is_own.sum()), not config.takes_turns)
                 for agent, view, is_own in zip(agents, steps.by_team(source), owned, strict=True)
             ]
             for group, steps in enumerate(pool.groups)

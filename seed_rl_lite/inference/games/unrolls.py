@@ -19,9 +19,13 @@ class PlayerUnrolls:
         steps: The team's view of the group's B slots.
         is_own: Which of the slots are the team's, [B].
         first: The index of the first of those among the team's environments.
+        in_lockstep: Whether an absent player gets rows of padding, so that all unrolls are full at the same time.
     """
 
-    def __init__(self, layout: Layout, length: int, steps: Steps, is_own: np.ndarray, first: int) -> None:
+    def __init__(
+        self, layout: Layout, length: int, steps: Steps, is_own: np.ndarray, first: int, in_lockstep: bool
+    ) -> None:
+        self._in_lockstep = in_lockstep
         self.steps, self.is_own, self._length = steps, is_own, length
         self._columns = np.maximum(is_own.cumsum() - 1, 0)  # Where each of the team's slots is in the rollout.
         self.numbers, count = first + self._columns, int(is_own.sum())
@@ -39,7 +43,7 @@ class PlayerUnrolls:
 
     def observe(self, is_learning: np.ndarray) -> bool:
         """Records the new rows of the slots [B] that the current policy plays. Returns whether an unroll is full."""
-        is_new = self.is_own & (self.steps.info[IS_NEW] > 0)
+        is_new = self.is_own & ((self.steps.info[IS_NEW] > 0) | self._in_lockstep)
         slots = np.flatnonzero(is_new & is_learning)
         columns = self._columns[slots]
         self._newest[columns] = times = self._newest[columns] + 1

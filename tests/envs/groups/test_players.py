@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from seed_rl_lite.agents import TrainingError, UserError, evaluate
+from seed_rl_lite.agents import A2CConfig, TrainingError, UserError, evaluate
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.source import make_source
 from tests.envs.stepping import source_of, stepped
@@ -98,3 +98,10 @@ def test_a_game_that_breaks_the_order_of_turns_is_refused(game, message):
 
     with pytest.raises(TrainingError, match=message):
         stepped(source_of(game), 8, act=act)
+
+
+@pytest.mark.no_export
+def test_an_agent_whose_unrolls_cannot_end_early_gets_padding_for_absent_players(tmp_path, batches, monkeypatch):
+    monkeypatch.setattr(A2CConfig, "takes_turns", False)
+    train(tmp_path, RELAY, "a2c", num_envs=3, batch_size=3, unroll_length=6, total_environment_frames=8)
+    assert batches[0][1].T.astype(int).tolist() == [[1, 1, 0, 0, 0, 0], [1, 1, 1, 1, 1, 0], [0, 0, 0, 1, 0, 0]]
