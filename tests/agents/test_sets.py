@@ -14,7 +14,7 @@ from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.learner.run_spec import RunSpec
 from seed_rl_lite.networks.policy import MASKED, Observation
-from seed_rl_lite.storage.state import RunState
+from seed_rl_lite.storage.agent_state import AgentState
 from tests.harness import BOX, metrics, resolved, tiny_config, train
 
 JOBS = spaces.Sequence(spaces.Dict(kind=spaces.Discrete(3, start=1), place=BOX))
@@ -29,7 +29,7 @@ def policy_for(space, size, agent="ppo", **settings):
     """Its weights depend on the seed alone, and its normalisers have a mean of 0 and a standard deviation of 1."""
     both = Spaces(spaces.Dict(space), spaces.Discrete(size), None, SetOptions(size, "set"))
     config = resolved(tiny_config(agent, action_set="set", **settings), both)
-    policy = RunState(RunSpec(config, EnvSource("a test", both, 1, None))).agent.policy
+    policy = AgentState(RunSpec(config, EnvSource("a test", both, 1, None))).agent.policy
     for moments in policy.preprocessor.statistics:
         moments.count.assign(1e-9)
     return policy
