@@ -6,7 +6,7 @@ from typing import Any
 
 from seed_rl_lite.config.fields import AUTO, unless_auto
 from seed_rl_lite.config.resolving import Sources
-from seed_rl_lite.envs.games.state import STATE, with_state
+from seed_rl_lite.envs.game_state import STATE, with_state
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.evaluation.random_games import RandomGames, is_competitive, play_at_random

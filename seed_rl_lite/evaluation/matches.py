@@ -69,9 +69,9 @@ class Match:
         rng, cut = np.random.default_rng(config.seed), 0
         group = playing.evaluation_group(source, envs * seats, config.seed, purpose)
         steps = group.steps
-        ours = theirs = Lineup(self._policies, source, steps, scored.any(0) | (self._opponent is None), "policy")
+        ours = theirs = Lineup(self._policies, source, steps, (scored.sum(0) > 0) | (self._opponent is None), "policy")
         if self._opponent is not None:
-            theirs = Lineup(self._opponent, source, steps, ~scored.all(0), "opponent")
+            theirs = Lineup(self._opponent, source, steps, scored.sum(0) < total, "opponent")
         with playing.seeded_globals(config.seed, purpose), contextlib.closing(group):
             group.start()
             on_step(group, to_move(steps))
