@@ -9,8 +9,11 @@ import pickle
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
+
+_EPISODES_PER_CALL = 64  # Each call opens the file and rewrites the metadata, which takes longer than a short episode.
 
 
 class DatasetWriter:
@@ -53,8 +56,14 @@ def _write(data_path: str) -> None:
 
     storage = MinariStorage.read(data_path)
     with open(sys.stdin.fileno(), "rb") as episodes:  # noqa: PTH123
+
+        def some() -> Iterator[Any]:
+            for _ in range(_EPISODES_PER_CALL):
+                if episodes.peek(1):
+                    yield pickle.load(episodes)
+
         while episodes.peek(1):
-            storage.update_episodes([pickle.load(episodes)])
+            storage.update_episodes(some())
 
 
 def _fail(error: BaseException | None) -> NoReturn:

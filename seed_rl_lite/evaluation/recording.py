@@ -1,14 +1,7 @@
 """Records a policy's episodes as a Minari dataset."""
 
 import contextlib
-import fcntl
-import os
-import re
-import shutil
 import tempfile
-import warnings
-from collections.abc import Iterator
-from pathlib import Path
 from typing import IO, Any
 
 import gymnasium as gym
@@ -18,32 +11,12 @@ from seed_rl_lite.envs.dataset_env import minari_spec, own_metadata
 from seed_rl_lite.envs.groups.group import EnvGroup
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.envs.spaces import MASK_KEY, nest
-from seed_rl_lite.errors import import_extra, require
-from seed_rl_lite.evaluation.dataset_writer import DatasetWriter
+from seed_rl_lite.evaluation.dataset_draft import DatasetDraft
+from seed_rl_lite.evaluation.dataset_draft import new_dataset_path as new_dataset_path
 from seed_rl_lite.evaluation.playing import Play, PlayConfig, Played, Purpose
-from seed_rl_lite.storage.files import sync, writing
+from seed_rl_lite.storage.files import writing
 
-_ROOT = "MINARI_DATASETS_PATH"
-_ID = r"(?:[-\w][-\w]+/|(?:[-\w]+/){2,})?[-\w]+-v\d+"
-_DRAFT = ".recording-"  # Minari ignores hidden folders.
 _BYTES_IN_MEMORY = 2**20  # An unfinished episode that is larger than this moves to a file.
-
-
-def new_dataset_path(name: str) -> Path:
-    """Returns the path of a new dataset, or raises a `UserError` if its id is invalid or already in use.
-
-    It also removes the drafts that killed commands left.
-    """
-    minari = import_extra("minari", "record", "datasets")
-    require(bool(re.fullmatch(_ID, name)), f"--dataset must be an id such as cartpole/expert-v0, not {name!r}")
-    require("data" not in name.split("/"), "--dataset cannot have `data` as a namespace: Minari reserves that name")
-    root, path = minari.storage.get_dataset_path(), minari.storage.get_dataset_path(name)
-    with _locked(root):
-        for draft in root.glob(f"{_DRAFT}*"):
-            with contextlib.suppress(OSError), _locked(draft, fcntl.LOCK_NB):
-                shutil.rmtree(draft)
-    require(not path.exists(), f"the dataset {name} exists already: choose another id, or `minari delete {name}`")
-    return path
 
 
 def record(play: Play, source: EnvSource, config: PlayConfig, name: str, share_arguments: bool = False) -> Played:
@@ -51,40 +24,19 @@ def record(play: Play, source: EnvSource, config: PlayConfig, name: str, share_a
 
     The values of the environment's and its wrappers' arguments are stored only if `share_arguments` is true.
     """
-    import minari
-    import minari.namespace
-
-    root, path = minari.storage.get_dataset_path(), new_dataset_path(name)
-    with contextlib.ExitStack() as stack:
-        with writing(path):
-            with _locked(root):  # So that no other command finds the draft before it is locked.
-                draft = Path(tempfile.mkdtemp(dir=root, prefix=_DRAFT))
-                stack.enter_context(_locked(draft))
-                stack.callback(shutil.rmtree, draft, ignore_errors=True)
-            with _datasets_in(str(draft)):
-                storage = _empty_dataset(name, source, config, share_arguments).storage
-            storage.update_metadata(own_metadata(source, share_arguments))
-            writer = stack.enter_context(contextlib.closing(DatasetWriter(storage.data_path)))
-        recorder = stack.enter_context(contextlib.closing(_Recorder(source, writer, draft, path)))
-        played = play(source, config, on_step=recorder, purpose=Purpose.RECORDING)
-        with writing(path):
-            writer.finish()
-            for file in (draft / name).rglob("*"):
-                sync(file)
-            new_dataset_path(name)  # Another command may have taken the id.
-            with _locked(root):
-                namespace = name.rpartition("/")[0]
-                if namespace and namespace not in minari.namespace.list_local_namespaces():
-                    minari.namespace.create_namespace(namespace)
-                (draft / name).rename(path)
+    with DatasetDraft(name, "record") as draft:
+        draft.create(own_metadata(source, share_arguments), **_options(source, config, share_arguments))
+        with contextlib.closing(_Recorder(source, draft)) as recorder:
+            played = play(source, config, on_step=recorder, purpose=Purpose.RECORDING)
+        draft.publish()
     return played
 
 
 class _Recorder:
     """Collects the current episode of each environment in an unnamed file, and passes it on when it ends."""
 
-    def __init__(self, source: EnvSource, writer: DatasetWriter, draft: Path, path: Path) -> None:
-        self._writer, self._draft, self._path = writer, str(draft), path
+    def __init__(self, source: EnvSource, draft: DatasetDraft) -> None:
+        self._writer, self._draft, self._path = draft, str(draft.folder), draft.path
         self._observed = len(source.spaces.observation_leaves)
         self._own_spaces = _with_text_keys(source.spaces.observation), _with_text_keys(source.spaces.action)
         self._has_mask = source.spaces.mask_input is not None
@@ -129,50 +81,20 @@ class _Recorder:
         )
 
 
-def _empty_dataset(name: str, source: EnvSource, config: PlayConfig, share_arguments: bool) -> Any:
-    """Creates the dataset. It uses Arrow instead of HDF5 if HDF5 would read a key of the spaces as a path."""
-    import minari
-
+def _options(source: EnvSource, config: PlayConfig, share_arguments: bool) -> dict[str, Any]:
+    """Describes the dataset to Minari. It uses Arrow if HDF5 would read a key of the spaces as a path."""
     spaces = source.spaces
     keys = [str(key) for leaf in spaces.observation_leaves + spaces.action_leaves for key in leaf.path]
-    with warnings.catch_warnings(action="ignore"):  # Minari warns about each optional field that is left out.
-        return minari.create_dataset_from_buffers(
-            name,
-            [],
-            env=minari_spec(source, share_arguments),
-            observation_space=_with_text_keys(spaces.observation),
-            action_space=_with_text_keys(spaces.action),
-            algorithm_name="seed-rl-lite",
-            description=f"A policy {'sampling' if config.sample else 'acting greedily'} in {source.name}.",
-            data_format="arrow" if any("/" in key or key in ("", ".") for key in keys) else "hdf5",
-            jpeg_encoding=False,
-        )
+    return {
+        "env": minari_spec(source, share_arguments),
+        "observation_space": _with_text_keys(spaces.observation),
+        "action_space": _with_text_keys(spaces.action),
+        "description": f"A policy {'sampling' if config.sample else 'acting greedily'} in {source.name}.",
+        "data_format": "arrow" if any("/" in key or key in ("", ".") for key in keys) else "hdf5",
+    }
 
 
 def _with_text_keys(space: gym.Space) -> gym.Space:
     if isinstance(space, gym.spaces.Dict):
         return gym.spaces.Dict([(str(key), _with_text_keys(child)) for key, child in space.spaces.items()])
     return gym.spaces.Tuple(map(_with_text_keys, space.spaces)) if isinstance(space, gym.spaces.Tuple) else space
-
-
-@contextlib.contextmanager
-def _datasets_in(folder: str) -> Iterator[None]:
-    """Points Minari at `folder` for the duration of the block."""
-    earlier, os.environ[_ROOT] = os.environ.get(_ROOT), folder
-    try:
-        yield
-    finally:
-        del os.environ[_ROOT]
-        os.environ.update({} if earlier is None else {_ROOT: earlier})
-
-
-@contextlib.contextmanager
-def _locked(folder: Path, options: int = 0) -> Iterator[None]:
-    """Holds a lock on `folder`, which ends with the process. With `LOCK_NB`, it raises `OSError` if it cannot."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        with contextlib.suppress(*() if options else (OSError,)):  # Some network file systems have no locks.
-            fcntl.flock(descriptor, fcntl.LOCK_EX | options)
-        yield
-    finally:
-        os.close(descriptor)
