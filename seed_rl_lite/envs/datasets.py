@@ -2,6 +2,8 @@
 
 import contextlib
 import copy
+import dataclasses
+import itertools
 import logging
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +19,7 @@ from seed_rl_lite.envs.columns import FromInfo
 from seed_rl_lite.envs.dataset_env import DatasetEnv
 from seed_rl_lite.envs.source import EnvFactory, EnvSource, make_source, no_env
 from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, MaskInput, Spaces, mask_sizes, nest, selected
+from seed_rl_lite.envs.table_columns import COLUMNS_KEY, LOGGED_ACTION, LOGGED_REWARD, Fields
 from seed_rl_lite.errors import UserError, import_extra, missing_extra, one_line, require
 
 _log = logging.getLogger(__name__)
@@ -49,6 +52,7 @@ class Dataset:
         steps: The total number of steps. `len(dataset)` is the number of episodes.
         spaces: The dataset's spaces, with the observation restricted to `observation_keys`.
         env: The environment that the dataset names.
+        columns: For an imported table, the columns of its `observation` and its `action`. Otherwise it is empty.
     """
 
     def __init__(self, name: str, observation_keys: Sequence[str] = (), make_env: EnvFactory = no_env) -> None:
@@ -66,6 +70,9 @@ class Dataset:
             if metadata["minari_version"] not in minari.supported_dataset_versions:
                 self._other_version = f"{metadata['minari_version']}, but {minari.__version__} is installed"
             self.env = DatasetEnv(name, folder, metadata)
+            imported = metadata.get("algorithm_name") == "seed-rl-lite" and not observation_keys
+            stored = metadata.get(COLUMNS_KEY, {}) if imported else {}
+            self.columns = {role: Fields.from_json(columns).to_json() for role, columns in stored.items()}
         self.env.check_opening()
         with self._readable("its description"):
             self._storage = storage = MinariStorage.read(folder / "data")
@@ -79,12 +86,13 @@ class Dataset:
     def check_fits(self, spaces: Spaces, owner: str) -> None:
         """Raises `UserError` unless the dataset's spaces match `spaces`, which the message attributes to `owner`.
 
-        The order of keys and the dtypes may differ, and so may the bounds by a rounding error.
+        The order of keys and the dtypes may differ, and so may the bounds by a rounding error. A table says nothing of
+        bounds, so those of an imported dataset need not match.
         """
         for role, leaves in (("observation", "own_leaves"), ("action", "action_leaves")):
             ours, theirs = ({_path(leaf): leaf for leaf in getattr(side, leaves)} for side in (self.spaces, spaces))
             for path in {**theirs, **ours}:
-                if path not in ours or path not in theirs or not _alike(ours[path], theirs[path]):
+                if path not in ours or path not in theirs or not _alike(ours[path], theirs[path], not self.columns):
                     own, other = (_shown(side[path].space) if path in side else "none" for side in (ours, theirs))
                     raise UserError(
                         f"as its {({**theirs, **ours})[path].name(role)}, the dataset {self.name} has {own}, but "
@@ -92,10 +100,21 @@ class Dataset:
                         "--env_name and --env_wrappers"
                     )
 
-    def episode(self, index: int, spaces: Spaces, columns: Sequence[FromInfo] = ()) -> Episode:
+    def check_columns(self, columns: Mapping[str, Any] | None, owner: str) -> None:
+        """Raises `UserError` if the dataset and `owner` come from tables with other `columns` or other categories."""
+        for role in self.columns if columns else ():
+            for ours, theirs in itertools.zip_longest(self.columns[role], (columns or {})[role], fillvalue="nothing"):
+                require(
+                    ours == theirs,
+                    f"in its {role}, the dataset {self.name} has {ours!s:.200} where {owner} has {theirs!s:.200}: "
+                    "import tables with the same categories, and with the same --observation",
+                )
+
+    def episode(self, index: int, spaces: Spaces, columns: Sequence[FromInfo] = (), whole: bool = False) -> Episode:
         """Returns a validated episode, with the values of `columns` from its infos.
 
-        Its leaves have the order and dtypes of `spaces`, which must pass `check_fits`.
+        Its leaves have the order and dtypes of `spaces`, which must pass `check_fits`. With `whole`, it includes
+        an imported last row that gave no transition, and then has only as many observations as actions.
         """
         with self._readable(f"episode {index}"):
             (data,) = self._storage.get_episodes([index])
@@ -115,7 +134,10 @@ class Dataset:
             observation[-1] = observation[-1].copy()
             observation[-1][:-1][~spaces.allows(observation[-1][:-1], action)] = 1
         require(_is_allowed(observation, action, spaces), f"{where} takes an action that its {MASK_KEY} forbids")
-        self._check_action_bounds(action, spaces, where)
+        if not (whole and self.columns):
+            self._check_action_bounds(action, spaces, where)
+        elif LOGGED_REWARD in (logged := data.get("infos") or {}):
+            action, reward = [_picked(x, logged[LOGGED_ACTION]) for x in spaces.action_leaves], logged[LOGGED_REWARD]
         infos = [_from_infos(data.get("infos") or {}, column, length, where) for column in columns]
         return Episode(observation, infos, action, reward, terminated)
 
@@ -186,12 +208,14 @@ def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory |
     require(bool(names), f"{config.agent} learns from a dataset: pass --dataset, with an id from `minari list local`")
     first, *others = open_datasets(names, config)
     for other in others:
+        other.check_columns(first.columns, f"the dataset {first.name}")
         other.check_fits(first.spaces, f"the dataset {first.name}")
+    columns = {COLUMNS_KEY: first.columns} if first.columns else {}
     if config.env_name or factory is not None:
         source = make_source(config, factory)
         first.check_fits(source.spaces, source.name)
         first.env.check_task(config, source.repeats * source.own_repeats)
-        return source
+        return dataclasses.replace(source, settings={**source.settings, **columns})
     try:
         if named := first.environment(config):
             return named
@@ -199,8 +223,18 @@ def source_of(names: Sequence[str], config: RuntimeConfig, factory: EnvFactory |
         require(not (config.env_kwargs or config.env_wrappers), str(error))
         _log.warning("the policy is trained, but plays no episodes, because %s", error)
     mask = first.stored_mask() if config.env_mode != "as_given" else None
-    spaces = Spaces(first.spaces.observation, first.spaces.action, mask)
-    return EnvSource(f"the dataset {first.name}", spaces, 1, no_env, settings=first.env.settings)
+    action = _covering([x.spaces.action for x in (first, *others)]) if first.columns else first.spaces.action
+    spaces = Spaces(first.spaces.observation, action, mask)
+    return EnvSource(f"the dataset {first.name}", spaces, 1, no_env, settings=first.env.settings | columns)
+
+
+def _covering(spaces: Sequence[Any]) -> gym.Space:
+    """Returns the smallest space that holds all of `spaces`, which differ at most in their bounds."""
+    if isinstance(first := spaces[0], gym.spaces.Dict):
+        return gym.spaces.Dict({key: _covering([space[key] for space in spaces]) for key in first})
+    if isinstance(first, gym.spaces.Box):
+        return gym.spaces.Box(np.min([x.low for x in spaces], 0), np.max([x.high for x in spaces], 0), dtype=np.float32)
+    return first
 
 
 def _path(leaf: Leaf) -> tuple[str, ...]:
@@ -253,13 +287,13 @@ def _act_alike(make_env: EnvFactory, first: Any, second: Any) -> bool:
     return False
 
 
-def _alike(first: Leaf, second: Leaf) -> bool:
+def _alike(first: Leaf, second: Leaf, in_bounds: bool) -> bool:
     a, b = first.space, second.space
     if type(a) is not type(b) or a.shape != b.shape:
         return False
     if first.choices is not None:
         return np.array_equal(first.choices, second.choices) and np.array_equal(a.start, b.start)  # type: ignore[arg-type]
-    if not isinstance(a, gym.spaces.Box):
+    if not (in_bounds and isinstance(a, gym.spaces.Box)):
         return True
     ours, theirs = _bounds(a), _bounds(b)
     with np.errstate(invalid="ignore"):

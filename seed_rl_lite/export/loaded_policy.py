@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from seed_rl_lite.envs.masks import mask_input
+from seed_rl_lite.envs.table_columns import COLUMNS_KEY, Fields
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.export.contract import Contract
 from seed_rl_lite.export.manifest import read_manifest
@@ -34,18 +35,20 @@ class LoadedPolicy:
     Attributes:
         manifest: The export's description.
         functions: The names of the exported functions.
+        reads_reward: Whether the policy takes the reward that came with an observation.
     """
 
     def __init__(
         self, specs: Mapping[str, Mapping[str, Any]], call: Callable[..., Mapping[str, Any]], manifest: dict[str, Any]
     ) -> None:
         self._specs, self._function, self.manifest = specs, call, manifest
-        self.functions = set(specs)
+        self.functions, self.reads_reward = set(specs), "reward" in specs["serving_default"]
         self._observation_names = ast.literal_eval(manifest["observation"])
         self._action_names = ast.literal_eval(manifest["action"])
         state = specs["serving_default"].get("state")
         self._first_state = np.zeros(0 if state is None else state.shape[1], np.float32)
         self._contract = manifest["space_json"] and Contract(manifest["space_json"])
+        self._fields = {role: Fields.from_json(x) for role, x in manifest.get(COLUMNS_KEY, {}).items()}
         self._rng = np.random.default_rng()
         self.reset()
 
@@ -70,7 +73,8 @@ class LoadedPolicy:
 
         Args:
             observation: One observation as the environment returned it, without a batch axis. For a Dict or Tuple space
-                it is nested in the same way.
+                it is nested in the same way. A policy that learned from an imported table also takes a row, as a dict
+                from the names of the columns to their values.
             reward: The reward that came with the observation, or 0 after a reset. It is ignored unless the policy was
                 trained to read it, as with `--use_last_reward`.
             sample: Whether to sample the action instead of acting greedily.
@@ -78,10 +82,12 @@ class LoadedPolicy:
 
         Returns:
             An action for `env.step`, with the shape and nesting of the action space, and without a batch axis.
+            For a row, it is what the table would hold in the action's column, or a dict if there are several.
         """
         seed = self._rng.integers(2**31, size=2, dtype=np.int32) if sample else None
         outputs, self._state = self.act_batch(*self._one(observation, reward, action_mask), self._state, sample, seed)
-        return _filled(self._action_names, outputs)
+        action = _filled(self._action_names, outputs)
+        return self._fields["action"].to_cells(action) if self._is_row(observation) else action
 
     def inspect(self, observation: Any, reward: float = 0.0, *, action_mask: Any = None) -> dict[str, np.ndarray]:
         """Returns the policy's internal outputs for an observation, without advancing the recurrent state.
@@ -147,9 +153,14 @@ class LoadedPolicy:
         typed = {name: inputs[name].astype(spec.dtype.as_numpy_dtype) for name, spec in specs.items()}
         return {name: tensor.numpy() for name, tensor in self._function(function, typed, *seed).items()}
 
+    def _is_row(self, observation: Any) -> bool:
+        return bool(self._fields) and self._fields["observation"].is_row(observation)
+
     def _one(self, observation: Any, reward: float, action_mask: Any) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Returns the leaves of one observation and its mask by name, and its reward, as batches of size 1."""
         mask = mask_input(action_mask, self.manifest.get("action_mask"), self._action_names)
+        if self._is_row(observation):
+            observation = self._fields["observation"].from_row(observation)
         if self._contract:
             return self._contract.checked(observation, reward, mask)
         leaves = named_leaves(self._observation_names, observation)

@@ -7,6 +7,7 @@ from typing import Any
 
 from seed_rl_lite.config import wrappers
 from seed_rl_lite.envs.critic_keys import acting_record
+from seed_rl_lite.envs.table_columns import COLUMNS_KEY
 from seed_rl_lite.storage import migrations
 from seed_rl_lite.storage.folder import check_format
 
@@ -42,6 +43,7 @@ def described(record: Mapping[str, Any], share_env_kwargs: bool = False) -> dict
         "observation_keys": list(settings.get("observation_keys", ())),
         "num_action_repeats": max(settings["num_action_repeats"], record["settings"]["num_action_repeats"]),
         **(record["preprocessing"] or {}),
+        **({COLUMNS_KEY: settings[COLUMNS_KEY]} if COLUMNS_KEY in settings else {}),
     }
 
 
