@@ -14,6 +14,7 @@ from .config import RunConfig
 from .ddpg.config import DDPGConfig
 from .dqn.config import DQNConfig
 from .feudal.config import FeudalConfig
+from .iql.config import IQLConfig
 from .naf.config import NAFConfig
 from .ppo.config import PPOConfig
 from .r2d2.config import R2D2Config
@@ -27,7 +28,8 @@ if TYPE_CHECKING:
     from seed_rl_lite.learner.add_ons import AddOn
 
 _CONFIGS: list[type[RunConfig]] = [VTraceConfig, PPOConfig, A2CConfig, VPGConfig, TRPOConfig]
-_CONFIGS += [R2D2Config, DQNConfig, C51Config, SACConfig, DDPGConfig, NAFConfig, TDMConfig, FeudalConfig, BCConfig]
+_CONFIGS += [R2D2Config, DQNConfig, C51Config, SACConfig, DDPGConfig, NAFConfig, TDMConfig, FeudalConfig]
+_CONFIGS += [BCConfig, IQLConfig]
 AGENTS = {config.agent: config for config in _CONFIGS}
 
 

@@ -49,7 +49,7 @@ TINY = {
 def tiny_config(agent="vtrace", **settings):
     replay = {"replay_buffer_min_size": 40, "replay_buffer_size": 400, "updates_per_step": 0.1}
     config_class = AGENTS.get(agent, agent)
-    settings = {"dataset": "toy-v0"} | settings if agent == "bc" else settings
+    settings = {"dataset": "toy-v0"} | settings if config_class.from_datasets else settings
     own = replay if issubclass(config_class, ReplayBufferConfig) else {}
     return config_class(**TINY | own | ({"horizon": 3, "manager_size": 4} if agent == "feudal" else {}) | settings)
 
@@ -102,9 +102,9 @@ def write_dataset(name, env, episodes=4, act=None, named=False, **options):
 def make_state(observation_space, action_space, agent="vtrace", encoder=None, add_ons=(), **settings):
     source = EnvSource("a test", Spaces(observation_space, action_space), 1, None)
     config = tiny_config(agent, **settings)
-    if agent == "bc":  # Its default budget comes from the datasets, which need not exist here.
+    if config.from_datasets:  # Its default budget comes from the datasets, which need not exist here.
         config = dataclasses.replace(config, **derived_values(dataclasses.replace(config, dataset=()), source.spaces))
-    config = config if agent == "bc" else resolved(config, source.spaces)
+    config = config if config.from_datasets else resolved(config, source.spaces)
     state = RunState(RunSpec(config, source, encoder, add_ons))
     state.agent = state.teams[""].agent
     return state
@@ -135,7 +135,7 @@ def random_unroll(agent, length=6, width=4, seed=0, done=None):
 
 def as_batch(agent, unroll):
     """What the agent's feed would make of it."""
-    if agent.config.agent == "tdm":
+    if agent.config.agent in ("tdm", "iql"):
         unroll = unroll.first_step()
     if agent.config.agent == "bc":
         return DemoBatch(unroll, ())

@@ -15,10 +15,11 @@ from seed_rl_lite.config.fields import About, Settings, describe, settings
 from seed_rl_lite.console import alert, say
 from seed_rl_lite.errors import TrainingError, UserError, require
 from seed_rl_lite.storage.files import user_path
+from seed_rl_lite.tables.options import Roles
 from seed_rl_lite.training import signals
 
 from ..catalog import AGENTS
-from . import evaluate, export, playing_env, seeds, train
+from . import estimate, evaluate, export, importing, playing_env, seeds, train
 from .train_flags import TrainFlags, expand_flag_files, without_flag_files
 from .tuning.study import TuneConfig, tune
 
@@ -57,6 +58,17 @@ class _Export(_OfRun):
     team: Annotated[str, About("The team whose policy to export, if the run has several.")] = ""
     dataset: Annotated[str, About("The task that a few-shot policy performs as LiteRT or ONNX.")] = ""
     share_env_kwargs: Annotated[bool, About("Write the values of the environment's arguments to the manifest.")] = False
+
+
+@settings
+class _Estimate(estimate.Estimation, _OfRun):
+    pass
+
+
+@settings
+class _Import(Roles):
+    table: Annotated[str, About("The CSV or Parquet file, with one row for each step.")] = ""
+    dataset: Annotated[str, About("The id of the new Minari dataset, such as shop/logs-v0.")] = ""
 
 
 @settings
@@ -112,6 +124,19 @@ def _export(arguments: list[str]) -> None:
     say(f"The policy is in {export.export(**vars(given))}")
 
 
+def _import(arguments: list[str]) -> None:
+    given = _read("import", _Import, arguments)
+    text, encoding = importing.import_table(**vars(given)), sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))  # A label may be in any script.
+    say(f"The dataset is {given.dataset}")
+
+
+def _estimate(arguments: list[str]) -> None:
+    result = estimate.estimate(**vars(_read("estimate", _Estimate, arguments)))
+    say(estimate.summary(result))
+    print(json.dumps(result))
+
+
 def _plot(arguments: list[str]) -> None:
     given = _read("plot", _Plot, arguments)
     require(bool(given.output), "no file to write was given: pass --output")
@@ -164,6 +189,8 @@ _COMMANDS = {
     "evaluate": (_evaluate, "--logdir=DIR [--num_episodes=N] [--video=FILE] [--opponent=random|RUN]"),
     "record": (_record, "--logdir=DIR --dataset=ID --num_episodes=N [--sample] [--env_kwargs=JSON]"),
     "export": (_export, "--logdir=DIR --export_dir=DIR [--format=saved_model|litert|onnx] [--team=NAME]"),
+    "import": (_import, "--table=FILE --dataset=ID --episode=COLUMN --action=COLUMNS --reward=COLUMN"),
+    "estimate": (_estimate, "--logdir=DIR --dataset=ID"),
     "plot": (_plot, "--logdir=DIR [--logdir=DIR ...] --output=FILE"),
     "compare": (_compare, "--logdir=DIR [--logdir=DIR ...] [--json]"),
     "tune": (_tune, "<train's flags> --search=FILE --num_trials=N"),

@@ -12,7 +12,7 @@ from seed_rl_lite.analysis.runs import OBJECTS, Agents, Run, by_setting, differi
 from seed_rl_lite.errors import require
 
 _ENOUGH_SEEDS = 5
-_DEFAULT_METRICS = ("eval/return", "episode_return", "losses/held_out")
+_DEFAULT_METRICS = ("eval/return", "episode_return", "estimate/return", "losses/held_out")
 _LOWER_IS_BETTER = re.compile(r"losses/.*|vae/reconstruction_error|(eval/)?episode_cost|seconds|skipped_updates")
 _HIGHER_IS_BETTER = re.compile(r"episode_return|(\w+/)?(return(/.*)?|success_rate|win_rate)|steps_per_second")
 # Scores can be compared only where all of these are equal.
@@ -63,7 +63,7 @@ class _Setting:
         run, names = self.runs[0], dict(_CONDITIONS)
         if self.metric.startswith("eval/"):
             names["evaluations"] = ("eval_env_kwargs", "eval_episodes")
-        elif self.metric == "losses/held_out":
+        elif self.metric in ("estimate/return", "losses/held_out"):
             names["evaluations"] = ("held_out_fraction",)
         shared = {(kind, name): run.values.get(name, "") for kind, own in names.items() for name in own}
         return {**shared, ("environments", "call_envs"): {} if self.metric.startswith("eval/") else run.calls}
@@ -76,7 +76,8 @@ def compare(logdirs: Sequence[str], agents: Agents, metric: str = "") -> dict[st
         logdirs: Run folders, or folders that contain runs.
         agents: The config classes by name.
         metric: The metric to compare. A leading `-` says that lower is better, and a `+` that higher is. The default
-            is the first of `eval/return`, `episode_return` and `losses/held_out` that all finished runs have.
+            is the first of `eval/return`, `episode_return`, `estimate/return` and `losses/held_out` that all finished
+            runs have.
 
     Returns:
         A dict with the `metric`, whether `higher` or `lower` is `better` (None if that is not known), the names of the

@@ -43,6 +43,8 @@ class RuntimeConfig(Settings):
         needs_actors: Whether environments are stepped. If not, the feed has its own data.
         from_datasets: Whether the spaces, and the default environment, come from `--dataset`.
         validation_loss: The metric that the agent's `validate` logs on held-out data, if it has one.
+        validation_sign: -1 if a lower value of that metric is better, and 1 if a higher one is.
+        validations: The number of times that a run validates.
         takes_turns: Whether the agent can learn from the players of a game who do not all move in every step.
         takes_critic_keys: Whether the agent's value functions can read keys of the observation that its policy cannot.
         feed_sizes: The class that computes the sizes of the agent's feed. The default is that of fresh unrolls.
@@ -53,6 +55,8 @@ class RuntimeConfig(Settings):
     needs_actors: ClassVar[bool] = True
     from_datasets: ClassVar[bool] = False
     validation_loss: ClassVar[str] = ""
+    validation_sign: ClassVar[float] = -1.0
+    validations: ClassVar[int] = 40
     takes_turns: ClassVar[bool] = True
     takes_critic_keys: ClassVar[bool] = False
     feed_sizes: ClassVar["type[FeedSizes] | None"] = None

@@ -91,6 +91,10 @@ class Feed(abc.ABC, Generic[Batch]):
         """
         return iter(())
 
+    def estimates(self) -> dict[str, float]:
+        """Returns further validation metrics of `layout.policy`, which are no means over batches. NaN means unknown."""
+        return {}
+
     def preload(self) -> Iterator[Unroll]:
         """Loads the feed's own data before the first round, and yields it for the agent to `observe`.
 

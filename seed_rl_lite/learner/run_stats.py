@@ -28,7 +28,7 @@ def criterion_of(config: RuntimeConfig) -> Criterion:
     """Returns the metric that `best_model`, `--patience` and `tune` go by."""
     if config.eval_every_frames or config.competitive is True:
         return Criterion("eval/return")
-    return Criterion(config.validation_loss, sign=-1.0) if config.validation_loss else TRAINING_RETURN
+    return Criterion(config.validation_loss, config.validation_sign) if config.validation_loss else TRAINING_RETURN
 
 
 @dataclasses.dataclass

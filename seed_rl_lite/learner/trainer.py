@@ -124,7 +124,7 @@ class Trainer(Generic[Batch]):
             total += steps
             for name, value in logs.items():
                 sums[name] += steps * float(value)
-        return {name: value / total for name, value in sums.items()}
+        return {name: value / total for name, value in sums.items()} | self._feed.estimates()
 
     def _send_feedback(self, feedback: Any) -> None:
         if self._feed.wants_feedback:

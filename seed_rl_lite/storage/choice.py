@@ -36,7 +36,7 @@ def last_is_best(record: Mapping[str, Any]) -> bool:
 def _by_evaluations(seen: EvalStats) -> str:
     if seen.best is None or seen.latest is None or seen.first is None or seen.holds_its_own:
         return ""
-    sign, share = (1, _RETURN_SHARE) if seen.criterion == "eval/return" else (-1, _LOSS_SHARE)
+    sign, share = (1, _RETURN_SHARE) if seen.criterion.endswith("/return") else (-1, _LOSS_SHARE)
     if seen.best - seen.latest <= max(_EVALUATION_ERRORS * seen.noise, share * (seen.best - seen.first)):
         return ""
     return f"its {seen.criterion} went from {sign * seen.best:.4g} to {sign * seen.latest:.4g}"

@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 # An episode is cut off after _LONG_EPISODE steps, or _LONGER times the longest recent training episode if that is more.
 _LONG_EPISODE, _LONGER = 10_000, 10
 _CONFIRMING_EPISODES, _CONFIRMING_ENVS = 20, 10
-_VALIDATIONS, _EVALUATIONS = 40, 4  # The default numbers per run, for an agent that has a validation loss.
+_EVALUATIONS = 4  # The default number per run, for an agent that has a validation loss.
 # By default, a competitive game is evaluated this many times, or this often if that is more, but for at most this share
 # of the steps.
 _MATCHES, _FRAMES_BETWEEN_MATCHES, _MATCH_SHARE = 20, 200_000, 0.25
@@ -48,7 +48,7 @@ class PeriodicEval:
         if config.competitive and not between_evaluations:
             between_evaluations = max(1, min(config.total_environment_frames // _MATCHES, _FRAMES_BETWEEN_MATCHES))
         kinds: dict[str, tuple[int, Callable[[], Mapping[str, float | None]]]] = {
-            "held_out": (frames and max(1, frames // _VALIDATIONS), learner.validate),
+            "held_out": (frames and max(1, frames // config.validations), learner.validate),
             "eval": (between_evaluations if run_spec.eval_source else 0, self._evaluate),
         }
         self._kinds = {name: kind for name, kind in kinds.items() if kind[0]}
@@ -129,9 +129,8 @@ class PeriodicEval:
         self._stats.evaluations.figures |= finite
         metric, sign = criterion_of(self._config)
         if (score := finite.get(metric)) is not None:
-            self._stats.judge(
-                sign * score, self._noise if metric == "eval/return" else 0.0, self._learner.settled_weights()
-            )
+            noise = self._noise if metric == "eval/return" else finite.get(f"{metric}_error") or 0.0
+            self._stats.judge(sign * score, noise, self._learner.settled_weights())
 
     def _evaluate(self) -> dict[str, float | None]:
         assert self._source is not None

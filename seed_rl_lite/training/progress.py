@@ -11,7 +11,7 @@ from seed_rl_lite.console import guarded_stderr, say
 from seed_rl_lite.hardware.devices import Placement
 
 _LINE_SECONDS = 5.0
-_LABELS = {"losses/held_out": "held-out loss", "eval/return": "evaluated"}
+_LABELS = {"losses/held_out": "held-out loss", "estimate/return": "estimated", "eval/return": "evaluated"}
 AGAINST_RANDOM = ("eval/return", "eval/win_rate", "eval/loss_rate")  # What a competitive game shows.
 _COLUMNS, _BAR_COLUMNS = 80, 10  # The percentage and the shortest bar take the second number.
 _PARTS = ("environment", "inference", "update", "compiling")

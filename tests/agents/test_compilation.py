@@ -17,6 +17,7 @@ from tests.harness import as_batch, make_agent, random_unroll
         ("c51", {}),
         ("r2d2", {"burn_in": 2}),
         ("ddpg", {}),
+        ("iql", {}),
     ],
 )
 def test_xla_bakes_no_data_into_an_update(name, settings):

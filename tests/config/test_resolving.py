@@ -62,9 +62,9 @@ def as_if_trained(config):
 def random_configs(agent, config_of, count):
     """Valid configs that choose a few settings. The values include those that would be derived, and defaults."""
     cls, rng = catalog.AGENTS[agent], np.random.default_rng(list(agent.encode()))
-    write_dataset("toy-v0", gym.make("Pendulum-v1", max_episode_steps=5), named=True) if agent == "bc" else None
+    write_dataset("toy-v0", gym.make("Pendulum-v1", max_episode_steps=5), named=True) if cls.from_datasets else None
     envs = ["CartPole-v1", "Pendulum-v1"] if "lambda_" in describe(cls) else [task_for(agent)]
-    task = {"dataset": "toy-v0"} if agent == "bc" else {}
+    task = {"dataset": "toy-v0"} if cls.from_datasets else {}
     usual = [vars(config_of(cls(env_name=env, **task))) for env in envs]
     derived = [name for name, value in defaults(cls).items() if value == AUTO]
     others = [x.name for x in describe(cls).values() if x.kind in (int, float, bool) or x.choices]

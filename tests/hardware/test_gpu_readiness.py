@@ -40,6 +40,7 @@ CASES = {
     "ppo with a VAE": {"vae_latent_size": 2},
     "dqn on a grid": {"cnn": "grid"},
     "bc": {"dataset": "a-v0", "core": "gru"},
+    "iql": {"dataset": "a-v0"},
     "bc from few shots": {"dataset": "a-v0,b-v0", "context_episodes": 2},
 }
 
@@ -112,7 +113,7 @@ def test_xla_compiles_every_agent_whole_and_a_gpu_has_each_kernel(tmp_path, call
         "total_environment_frames": 1 if name in ("vtrace", "trpo") else 80,
     } | CASES[name]
     agent = name.split()[0]
-    for dataset in settings["dataset"].split(",") if agent == "bc" else ():
+    for dataset in settings["dataset"].split(",") if "dataset" in settings else ():
         write_dataset(dataset, Camera())
     train(tmp_path, Reach if agent == "tdm" else functools.partial(Camera, agent in CONTINUOUS), agent, **settings)
     assert metrics(tmp_path)[-1]["skipped_updates"] == 0

@@ -145,9 +145,9 @@ def test_inspect_gives_what_the_agent_has(name):
     if name in ("dqn", "c51", "r2d2"):
         assert seen.keys() == {"q_values", "value"} and seen["q_values"][action] == seen["value"]
         return
-    assert seen.keys() == {"mean", "std"} | (set() if name == "bc" else {"value"})
+    assert seen.keys() == {"mean", "std"} | (set() if name in ("bc", "iql") else {"value"})
     np.testing.assert_allclose(seen["mean"], action, atol=1e-6)
-    if name not in ("sac", "ddpg", "tdm", "bc"):
+    if name not in ("sac", "ddpg", "tdm", "bc", "iql"):
         expected = policy.values(history) if name == "naf" else policy.evaluate(history).values
         assert seen["value"] == pytest.approx(float(expected[0, 0]), abs=1e-5)
 

@@ -19,7 +19,7 @@ class EpisodeFile:
 
     def __init__(self, dtype: np.dtype, folder: Path) -> None:
         self._size, self._file = dtype.itemsize, tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._folder = folder
+        self._folder, self._dtype = folder, dtype
         self.starts, self.rows = list[int](), 0  # The first row of each episode, and the number of all rows.
         self.lengths: list[int] = []  # The number of steps in each episode. An episode has one more row than steps.
 
@@ -46,6 +46,10 @@ class EpisodeFile:
     def read_rows(self, first: int, target: np.ndarray) -> None:
         """Reads the file's rows from `first` into the byte array `target`, until it is full or the file ends."""
         os.preadv(self._file.fileno(), [target.data], first * self._size)
+
+    def mapped(self) -> np.ndarray:
+        """Returns all the rows written so far, as an array that the system reads from the file on demand."""
+        return np.asarray(np.memmap(self._file, self._dtype, "r", shape=(self.rows,)))
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # On a full disk, it fails again to write what is buffered.

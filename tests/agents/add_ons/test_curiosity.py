@@ -66,7 +66,9 @@ def test_dying_does_not_end_the_return_of_the_bonus(monkeypatch, terminated, nex
 
 
 @pytest.mark.no_export
-@pytest.mark.parametrize("agent", ["tdm", "r2d2", *(name for name in AGENTS if name not in ("tdm", "r2d2", "bc"))])
+@pytest.mark.parametrize(
+    "agent", ["tdm", "r2d2", *(name for name in AGENTS if name not in ("tdm", "r2d2", "bc", "iql"))]
+)
 def test_every_agent_trains_the_predictor_and_its_bonus_value_and_never_the_target(tmp_path, monkeypatch, agent):
     def parts(variables):
         heads = {name: x for name, x in variables.items() if re.fullmatch("baseline/bonuses.*/kernel", name)}
