@@ -44,6 +44,8 @@ class RuntimeConfig(Settings):
         needs_actors: Whether environments are stepped. If not, the feed has its own data.
         from_datasets: Whether the spaces, and the default environment, come from `--dataset`.
         validation_loss: The metric that the agent's `validate` logs on held-out data, if it has one.
+        validation_sign: -1 if a lower value of that metric is better, and 1 if a higher one is.
+        validations: The number of times that a run validates.
         takes_turns: Whether the agent can learn from the players of a game who do not all move in every step.
         takes_critic_keys: Whether the agent's value functions can read keys of the observation that its policy cannot.
         takes_cost_limit: Whether the agent can hold the cost of an episode at `--cost_limit`.
@@ -55,6 +57,8 @@ class RuntimeConfig(Settings):
     needs_actors: ClassVar[bool] = True
     from_datasets: ClassVar[bool] = False
     validation_loss: ClassVar[str] = ""
+    validation_sign: ClassVar[float] = -1.0
+    validations: ClassVar[int] = 40
     takes_turns: ClassVar[bool] = True
     takes_critic_keys: ClassVar[bool] = False
     takes_cost_limit: ClassVar[bool] = False

@@ -18,7 +18,7 @@ _log = logging.getLogger(__name__)
 # An episode is cut off after _LONG_EPISODE steps, or _LONGER times the longest recent training episode if that is more.
 _LONG_EPISODE, _LONGER = 10_000, 10
 _CONFIRMING_EPISODES, _CONFIRMING_ENVS = 20, 10
-_VALIDATIONS, _EVALUATIONS = 40, 4  # The default numbers per run, for an agent that has a validation loss.
+_EVALUATIONS = 4  # The default number per run, for an agent that has a validation loss.
 # By default, a competitive game is evaluated this many times, or this often if that is more, but for at most this share
 # of the steps.
 _MATCHES, _FRAMES_BETWEEN_MATCHES, _MATCH_SHARE = 20, 200_000, 0.25
@@ -55,7 +55,7 @@ class PeriodicEval:
         if config.cost_limit is not None and not between_evaluations:
             between_evaluations = max(1, config.total_environment_frames // _LIMITED_EVALUATIONS)
         kinds: dict[str, tuple[int, Callable[[], Mapping[str, float | None]]]] = {
-            "held_out": (frames and max(1, frames // _VALIDATIONS), learner.validate),
+            "held_out": (frames and max(1, frames // config.validations), learner.validate),
             "eval": (between_evaluations if run_spec.eval_source else 0, self._evaluate),
         }
         self._kinds = {name: kind for name, kind in kinds.items() if kind[0]}
@@ -137,8 +137,9 @@ class PeriodicEval:
         self._stats.evaluations.figures |= finite
         metric, sign = criterion_of(self._config)
         if (score := finite.get(metric)) is not None:
+            noise = self._noise if metric == "eval/return" else finite.get(f"{metric}_error") or 0.0
             weights = self._learner.settled_weights()
-            self._stats.judge(sign * score, self._noise if metric == "eval/return" else 0.0, weights, self._excess)
+            self._stats.judge(sign * score, noise, weights, self._excess)
             self._evaluated(finite)
             if self._config.cost_limit is not None and self._stats.best_weights is weights:
                 self._stats.evaluations.figures |= {BEST_RETURN: score, BEST_COST: finite["eval/episode_cost"]}
