@@ -25,6 +25,7 @@ from seed_rl_lite.envs.datasets import Dataset, source_of
 from seed_rl_lite.envs.source import make_source
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.evaluation import recording
+from seed_rl_lite.evaluation.matches import player_of
 from seed_rl_lite.evaluation.playing import PlayConfig
 from seed_rl_lite.export.exporter import Exporter
 from seed_rl_lite.feeds.datasets.rows import Rows
@@ -53,7 +54,9 @@ class Idle:
 
 def recorded(name, episodes=2, share=False, policy=None, factory=None, **settings):
     source = make_source(RuntimeConfig(**settings), factory)
-    return recording.record(policy or Idle(), source, PlayConfig(num_episodes=episodes), name, share)
+    return recording.record(
+        player_of({"": policy or Idle()}, source), source, PlayConfig(num_episodes=episodes), name, share
+    )
 
 
 def edit_metadata(datasets, without=(), **changes):
@@ -168,7 +171,7 @@ def test_every_space_is_recorded_exactly_and_read_back(key):
     seen, both = [], (spaces.Dict({key: spaces.Tuple(OBSERVATIONS)}), spaces.Dict({key: spaces.Tuple(ACTIONS)}))
     source, policy = make_source(RuntimeConfig(), lambda: Remembering(*both)), make_agent(*both, cnn="small").policy
     live = Exporter(policy, {"spaces": []}).live([weight.value for weight in policy.weights], 0, TrainedPolicy)
-    recording.record(live, source, PlayConfig(num_episodes=1, sample=True, seed=1), "all-v0")
+    recording.record(player_of({"": live}, source), source, PlayConfig(num_episodes=1, sample=True, seed=1), "all-v0")
     Dataset("all-v0").check_fits(source.spaces, "the environment")
     episode = Dataset("all-v0").episode(0, source.spaces)
     for leaf, rows in zip(source.spaces.action_leaves, episode.action, strict=True):
