@@ -6,11 +6,11 @@ The MPE games need `pip install mpe2`.
 import argparse
 import functools
 import importlib
+import os
 import shlex
 import statistics
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -150,10 +150,10 @@ def main() -> None:
                     f"--env_name={row.env_name}",
                     f"--total_environment_frames={row.budget}",
                 ]
-                command, began = [*TRAIN, *flags, f"--seed={seed}", f"--logdir={logdir}"], time.monotonic()
+                command, began = [*TRAIN, *flags, f"--seed={seed}", f"--logdir={logdir}"], sum(os.times()[2:4])
                 if (ended := subprocess.run([*command, *shlex.split(given.flags)], capture_output=True)).returncode:
                     raise RuntimeError(ended.stderr.decode()[-3000:])
-                scores = {"minutes": (time.monotonic() - began) / 60} | row.score(Path(logdir))
+                scores = {"processor minutes": (sum(os.times()[2:4]) - began) / 60} | row.score(Path(logdir))
             note(f"{name} {given.flags} seed {seed}: " + ", ".join(f"{what} {x:.3g}" for what, x in scores.items()))
             for what, x in scores.items():
                 seen.setdefault(what, []).append(x)
