@@ -7,6 +7,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 
+from seed_rl_lite.envs.columns import EPISODE_COST
 from seed_rl_lite.evaluation.matches import AT_RANDOM, Policies, player_of
 from seed_rl_lite.evaluation.playing import PlayConfig, Purpose
 from seed_rl_lite.learner.loop import Learner
@@ -152,7 +153,8 @@ class PeriodicEval:
         if limit is None:
             played = play(options)
         else:
-            played = cost_evaluation.played_until_clear(play, options, limit, self._learner.steps)
+            costliest = max(filter(None, self._stats.episodes.info.recent[EPISODE_COST]), default=0.0)
+            played = cost_evaluation.played_until_clear(play, options, limit, self._learner.steps, costliest)
             self._excess = cost_evaluation.excess(played, limit)
         if played.cut and not self._has_warned:
             self._has_warned = True

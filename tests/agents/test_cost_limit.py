@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,13 +12,15 @@ from seed_rl_lite import agents
 from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.agents.parts.cost_limit import CostLimit
 from seed_rl_lite.analysis.comparison import compare
-from seed_rl_lite.envs.columns import COST_SO_FAR
+from seed_rl_lite.envs.columns import COST_SO_FAR, EPISODE_COST
 from seed_rl_lite.envs.episodes import Episodes
 from seed_rl_lite.errors import UserError
+from seed_rl_lite.evaluation.playing import PlayConfig
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.run_stats import EvalStats, RunStats
 from seed_rl_lite.networks.policy import History
 from seed_rl_lite.storage.choice import collapse
+from seed_rl_lite.training.cost_evaluation import played_until_clear
 from tests.harness import metrics, resolved, tiny_config, train
 
 HAUL = "benchmarks.tasks:Haul-v0"
@@ -80,6 +83,32 @@ def test_the_default_policy_is_the_best_within_the_limit_or_else_the_nearest(eva
     record = {"settings": {"cost_limit": 1}, "standing": dataclasses.asdict(stats.evaluations), "steps": 7}
     assert stats.best_weights == [best] and why in collapse(record) and bool(why) == bool(collapse(record))
     assert "not been evaluated" in collapse(record | {"steps": 8})
+
+
+@pytest.mark.parametrize(
+    ("costs", "costliest", "first", "rounds"),
+    [
+        ([0], 1, 10, [10, 40, 160]),  # Ten episodes without a crash do not show a rate below 5%.
+        ([0], 1, 100, [100]),
+        ([0], 0, 10, [10]),
+        ([0] * 39 + [1], 1, 10, [10, 40, 160, 640]),  # Four crashes in 160 episodes may be luck.
+        ([0] * 15 + [1], 1, 10, [10, 40, 160]),
+        ([0.049], 0.07, 10, [10]),
+        ([0.2], 1, 10, [10]),
+        ([0.04], 0.04, 1, [1, 4]),  # One episode has no standard error.
+    ],
+)
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_an_evaluation_plays_enough_episodes_to_meet_a_rare_cost(costs, costliest, first, rounds, unit):
+    counts = []
+
+    def play(options):
+        counts.append(count := options.num_episodes)
+        info = SimpleNamespace(recent={EPISODE_COST: np.resize(costs, count) * unit})
+        return SimpleNamespace(returns=np.zeros(count), info=info)
+
+    played_until_clear(play, PlayConfig(num_episodes=first), 0.05 * unit, 0, costliest * unit)
+    assert counts == rounds
 
 
 def test_compare_ranks_a_run_that_breaks_the_limit_last(tmp_path):
