@@ -25,6 +25,7 @@ Switch = Literal["auto", "on", "off"]
 # These depend on the machine, so they stay `auto` in the run folder, and `hardware.plan` fills them at each launch.
 PLANNED = ("num_actors", "env_batch_size", "num_threads")
 USUAL_SIMULATORS, _MOST_SIMULATORS = 64, 1024  # With `--serve`, the default of `--num_envs` and its limit.
+MOST_ITEMS = 1024  # The limit of `--max_set_size`.
 # These make or change an environment of the run's own.
 _WITHOUT_SERVE = (
     *("env_name", "env_kwargs", "env_wrappers", "observation_keys", "num_action_repeats"),
@@ -85,7 +86,10 @@ class RuntimeConfig(Settings):
         tuple[str, ...], About("Only the value functions read these keys of a Dict. Exports lack them.", fixed=True)
     ] = AUTO
     max_set_size: Annotated[
-        int, About("The most items in a Sequence, or nodes in a Graph. A resumed run may raise it.", least=1, most=1024)
+        int,
+        About(
+            "The most items in a Sequence, or nodes in a Graph. A resumed run may raise it.", least=1, most=MOST_ITEMS
+        ),
     ] = AUTO
     action_set: Annotated[str, About("Action i picks item i of the set with this key.", fixed=True)] = ""
     time_limits: Annotated[

@@ -11,9 +11,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.config.runtime import MOST_ITEMS
 from seed_rl_lite.envs.layers import layers
 from seed_rl_lite.envs.masks import flat_mask
-from seed_rl_lite.envs.sets import EDGES_PER_NODE, Path, SetOptions, counts, is_named, sets_in
+from seed_rl_lite.envs.sets import EDGES_PER_NODE, Path, SetOptions, counts, name_of, sets_in
 from seed_rl_lite.envs.spaces import MASK_KEY, MaskInput, Spaces, check_action_set
 from seed_rl_lite.errors import require
 
@@ -34,7 +35,7 @@ def set_options(env: Any, observation: Any, action: Any, size: int | None, actio
     if size is not None:
         return SetOptions(size, action_set)
     require(env is not None, "the size of a game's sets cannot be derived: pass --max_set_size")
-    picked = next((path for path in sets if is_named(path, action_set)), None)
+    picked = next((path for path in sets if name_of(path) == action_set), None)
     sizes = [int(action.n)] if action_set else []
     if list(sets) != [picked] or any(isinstance(space, gym.spaces.Graph) for space in sets.values()):
         seen = [
@@ -44,7 +45,7 @@ def set_options(env: Any, observation: Any, action: Any, size: int | None, actio
         ]
         require(bool(seen), "the size of this environment's sets cannot be derived: pass --max_set_size")
         sizes += [math.ceil(_ROOM * max(seen)), _LEAST * (list(sets) != [picked])]
-    return SetOptions(max(sizes), action_set)
+    return SetOptions(min(max(sizes), MOST_ITEMS), action_set)
 
 
 def resized(spaces: Spaces, size: int, actions: int | None = None) -> Spaces:

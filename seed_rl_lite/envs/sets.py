@@ -12,6 +12,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from seed_rl_lite.config.runtime import MOST_ITEMS
+from seed_rl_lite.errors import require
+
 EDGES_PER_NODE = 8  # A graph has room for this many times `--max_set_size` edges.
 Path = tuple[str | int, ...]
 _ARRAYS = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
@@ -33,6 +36,10 @@ class SetFault(Exception):
     """A set does not fit its space. The arguments are the fault and a remedy."""
 
 
+class SetTooLarge(SetFault):
+    """A set has more items or edges than its padded size."""
+
+
 def sets_in(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Yields the path and the space of each `Sequence` and `Graph` in `space`."""
     if isinstance(space, gym.spaces.Sequence | gym.spaces.Graph):
@@ -41,9 +48,26 @@ def sets_in(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from sets_in(child, (*path, key))
 
 
-def is_named(path: Path, key: str) -> bool:
-    """Returns whether `--action_set=key` names the set at `path`. An observation that is one set is `observation`."""
-    return key == ("/".join(map(str, path)) or "observation")
+def name_of(path: Path) -> str:
+    """Returns the name of the set at `path`, as in `--action_set`. An observation that is one set is `observation`."""
+    return "/".join(map(str, path)) or "observation"
+
+
+def check_items(space: Any) -> None:
+    """Raises a `UserError` unless the items, nodes and edges of every set in `space` consist of arrays."""
+
+    def check(part: Any, path: Path) -> None:
+        require(
+            part is None or isinstance(part, (*_ARRAYS, gym.spaces.Dict, gym.spaces.Tuple)),
+            f"{name_of(path)} is a {type(part).__name__} space in each item, which has no fixed array shape: wrap the "
+            "environment to drop it, or to encode it as a Box, Discrete, MultiDiscrete or MultiBinary",
+        )
+        for key, child in _children(part).items():
+            check(child, (*path, key))
+
+    for path, own in sets_in(space):
+        for part in (own.node_space, own.edge_space) if isinstance(own, gym.spaces.Graph) else (own.feature_space,):
+            check(part, path)
 
 
 def padded_space(space: Any, size: int) -> Any:
@@ -66,7 +90,7 @@ def padded(space: Any, observation: Any, size: int, is_batch: bool = False) -> A
         SetFault: A set is malformed, or has more than `size` items.
     """
     for path, own in sets_in(space):
-        name = "/".join(map(str, path)) or "observation"
+        name = name_of(path)
         try:
             given = functools.reduce(operator.getitem, path, observation)
             arrays = _stacked([_set(own, x, size, name) for x in given]) if is_batch else _set(own, given, size, name)
@@ -92,9 +116,11 @@ def _set(space: Any, value: Any, size: int, name: str) -> dict[str, Any]:
     items, edges = counts(space, value)
     if (needed := max(items, -(-edges // EDGES_PER_NODE))) > size:
         what = f"{items} items" if items > size else f"{edges} edges"
-        raise SetFault(
-            f"{what} in {name}, for which train, evaluate and export need --max_set_size={needed} or more",
-            f"raise it from {size}",
+        raise SetTooLarge(
+            f"{what} in {name}, which need --max_set_size={needed} or more",
+            f"raise it from {size} to fit the largest set that can occur"
+            if needed <= MOST_ITEMS
+            else f"that flag cannot exceed {MOST_ITEMS:,}, so wrap the environment to keep fewer",
         )
     present = (np.arange(size) < items).view(np.int8)
     if isinstance(space, gym.spaces.Sequence):
@@ -137,7 +163,7 @@ def _is_stacked(item: Any, values: Any, stack: bool) -> bool:
 
 
 def _rows(item: Any, size: int) -> Any:
-    """Returns the space of `size` items. One that has no array is left for `Spaces` to refuse."""
+    """Returns the space of `size` items. An empty Dict or Tuple is left for `Spaces` to refuse."""
     if _children(item):
         return _rebuilt(item, lambda child: _rows(child, size))
     if not isinstance(item, _ARRAYS):

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from seed_rl_lite.distributions import NO_BOUND
-from seed_rl_lite.envs.sets import SetOptions, is_named, padded_space, sets_in
+from seed_rl_lite.envs.sets import SetOptions, check_items, name_of, padded_space, sets_in
 from seed_rl_lite.errors import require
 
 MASK_KEY = "action_mask"
@@ -214,6 +214,7 @@ class Spaces:
     ) -> None:
         self.unpadded: Any = observation
         self.set_options = set_options if any(sets_in(observation)) else None
+        check_items(observation)
         observation = padded_space(observation, set_options.size) if set_options else observation
         self.observation, self.action, self.mask = observation, action, mask
         self.observation_leaves = self.own_leaves = _checked_leaves(observation, "observation")
@@ -248,7 +249,7 @@ class Spaces:
         sets = {path: _set_leaves(self.own_leaves, path) for path, _ in sets_in(self.unpadded)}
         key = self.set_options.action_set if self.set_options else ""
         self.sets = list(sets.values())
-        self.action_set = next((each for path, each in sets.items() if is_named(path, key)), None)
+        self.action_set = next((each for path, each in sets.items() if name_of(path) == key), None)
         require(bool(self.action_set) or not key, f"--action_set={key} needs its set under that key of a Dict")
         require(
             not (self.action_set and isinstance(self.mask, MaskEntries)),
@@ -291,7 +292,7 @@ class Spaces:
 
 def check_action_set(observation: gym.Space, action: gym.Space, key: str) -> None:
     """Raises a `UserError` unless `key` is empty, or names a set whose items a Discrete action can pick."""
-    names = ["/".join(map(str, path)) or "observation" for path, _ in sets_in(observation)]
+    names = [name_of(path) for path, _ in sets_in(observation)]
     known = f"its sets are {', '.join(names)}" if names else "it has no Sequence or Graph"
     require(not key or key in names, f"--action_set={key} names no set of the observation: {known}")
     require(

@@ -6,6 +6,7 @@ import numpy as np
 
 from seed_rl_lite.envs import space_json
 from seed_rl_lite.envs.groups.checks import StepChecker
+from seed_rl_lite.envs.sets import SetFault, SetTooLarge
 from seed_rl_lite.envs.source import EnvSource, no_env
 from seed_rl_lite.envs.steps import Steps
 from seed_rl_lite.errors import UserError
@@ -33,3 +34,9 @@ class Contract(StepChecker):
 
     def _bad(self, rows: int | slice, fault: str, remedy: str) -> Any:
         return UserError(f"the policy was given {fault}: pass one observation of the space that it was trained on")
+
+    def _bad_set(self, rows: int | slice, fault: SetFault) -> Exception:
+        if not isinstance(fault, SetTooLarge):
+            return super()._bad_set(rows, fault)
+        remedy = "export the run with that flag, or give load_policy the run folder and max_set_size"
+        return UserError(f"the policy was given {fault.args[0]}: {remedy}")

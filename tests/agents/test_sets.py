@@ -101,7 +101,7 @@ def test_a_policy_learns_on_small_sets_and_serves_larger_ones(tmp_path):
     scores = agents.evaluate(run, env_kwargs={"min_jobs": 12, "max_jobs": 12}, num_episodes=20)
     assert scores["mean_return"] > 3  # Random play earns about 0.
     observation = Dispatch(12, 12).reset(seed=0)[0]
-    with pytest.raises(UserError, match=r"12 items in jobs.*--max_set_size=12"):
+    with pytest.raises(UserError, match=r"12 items in jobs.*--max_set_size=12.*give load_policy the run folder"):
         agents.load_policy(run).act(observation)
     runtime = pytest.importorskip("onnxruntime")
     session = runtime.InferenceSession(export(run, tmp_path / "onnx", format="onnx", max_set_size=12))

@@ -90,6 +90,7 @@ def test_a_graph_keeps_its_edges():
     ("space", "value", "message"),
     [
         (spaces.Sequence(PAIR), ([1, 2],) * 3, "3 items in observation.*--max_set_size=3"),
+        (spaces.Sequence(PAIR), ([1, 2],) * 1025, "cannot exceed 1,024, so wrap"),
         (spaces.Sequence(PAIR), ([1, 2, 3],), "does not fit its Sequence"),
         (spaces.Sequence(PAIR), ([1, np.nan],), "NaN"),
         (spaces.Sequence(JOB), ({"kind": 0, "place": [1, 2]},), "outside its space"),
@@ -108,6 +109,7 @@ def test_the_size_is_the_number_of_actions_or_twice_what_random_play_meets():
     assert source_of(space, *growing, action_set="jobs").spaces.set_options == (3, "jobs")
     assert source_of(space, *growing).spaces.set_options.size == 14
     assert source_of(space, *growing, max_set_size=9).spaces.set_options.size == 9
+    assert source_of(space, {"jobs": ([1, 2],) * 600}).spaces.set_options.size == 1024
 
 
 @pytest.mark.parametrize(
@@ -117,6 +119,12 @@ def test_the_size_is_the_number_of_actions_or_twice_what_random_play_meets():
         (PAIR, {"action_set": "jobs"}, "no Sequence or Graph"),
         (PAIR, {"max_set_size": 4}, "needs a Sequence or a Graph"),
         (spaces.Sequence(spaces.Sequence(PAIR)), {"max_set_size": 4}, "no fixed array shape"),
+        (spaces.Sequence(spaces.Text(4)), {"max_set_size": 4}, "in each item, .*shape: wrap the environment"),
+        (
+            spaces.Dict(jobs=spaces.Sequence(spaces.Dict(name=spaces.Text(4)))),
+            {"max_set_size": 4},
+            "jobs/name is a Text",
+        ),
     ],
 )
 def test_settings_that_do_not_suit_the_space_are_refused(space, settings, message):

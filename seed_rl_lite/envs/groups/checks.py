@@ -166,7 +166,10 @@ class StepChecker:
         try:
             return padded(self._source.spaces.unpadded, observation, options.size, isinstance(rows, slice))
         except SetFault as fault:
-            raise self._bad(rows, *fault.args) from None
+            raise self._bad_set(rows, fault) from None
+
+    def _bad_set(self, rows: int | slice, fault: SetFault) -> Exception:
+        return self._bad(rows, *fault.args)
 
     def _picked(self, leaf: Leaf, observation: Any, row: int) -> Any:
         try:
