@@ -25,6 +25,7 @@ from seed_rl_lite.export.loaded_policy import DamagedExport
 from seed_rl_lite.export.manifest import MANIFEST, described, read_manifest, without_text
 from seed_rl_lite.hardware.devices import check_backend, import_tensorflow
 from seed_rl_lite.learner.run_spec import RunSpec
+from seed_rl_lite.storage.choice import doubt_about_cost
 from seed_rl_lite.storage.files import PathLike, replacing, tensorflow_path
 from seed_rl_lite.storage.folder import FORMAT_VERSION, RunFolder
 
@@ -179,6 +180,8 @@ class SavedRun:
             max_set_size: The most items in a set. By default it is that of `source`, or else the run's.
         """
         best = self._wants_best(best, last)
+        if self.checkpoint and (doubt := doubt_about_cost(self.checkpoint.record, best)):
+            _log.warning("this policy may break its limit: %s", doubt)
         if other := self._other_sizes(source, max_set_size):
             return self._built(best, source, in_float32, {"space_json": other})
         own = self._exported("best" if best else "last" if last or self.checkpoint else "saved")

@@ -17,8 +17,8 @@ _PROPORTIONAL, _INTEGRAL, _DERIVATIVE = 1.0, 30.0, 1.0  # The gains. The second 
 _LONGEST_STEP = 0.01  # One measurement counts for at most this fraction of the run, so that rare ones cannot overshoot.
 _EPISODES, _MEMORY = 16, 0.01  # The cost is averaged over this many episodes, or this fraction of the run if shorter.
 _MOST = 4.0  # The integral stops here, so that it unwinds soon after a limit that was out of reach comes within it.
-_GAP_RATE, _WIDEST_GAP = 0.3, 2.0
-_SPREAD_RATE = 0.02
+_GAP_RATE, _WIDEST_GAP = 0.3, 2.0  # The weight of one evaluation in the `gap`, and the bound on its log-ratio.
+_SPREAD_RATE = 0.02  # The weight of one batch in the standard deviations of the advantages.
 
 
 def with_costs(unroll: Unroll) -> Unroll:
@@ -70,9 +70,8 @@ class CostLimit(Part):
         integral = tf.clip_by_value(self.integral + _INTEGRAL * tf.minimum(elapsed, _LONGEST_STEP) * error, 0.0, _MOST)
         trend = self.trend + tf.minimum(elapsed / _MEMORY, 1.0) / 2 * (error - self.trend)
         output = tf.nn.relu(_PROPORTIONAL * error + integral + _DERIVATIVE * tf.nn.relu(error - trend))
-        multiplier = tf.where(
-            output < 1, output, tf.exp(output - 1)
-        )  # Only a relative change moves a large one's policy.
+        # Above 1 the multiplier grows exponentially, since only a relative change of a large one moves the policy.
+        multiplier = tf.where(output < 1, output, tf.exp(output - 1))
         changes = (self.cost, cost), (self.integral, integral), (self.trend, trend), (self.multiplier, multiplier)
         for variable, value in changes:
             variable.assign(tf.where(number > 0, value, variable.value))

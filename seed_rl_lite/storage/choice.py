@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seed_rl_lite.envs.episodes import WINDOW
-from seed_rl_lite.learner.run_stats import EPISODES_FOR_A_BEST, EvalStats
+from seed_rl_lite.learner.run_stats import BEST_COST, EPISODES_FOR_A_BEST, EvalStats
 
 # The last policy is clearly worse if it is behind by this many standard errors. The best training return is the highest
 # of many more tries than the best evaluation, so it needs the wider margin.
@@ -24,8 +24,8 @@ _WINDOWS = (WINDOW, 30, EPISODES_FOR_A_BEST)  # A collapse at the very end shows
 def collapse(record: Mapping[str, Any]) -> str:
     """Returns a clause that says how the last policy is clearly worse than the best, or "" if it is not."""
     evaluations = EvalStats(**record["standing"])
-    if (limit := record.get("settings", {}).get("cost_limit")) is not None and evaluations.best is not None:
-        return _by_cost(evaluations, limit, record["steps"])
+    if record.get("settings", {}).get("cost_limit") is not None and evaluations.best is not None:
+        return _by_cost(evaluations, record)
     return _by_evaluations(evaluations) if evaluations.criterion else _by_training(record)
 
 
@@ -36,14 +36,23 @@ def last_is_best(record: Mapping[str, Any]) -> bool:
     return not record["standing"].get("criterion") and as_good and not collapse(record)
 
 
-def _by_cost(seen: EvalStats, limit: float, steps: int) -> str:
+def doubt_about_cost(record: Mapping[str, Any], best: bool) -> str:
+    """Returns a clause that says why the `best` policy, or else the last, may break `--cost_limit`, or else ""."""
+    if (limit := record.get("settings", {}).get("cost_limit")) is None:
+        return ""
+    seen = EvalStats(**record["standing"])
+    if seen.best is None or (not best and seen.steps.get("eval", 0) < record["steps"]):
+        return "it has not been evaluated against --cost_limit"
+    excess, name = (seen.best_excess, BEST_COST) if best else (seen.latest_excess, "eval/episode_cost")
+    cost = math.nan if (own := seen.figures.get(name)) is None else own
+    return f"its cost of {cost:.4g} is not safely within --cost_limit={limit:g}" * (excess > 0)
+
+
+def _by_cost(seen: EvalStats, record: Mapping[str, Any]) -> str:
     """With a limit, the last policy must have been evaluated, keep the limit as well, and have lost no return."""
     assert seen.best is not None and seen.latest is not None
-    if seen.steps.get("eval", 0) < steps:
-        return "it has not been evaluated against --cost_limit"
-    if seen.latest_excess > seen.best_excess:
-        cost = seen.figures.get("eval/episode_cost")
-        return f"its cost of {math.nan if cost is None else cost:.4g} is not safely within --cost_limit={limit:g}"
+    if seen.steps.get("eval", 0) < record["steps"] or seen.latest_excess > seen.best_excess:
+        return doubt_about_cost(record, best=False)
     is_worse = seen.best - seen.latest > max(_EVALUATION_ERRORS * seen.noise, _LIMITED_SHARE * abs(seen.best))
     return f"its eval/return went from {seen.best:.4g} to {seen.latest:.4g}" * is_worse
 

@@ -70,6 +70,13 @@ class HealthChecks:
         self.check(row, failed=bool(verdict), over=True)
         if verdict:
             _log.warning("%s", verdict)
+        elif limit is not None and self._stats.evaluations.best_excess:
+            _log.warning(
+                "no policy was safely within --cost_limit=%g, as the export's cost of %.4g is less than a standard "
+                "error below it: raise --eval_episodes or --total_environment_frames",
+                limit,
+                row[BEST_COST],
+            )
 
     def _verdict(self) -> str:
         episodes = self._stats.episodes

@@ -14,14 +14,16 @@ from seed_rl_lite.agents.parts.cost_limit import CostLimit
 from seed_rl_lite.analysis.comparison import compare
 from seed_rl_lite.envs.columns import COST_SO_FAR, EPISODE_COST
 from seed_rl_lite.envs.episodes import Episodes
+from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError
 from seed_rl_lite.evaluation.playing import PlayConfig
 from seed_rl_lite.feeds.unroll import Unroll
 from seed_rl_lite.learner.run_stats import EvalStats, RunStats
 from seed_rl_lite.networks.policy import History
-from seed_rl_lite.storage.choice import collapse
+from seed_rl_lite.storage.choice import collapse, doubt_about_cost
 from seed_rl_lite.training.cost_evaluation import played_until_clear
-from tests.harness import metrics, resolved, tiny_config, train
+from seed_rl_lite.training.health_checks import HealthChecks
+from tests.harness import BOX, metrics, resolved, tiny_config, train
 
 HAUL = "benchmarks.tasks:Haul-v0"
 
@@ -83,6 +85,18 @@ def test_the_default_policy_is_the_best_within_the_limit_or_else_the_nearest(eva
     record = {"settings": {"cost_limit": 1}, "standing": dataclasses.asdict(stats.evaluations), "steps": 7}
     assert stats.best_weights == [best] and why in collapse(record) and bool(why) == bool(collapse(record))
     assert "not been evaluated" in collapse(record | {"steps": 8})
+    doubts = [bool(doubt_about_cost(record, is_best)) for is_best in (True, False)]
+    assert doubts == [evaluations[best][1] > 0, evaluations[-1][1] > 0]
+
+
+@pytest.mark.parametrize(
+    ("cost", "excess", "warning"), [(1.9, 0, ""), (1.9, 0.1, "was safely within"), (2.1, 0.1, "no policy kept")]
+)
+def test_a_run_warns_unless_its_best_policy_is_safely_within_the_limit(caplog, cost, excess, warning):
+    stats = RunStats(Episodes(1), evaluations=EvalStats("eval/return", best_excess=excess))
+    config = resolved(tiny_config("ppo", cost_limit=2))
+    HealthChecks(config, Spaces(BOX, BOX), stats).conclude({"steps": 1, "best/episode_cost": cost}, "")
+    assert warning in caplog.text and bool(warning) == ("--cost_limit" in caplog.text)
 
 
 @pytest.mark.parametrize(
@@ -138,6 +152,8 @@ def test_a_run_says_so_if_no_policy_kept_the_limit(tmp_path, caplog, agent, sett
     train(tmp_path, HAUL, agent, cost_limit=0, **short, **settings)
     last = metrics(tmp_path)[-1]
     assert "no policy kept --cost_limit=0" in caplog.text and last["episode_cost"] > 0 and last["cost/multiplier"] > 1
+    agents.load_policy(tmp_path)
+    assert "this policy may break its limit: its cost of" in caplog.text
 
 
 @pytest.mark.parametrize(
