@@ -11,7 +11,7 @@ from seed_rl_lite.tables.schema import Schema
 
 _FUTURE_WORDS = re.compile(r"(^|[\W_])(next|future|tomorrow|cum|cumulative|cumsum|running.total|to.go)($|[\W_])")
 _CLOCKS = re.compile(r"t|step|time.?(step|stamp)?|date|period|day|week")
-_TOLERANCE = 0.03  # Rounded cells may miss an identity by this share of the rewards' standard deviation.
+_TOLERANCE = 0.03  # Rounded cells may miss an identity by this share of the standard deviation of the rewards in it.
 _LEAST_STEPS = 10
 _LEAKS = (
     "it is a running total that includes the row's own reward",
@@ -38,16 +38,19 @@ class Review:
         self.low, self.high = np.full(width, np.inf), np.full(width, -np.inf)
         # The squared errors of each of `_LEAKS`, of a total of the earlier rewards, and of a copy of the reward.
         errors, self._falls, self._rises = np.zeros((5, width)), np.zeros(width), np.zeros(width)
-        variation = 0.0
+        variation = np.zeros((5, 1))  # That of the rewards which each is compared with.
         for cells, _, terminated in episodes:
             rewards, changes = cells[:, place, None], np.diff(cells, axis=0)
             self.lengths.append(len(cells))
             self.returns.append(rewards.sum())
             self.terminations += terminated
             self.low, self.high = np.fmin(self.low, cells.min(0)), np.fmax(self.high, cells.max(0))
-            misses = changes - rewards[1:], changes + rewards[:-1], cells - rewards.sum(), changes - rewards[:-1]
+            # A debt also falls by each reward, but only the sum of the rewards to come always falls to 0.
+            falls = -np.diff(cells, axis=0, append=0)
+            misses = changes - rewards[1:], falls - rewards, cells - rewards.sum(), changes - rewards[:-1]
             errors += [np.square(miss).sum(0) for miss in (*misses, cells - rewards)]
-            variation += np.square(rewards - rewards.mean()).sum()
+            compared = rewards[1:], rewards, rewards, rewards[:-1], rewards
+            variation += [[len(part) * part.var() if len(part) else 0.0] for part in compared]
             self._falls += (changes < 0).sum(0)
             self._rises += (changes > 0).sum(0)
         enough = sum(self.lengths) - len(self.lengths) >= _LEAST_STEPS

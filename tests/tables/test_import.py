@@ -173,6 +173,17 @@ def test_columns_that_give_the_future_away_are_left_out_or_pointed_out(imported,
     assert "'a' gives the future away" in caplog.text
 
 
+@pytest.mark.parametrize("paid", [[0, 0, 0, 900], [-900, 0, 0, 0], [30, 0, 70, 10]], ids=["last", "first", "debt"])
+def test_a_constant_a_small_number_and_a_debt_do_not_give_the_future_away(imported, paid):
+    text = "shop,age,share,debt,order,profit,closed\n"
+    for shop in range(6):
+        for step, reward in enumerate(paid):
+            debt = 2000 + 100 * shop - sum(paid[:step])
+            text += f"{shop},{30 + shop},0.{step + shop},{debt},{step % 2},{reward},{step == 3}\n"
+    ((metadata,), _) = imported(text)[1]
+    assert [x["name"] for x in metadata["columns"]["observation"]] == ["age", "share", "debt"]
+
+
 def test_rewards_that_only_the_last_rows_hold_are_pointed_out(imported, caplog):
     imported("shop,x,order,profit,closed\n" + "".join(f"s,{i},{i % 2},{i // 9},0\n" for i in range(10)))
     assert "last rows hold 100% of the rewards" in caplog.text
