@@ -152,6 +152,7 @@ class _Converter:
     def _content(self, column: TableColumn) -> str:
         if labels := column.labels:
             more = ", ..." * (len(labels) > _LABELS_SHOWN)
-            return f"{len(labels):,} categories ({', '.join(map(str, labels[:_LABELS_SHOWN]))}{more})"
+            noun = "categories" if len(labels) > 1 else "category"
+            return f"{len(labels):,} {noun} ({', '.join(map(str, labels[:_LABELS_SHOWN]))}{more})"
         place = self._schema.places[column.name]
         return f"numbers from {self._review.low[place]:,.6g} to {self._review.high[place]:,.6g}"

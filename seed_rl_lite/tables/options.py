@@ -24,7 +24,7 @@ class Roles(Settings):
     decimal: Annotated[Literal["auto", "point", "comma"], About("The decimal mark, if the numbers leave it open.")] = (
         "auto"
     )
-    encoding: Annotated[str, About("The encoding of a CSV file that is neither UTF-8 nor UTF-16.")] = ""
+    encoding: Annotated[str, About("The encoding of a CSV file that is not in UTF-8.")] = ""
 
     @property
     def ends(self) -> list[str]:

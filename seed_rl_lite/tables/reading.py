@@ -1,12 +1,11 @@
 """Reads a CSV or Parquet file in chunks of text cells, each with the row number that a spreadsheet shows."""
 
-import codecs
 import contextlib
 import csv
 import difflib
 import itertools
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ import pyarrow.parquet as pq
 from seed_rl_lite.envs.table_columns import column_name
 from seed_rl_lite.errors import UserError, one_line, require
 
-UNNAMED = re.compile(r"\(column \d+\)")
+UNNAMED = re.compile(r"\(column \d+\)|unnamed: \d+|__index_level_\d+__")  # The last two are pandas' row numbers.
 _CELLS_PER_CHUNK = 200_000
 _SEPARATORS = ",;\t|"
 _HEADER_ROWS = 50  # The header is among this many first rows.
@@ -44,14 +43,14 @@ class Table:
         separator: What separates the cells of a CSV file. It is empty for Parquet.
     """
 
-    def __init__(self, path: Path, named: Sequence[str], encoding: str = "") -> None:
+    def __init__(self, path: Path, named: Sequence[str], encoding: str) -> None:
         require(path.is_file(), f"there is no file {path}: give --table the path of a CSV or Parquet file")
         with path.open("rb") as file:
             start = file.read(4)
         require(bool(start), f"{path} is empty: export the table again")
         require(start not in (b"PK\3\4", b"\xd0\xcf\x11\xe0"), f"{path} is a workbook or an archive: save it as CSV")
         self._path, self.separator, self._header_row = path, "", 0
-        self._encoding = encoding or ("utf-16" if start[:2] in (codecs.BOM_LE, codecs.BOM_BE) else "utf-8-sig")
+        self._encoding = encoding or "utf-8-sig"
         with self._readable():
             if start == b"PAR1":
                 header = pq.read_schema(path).names
@@ -62,7 +61,7 @@ class Table:
             close = difflib.get_close_matches(name, self.names, 1)
             require(
                 name in self.names,
-                f"{path.name} has no column {name!r}: {f'did you mean {close[0]!r}? ' if close else ''}Its columns are "
+                f"{path.name} has no column {name!r}: {f'did you mean {close[0]!r}? Name' if close else 'name'} one of "
                 f"{', '.join(self.names):.400}",
             )
 
@@ -82,19 +81,29 @@ class Table:
         """Returns the separator, the row number and the cells of the first row that has the most `named` columns."""
         candidates = []
         for separator in _SEPARATORS:
-            with contextlib.closing(self._csv_rows(separator)) as rows, contextlib.suppress(csv.Error):
-                for number, cells in itertools.islice(rows, _HEADER_ROWS):
+            with self._path.open(encoding=self._encoding, newline="") as file, contextlib.suppress(csv.Error):
+                for number, cells in enumerate(itertools.islice(_reader(file, separator), _HEADER_ROWS), 1):
                     found = len(set(named) & set(map(column_name, cells)))
                     candidates.append(((found, len(cells) > 1, -number), (separator, number, cells)))
         require(bool(candidates), f"{self._path} has no header: give --table a CSV or Parquet file")
         return max(candidates)[1]
 
-    def _csv_rows(self, separator: str) -> Generator[tuple[int, list[str]], None, None]:
+    def _csv_rows(self) -> Iterator[tuple[int, list[str]]]:
+        """Yields the number and the cells of each row below the header."""
+        number = self._header_row
         with self._path.open(encoding=self._encoding, newline="") as file:
-            yield from enumerate(csv.reader(file, delimiter=separator, skipinitialspace=True), 1)
+            list(itertools.islice(_reader(file, self.separator), number))
+            try:  # Without `strict`, a quote that is never closed would swallow the rows after it.
+                for cells in _reader(file, self.separator, strict=True):
+                    yield (number := number + 1), cells
+            except csv.Error as error:
+                raise UserError(
+                    f"row {number + 1} has a quote that does not close at the end of its cell ({error}): close it "
+                    "there, or remove it"
+                ) from None
 
     def _csv_chunks(self, places: Sequence[int], size: int) -> Iterator[tuple[np.ndarray, list[pa.Array]]]:
-        width, rows = len(self.names), itertools.islice(self._csv_rows(self.separator), self._header_row, None)
+        width, rows = len(self.names), self._csv_rows()
         while chunk := list(itertools.islice(rows, size)):
             for number, cells in (row for row in chunk if len(row[1]) != width):
                 require(
@@ -126,7 +135,12 @@ class Table:
         except UnicodeError:
             raise UserError(
                 f"{self._path.name} is not text in {self._encoding.removesuffix('-sig')}: save it as CSV in UTF-8, or "
-                "name its encoding, as in --encoding=cp1252"
+                "name its encoding, as in --encoding=cp1252 or --encoding=utf-16"
             ) from None
-        except (csv.Error, pa.ArrowException, OSError, LookupError) as error:
+        except (pa.ArrowException, OSError, LookupError) as error:
             raise UserError(f"reading {self._path} failed with {one_line(error)}: check the file") from None
+
+
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Iterator[list[str]]:
+    """Returns the rows of a CSV file. Unlike pyarrow's reader, this one takes rows of any length, such as a title."""
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)

@@ -10,11 +10,11 @@ from seed_rl_lite.envs.table_columns import TRUTH, TableColumn, tidy
 from seed_rl_lite.errors import UserError, require
 from seed_rl_lite.tables.options import Roles
 from seed_rl_lite.tables.reading import UNNAMED, Chunk, Table
-from seed_rl_lite.tables.survey import MAX_CATEGORIES, Cell, Survey, decimal_mark, flags, numbers
+from seed_rl_lite.tables.survey import MAX_CATEGORIES, Cell, Survey, decimal_mark, flags, numbers, times
 
 _NEXT = re.compile(r"next[_ .-](.+)|(.+)[_ .-]next")
 _DATE_NAME = re.compile(r"date|date.?time|time.?stamp")  # Such a column may count days or seconds.
-_ISO_DATE = r"^\d{4}\D\d\d\D\d\d"
+_NO_STEP = ". If the row is no step, but a total or a note, delete it"
 
 
 class Schema:
@@ -60,9 +60,8 @@ class Schema:
             cells = chunk.cells[name]
             if name in roles.ends:
                 values = flags(cells, chunk.rows, name, self._mark)
-            elif name in self.dates:  # The digits of an ISO date are in the order of time.
-                digits = pc.utf8_slice_codeunits(pc.replace_substring_regex(cells, r"\D", ""), 0, 14)
-                values = numbers(pc.if_else(pc.match_substring_regex(cells, _ISO_DATE), digits, cells), self._mark)
+            elif name in self.dates:
+                values = times(cells, self._mark, "month first" in self._surveys[name].first)
             else:
                 values = self._values(self._columns[name], cells)
                 may_be_empty = name in (*roles.action, roles.reward)
@@ -71,7 +70,7 @@ class Schema:
                     cell = Cell(chunk.rows[index], name, cells[index].as_py())
                     remedy = f"write a number below 3e38, with a decimal {self._mark}" if cell.text else "fill it in"
                     leave = ", or name the other columns in --observation" * (not may_be_empty)
-                    raise UserError(f"{cell}: {remedy}{leave}")
+                    raise UserError(f"{cell}: {remedy}{leave}{_NO_STEP * (not cell.text)}")
             rows["cells"][:, place] = values
         return rows
 
@@ -81,7 +80,8 @@ class Schema:
                 survey.add(chunk.cells[name], chunk.rows)
             keys = chunk.cells[self.roles.episode]
             if (index := pc.index(keys, "").as_py()) >= 0:
-                raise UserError(f"{Cell(chunk.rows[index], self.roles.episode, '')}: name the episode in every row")
+                cell = Cell(chunk.rows[index], self.roles.episode, "")
+                raise UserError(f"{cell}: name the episode in every row{_NO_STEP}")
             for entry in keys.value_counts().to_pylist():
                 key = tidy(entry["values"])
                 self.episodes[key] = self.episodes.get(key, 0) + entry["counts"]

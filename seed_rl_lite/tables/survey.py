@@ -18,6 +18,7 @@ Kind = Literal["empty", "number", "boolean", "date", "text"]
 _MARKS: dict[Mark, tuple[str, str]] = {"point": (".", ","), "comma": (",", ".")}  # Before decimals, between thousands.
 _SPACES = " \u00a0\u202f'"  # These may stand between thousands with either mark.
 _DATE = r"^(\d{1,4}[-/.](\d\d?|\pL{3})[-/.]\d{1,4}|\d\d? \pL{3,9} \d{4}|\pL{3,9} \d\d?, \d{4}|\d\d?:\d\d)(\D|$)"
+_MONTH_FIRST = r"^\d\d?[-/.](1[3-9]|[23]\d)[-/.]\d{4}"
 _QUANTITY = r"^[-+\x{2212}(]?\p{Sc}? ?-?\d[\d.,\s]*(\D{1,8})?$"  # Such as $12, 12 kg, 12% or (12).
 _FLAGS = TRUTH | {"no": False, "yes": True, "0": False, "1": True, "0.0": False, "1.0": True, "": False}
 
@@ -43,6 +44,15 @@ def numbers(cells: pa.Array, mark: Mark) -> np.ndarray:
     return np.where(np.isfinite(values), values, np.nan)
 
 
+def times(cells: pa.Array, mark: Mark, month_first: bool) -> np.ndarray:
+    """Returns numbers [N] that are in the order of these dates or serial numbers, or NaN where a month is a word."""
+    padded = pc.replace_substring_regex(cells, r"\b(\d)\b", r"0\1")
+    order = r"\3-\1-\2" if month_first else r"\3-\2-\1"
+    dates = pc.replace_substring_regex(padded, r"^(\d\d)[-/.](\d\d)[-/.](\d{4})", order)
+    digits = pc.utf8_rpad(pc.utf8_slice_codeunits(pc.replace_substring_regex(dates, r"\D", ""), 0, 14), 14, "0")
+    return numbers(pc.if_else(pc.match_substring_regex(dates, r"^\d{4}\D\d\d\D\d\d"), digits, cells), mark)
+
+
 def flags(cells: pa.Array, rows: np.ndarray, name: str, mark: Mark) -> np.ndarray:
     """Returns the truth [N] of each cell of a column that ends episodes. An empty cell is false."""
     values = numbers(cells, mark)
@@ -60,7 +70,7 @@ class Survey:
     Attributes:
         name: The column's name.
         first: The first cell of each kind. `point` and `comma` are numbers only with that decimal mark, and `either`
-            is a different number with each.
+            is a different number with each. `month first` is a date that cannot begin with its day.
         texts: The first cell with each distinct text, until there are more than `MAX_CATEGORIES`.
     """
 
@@ -80,6 +90,7 @@ class Survey:
         kinds = {"empty": empty, "number": number, "boolean": boolean, "date": date, "text": text}
         kinds |= {"point": by_point & ~by_comma, "comma": by_comma & ~by_point}
         kinds["either"] = by_point & by_comma & (point != comma)
+        kinds["month first"] = np.asarray(pc.match_substring_regex(texts, _MONTH_FIRST))
         kinds["quantity"] = text & np.asarray(pc.match_substring_regex(texts, _QUANTITY))
 
         def cell(index: int) -> Cell:

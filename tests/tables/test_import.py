@@ -1,4 +1,5 @@
 import csv
+import datetime
 import io
 import re
 
@@ -30,11 +31,13 @@ SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 SAVED = {
     "semicolons and decimal commas": SEMICOLONS,
     "thousands": SEMICOLONS.replace("1200", "1.200"),
-    "tabs in UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "tabs": CLEAN.replace(",", "\t"),
     "byte order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "header case": CLEAN.replace("shop,stock", "Shop , STOCK"),
     "empty rows": CLEAN.replace("\nb,8", "\n\n  \n,,,,,,\nb,8") + "\n\n",
     "title": "Our shop; all orders,,,\n\n" + CLEAN,
+    "title with quotes": '"Our shop" in June\n' + CLEAN,
+    "index of pandas": "".join(f"{i or 'Unnamed: 0'},{x}\n" for i, x in enumerate(CLEAN.split())),
     "capitals": CLEAN.replace("true", "TRUE").replace("false", "FALSE"),
     "other spellings": CLEAN.replace(",7,café", ",7.0e0, cafe\u0301").replace("-2", "\u22122"),
     "index and dates": "".join(
@@ -88,11 +91,12 @@ def test_a_table_becomes_a_dataset_that_minari_reads_and_is_never_overwritten(tm
     assert [path.name for path in datasets.iterdir()] == ["shop"]
 
 
-@pytest.mark.parametrize("form", [*SAVED, "parquet", "cp1252"])
+@pytest.mark.parametrize("form", [*SAVED, "parquet", "cp1252", "utf-16"])
 def test_a_file_as_people_save_it_gives_the_same_dataset(imported, form):
     pyarrow.parquet.write_table(pyarrow.csv.read_csv(io.BytesIO(CLEAN.encode())), parquet := io.BytesIO())
-    content = (SAVED | {"parquet": parquet.getvalue(), "cp1252": CLEAN.encode("cp1252")})[form]
-    assert repr(imported(content, encoding="cp1252" * (form == "cp1252"))[1:]) == repr(imported(CLEAN)[1:])
+    encoded = {"cp1252": CLEAN.encode("cp1252"), "utf-16": SAVED["tabs"].encode("utf-16")}
+    content = (SAVED | encoded | {"parquet": parquet.getvalue()})[form]
+    assert repr(imported(content, encoding=form * (form in encoded))[1:]) == repr(imported(CLEAN)[1:])
 
 
 @pytest.mark.parametrize(
@@ -118,12 +122,15 @@ def test_a_file_as_people_save_it_gives_the_same_dataset(imported, form):
         (CLEAN.replace("profit", "profits"), "no column 'profit': did you mean 'profits'", None),
         (CLEAN.replace("sky", "Stock"), "two columns called 'stock'", None),
         (CLEAN.encode("cp1252"), "--encoding=cp1252", {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), "--encoding=utf-16", {"encoding": "utf-16"}),
+        (CLEAN.replace("closed", "closed,note").replace("-2,false", '-2,false,"big'), "row 3 has a quote", None),
+        (CLEAN + "Total,1222.5,,,,11.75,\n", "row 7, column 'sky' is empty.*a total or a note, delete it", None),
         (CLEAN.split()[0], "no rows", None),
         ("".join(f"{i or ''}{x}\n" for i, x in enumerate(CLEAN.split()[:3])), "every episode has one row", None),
         (b"PK\3\4", "save it as CSV", None),
         (b"PAR1", "reading .* failed", None),
     ],
-    ids=range(20),
+    ids=range(23),
 )
 def test_a_bad_or_ambiguous_cell_is_named_and_the_remedy_works(imported, content, message, remedy):
     with pytest.raises(UserError, match=message):
@@ -182,6 +189,15 @@ def test_a_constant_a_small_number_and_a_debt_do_not_give_the_future_away(import
             text += f"{shop},{30 + shop},0.{step + shop},{debt},{step % 2},{reward},{step == 3}\n"
     ((metadata,), _) = imported(text)[1]
     assert [x["name"] for x in metadata["columns"]["observation"]] == ["age", "share", "debt"]
+
+
+@pytest.mark.parametrize("form", ["{0:%Y-%m-%d}", "{0:%d.%m.%Y}", "{0.month}/{0.day}/{0.year} 9:05", "{1}"])
+def test_a_table_with_its_newest_row_first_is_pointed_out_however_it_writes_dates(imported, caplog, form):
+    days = [datetime.date(2024, 11, 25) + datetime.timedelta(23 * i) for i in range(8)]
+    rows = [f"s,{form.format(day, day.toordinal())},{i % 3},{i % 2},1,0\n" for i, day in enumerate(days)]
+    for step in (1, -1):
+        imported("shop,date,x,order,profit,closed\n" + "".join(rows[::step]))
+        assert ("'date' often runs backwards" in caplog.text) == (step < 0)
 
 
 def test_rewards_that_only_the_last_rows_hold_are_pointed_out(imported, caplog):
