@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.evaluation.off_policy import estimator, fitted_q
+from seed_rl_lite.evaluation.off_policy import estimator, fitted_q, support
 from seed_rl_lite.evaluation.off_policy.horizon import horizon_of
 from seed_rl_lite.evaluation.off_policy.logs import Logs, why_unsuited
 
@@ -50,6 +50,22 @@ def test_logs_of_a_fixed_rule_support_that_rule_and_not_its_opposite():
     same = judge.estimate(lambda leaves: leaves)
     assert not same.reason and same.mean_return == pytest.approx(5 / 3, rel=0.15) and same.differing == 0
     assert "all but never" in judge.estimate(lambda leaves: [-leaves[0]]).reason
+
+
+def test_short_episodes_that_show_the_time_and_have_no_final_observation_get_a_number():
+    rng, time = np.random.default_rng(0), np.tile(np.arange(4.0), 300)
+    actions = rng.integers(2, size=1200)
+    logs = logs_of(time, actions, rng.normal(1 + time + actions * time), [4] * 300, has_final=False)
+    found = estimator.Estimator(logs, quick=True).estimate(always(1))
+    assert not found.reason and found.unsupported < 0.01 and found.mean_return == pytest.approx(16, rel=0.05)
+
+
+def test_a_small_table_supports_the_actions_that_it_takes_at_random_and_no_others():
+    rng, one_hot = np.random.default_rng(0), np.eye(3, dtype=np.float32)
+    seen = rng.normal(size=(750, 5)).astype(np.float32)
+    logged = support.Support(seen, one_hot[rng.integers(2, size=750)], one_hot, 3000, rng)
+    lacking = [logged.lacks(np.hstack([seen, np.tile(action, (750, 1))])).mean() for action in one_hot]
+    assert lacking == pytest.approx([0, 0, 1], abs=0.03)
 
 
 def test_a_policy_that_would_outlast_all_logged_episodes_gets_no_number():

@@ -129,12 +129,17 @@ class Estimator:
         successors = np.where(steps.goes_on > 0, self._later, -1)[known]
         chain = Occupancy(steps.pair[known] @ metric, pairs @ metric, successors, rng)
         visits, uses, corrections = np.zeros(len(pairs)), np.zeros(len(known)), np.zeros(len(known))
+        last_visits = np.zeros(len(pairs))
         for time, (here, weights) in enumerate(chain.walk(starts, limits[-1])):
             stages, counts = np.unique(values.stage(limits[limits > time] - time), return_counts=True)
             shares = counts / len(limits)
             corrections += weights * (shares @ residuals[stages])
             visits += shares.sum() * here
+            last_visits += np.mean(limits == time + 1) * here
             uses += shares.sum() * weights
+        # The chain lacks the last rows that give no transition. But they show a reward, which is all a last step needs.
+        is_cut = np.isin(np.arange(len(pairs)), logs.row[steps.is_known == 0])
+        unsupported = np.where(lacking, visits, chain.is_remote * (visits - is_cut * last_visits))
         first_values, episodes = values.values(pairs[starts], limits).mean(1), len(starts)
         episode = np.repeat(np.arange(episodes), logs.lengths)[known]
         evidence, errors = (np.bincount(episode, x, episodes) for x in (uses / uses.sum(), corrections))
@@ -144,7 +149,7 @@ class Estimator:
             corrected=first_values.mean() + corrections.sum(),
             replayed=uses @ steps.reward[known],
             variance=float(errors @ errors),
-            unsupported=visits @ (lacking | chain.is_remote) / visits.sum(),
+            unsupported=unsupported.sum() / visits.sum(),
             effective_episodes=1 / float(evidence @ evidence),
             survival=here.sum(),
         )

@@ -6,6 +6,8 @@ import tensorflow as tf
 from seed_rl_lite.evaluation.off_policy.regression import Network
 
 _RARE, _MARGIN = 0.01, 1.0  # Unsupported is less likely than this quantile of the logged actions, by this in logarithm.
+# A longer fit would learn a small table by heart, and then take every other action for unsupported.
+_UPDATES_PER_STEP, _LEAST_UPDATES = 0.6, 300
 
 
 class Support:
@@ -15,7 +17,7 @@ class Support:
         observations: [N, S], the logged observations.
         actions: [N, A], the logged actions.
         decoys: [M, A], actions that are spread over the whole action space.
-        updates: The number of gradient steps.
+        updates: The greatest number of gradient steps.
         rng: The source of all randomness.
     """
 
@@ -23,6 +25,7 @@ class Support:
         self, observations: np.ndarray, actions: np.ndarray, decoys: np.ndarray, updates: int, rng: np.random.Generator
     ) -> None:
         self._network = Network(observations.shape[1] + actions.shape[1], 1, self._loss)
+        updates = min(updates, max(_LEAST_UPDATES, round(_UPDATES_PER_STEP * len(actions))))
         self._weights = self._network.fit((observations, actions), updates, rng, decoys)
         self._least = np.quantile(self._scores(np.hstack([observations, actions])), _RARE) - _MARGIN
 
