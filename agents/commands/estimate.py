@@ -65,8 +65,10 @@ def estimate(
     spaces = space_json.from_json(policy.manifest["space_json"])
     if run.flags.get("critic_keys"):  # The logs may have keys that the policy does not read.
         logs = Dataset(config.dataset, [str(leaf.path[0]) for leaf in spaces.own_leaves])
-    logs.check_columns(policy.manifest.get(COLUMNS_KEY), "the run")
-    logs.check_fits(spaces, "the run")
+    if logs.columns and COLUMNS_KEY in policy.manifest:
+        logs.read_as(policy.manifest[COLUMNS_KEY], "the run")
+    else:
+        logs.check_fits(spaces, "the run")
     require(
         not spaces.mask_input or logs.stored_mask() is not None,
         f"the policy needs an action mask, but the dataset {logs.name} stores none: use one that does",

@@ -60,6 +60,7 @@ class Dataset:
         from minari.dataset.minari_storage import MinariStorage
 
         self.name, self._make_env, self._is_clipped, self._other_version = name, make_env, False, ""
+        self._read_as: dict[str, tuple[Fields, Fields]] = {}  # For each role, the wanted columns and the stored ones.
         if not ((folder := minari.storage.get_dataset_path(name)) / "data").is_dir():
             local = "others"  # Minari cannot list them if a folder's name is no id.
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(ValueError, TypeError):
@@ -100,10 +101,20 @@ class Dataset:
                         "--env_name and --env_wrappers"
                     )
 
-    def check_columns(self, columns: Mapping[str, Any] | None, owner: str) -> None:
+    def read_as(self, columns: Mapping[str, Any], owner: str) -> None:
+        """Makes `episode` give an imported table in the `columns` of `owner`, or raises `UserError` if it cannot.
+
+        The table may have its columns in another order, have further ones, and lack some of the categories.
+        """
+        for role, stored in self.columns.items():
+            self._read_as[role] = wanted, own = Fields.from_json(columns[role]), Fields.from_json(stored)
+            reason = wanted.why_unreadable(own)
+            require(not reason, f"compared with the {role} of {owner}, the dataset {self.name} {reason}")
+
+    def check_columns(self, columns: Mapping[str, Any], owner: str) -> None:
         """Raises `UserError` if the dataset and `owner` come from tables with other `columns` or other categories."""
         for role in self.columns if columns else ():
-            for ours, theirs in itertools.zip_longest(self.columns[role], (columns or {})[role], fillvalue="nothing"):
+            for ours, theirs in itertools.zip_longest(self.columns[role], columns[role], fillvalue="nothing"):
                 require(
                     ours == theirs,
                     f"in its {role}, the dataset {self.name} has {ours!s:.200} where {owner} has {theirs!s:.200}: "
@@ -118,6 +129,10 @@ class Dataset:
         """
         with self._readable(f"episode {index}"):
             (data,) = self._storage.get_episodes([index])
+            for role, (wanted, own) in self._read_as.items():
+                data[f"{role}s"] = wanted.recoded(data[f"{role}s"], own)
+                if role == "action" and LOGGED_ACTION in (logged := data.get("infos") or {}):
+                    logged[LOGGED_ACTION] = wanted.recoded(logged[LOGGED_ACTION], own)
             observation = [_picked(leaf, data["observations"]) for leaf in spaces.own_leaves]
             if spaces.mask_input:  # Without stored masks, every action counts as allowed.
                 everything = np.ones((len(data["rewards"]) + 1, spaces.mask_input.size), np.int8)

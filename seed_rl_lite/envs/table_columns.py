@@ -104,6 +104,39 @@ class Fields:
             parts[NUMBERS] = values[..., self._numbers].astype(dtype)
         return parts if len(parts) > 1 else next(iter(parts.values()))
 
+    def unpacked(self, member: Any) -> np.ndarray:
+        """Returns the encoded values [..., C] of the columns in members of the space. It is the inverse of `packed`."""
+        parts = member if isinstance(member, Mapping) else {NUMBERS if self._numbers else CATEGORIES: member}
+        arrays = [np.asarray(parts[NUMBERS], float)] if self._numbers else []
+        if chosen := self._categories:
+            arrays.append(np.asarray(parts[CATEGORIES], float)[..., slice(None) if len(chosen) > 1 else None])
+        return np.concatenate(arrays, -1)[..., np.argsort(self._numbers + self._categories)]
+
+    def why_unreadable(self, source: "Fields") -> str:
+        """Returns why the columns of `source` cannot be `recoded` as these, as the end of a sentence, or ""."""
+        theirs = {column.name: column for column in source.columns}
+        for name, labels in self.columns:
+            if name not in theirs:
+                return f"lacks the column {name!r}: import a table that has it"
+            if bool(labels) != bool(theirs[name].labels):
+                kind = "categories" if labels else "numbers"
+                return f"has no {kind} in its column {name!r}: import it with --{kind}={name!r}"
+            for label in (label for label in theirs[name].labels if label not in labels):
+                return f"has {label!r} as its {name}, which is new: leave out those episodes, or train on them too"
+        return ""
+
+    def recoded(self, members: Any, source: "Fields") -> Any:
+        """Returns `members` [N, ...] of the space of `source` as members of this one, matched by names and labels."""
+        names, values, parts = [column.name for column in source.columns], source.unpacked(members), []
+        for column in self.columns:
+            place = names.index(column.name)
+            other, cells = source.columns[place], values[:, place]
+            if column.labels:
+                codes = {label: code for code, label in enumerate(column.labels, column.start)}
+                cells = np.array([codes[other.labels[int(cell) - other.start]] for cell in cells])
+            parts.append(cells)
+        return self.packed(np.stack(parts, -1))
+
     def is_row(self, given: Any) -> bool:
         """Returns whether `given` has values by the names of columns, instead of being a member of the space."""
         return hasattr(given, "keys") and not (set(given.keys()) == {NUMBERS, CATEGORIES} and np.ndim(given[NUMBERS]))
@@ -117,12 +150,8 @@ class Fields:
 
     def to_cells(self, member: Any) -> Any:
         """Returns a member of the space as the table would hold it: one value, or with several columns, a dict."""
-        values = np.zeros(len(self.columns))
-        for key, places in ((NUMBERS, self._numbers), (CATEGORIES, self._categories)):
-            if places:
-                values[places] = member[key] if isinstance(member, Mapping) else member
         cells = {
             column.name: column.labels[int(value) - column.start] if column.labels else value
-            for column, value in zip(self.columns, values.tolist(), strict=True)
+            for column, value in zip(self.columns, self.unpacked(member).tolist(), strict=True)
         }
         return cells if len(cells) > 1 else cells[self.columns[0].name]

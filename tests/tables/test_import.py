@@ -219,6 +219,21 @@ def test_tables_go_together_if_their_columns_do_whatever_their_ranges(tmp_path):
         source_of(["a-v0", "c-v0"], BCConfig())
 
 
+def test_later_logs_are_read_in_the_columns_of_the_earlier_ones_by_names_and_labels(tmp_path):
+    later = "shop,sale,sky,stock,more,order,profit,closed\nc,true,sun,5,1,small,1,0\nc,false,rain,6,1,none,2,0\n"
+    for name, text in (("a", CLEAN), ("b", later)):
+        (tmp_path / "t.csv").write_text(text, "utf-8")
+        import_table(tmp_path / "t.csv", f"{name}-v0", **ROLES)
+    first, second = Dataset("a-v0"), Dataset("b-v0")
+    second.read_as(first.columns, "the run")
+    found = second.episode(0, first.spaces, whole=True)
+    assert [x.tolist() for x in (*found.observation, *found.action)] == [[2, 1], [[5, 1], [6, 0]], [2, 1]]
+    with pytest.raises(UserError, match="a-v0 has 'café' as its sky, which is new"):
+        first.read_as(second.columns, "the run")
+    with pytest.raises(UserError, match="a-v0 lacks the column 'more'"):
+        first.read_as(second.columns | {"observation": [{"name": "more"}]}, "the run")
+
+
 def test_several_actions_come_back_by_name():
     fields = Fields([TableColumn("price"), TableColumn("size", [5, 10]), TableColumn("gear", [1, 2])])
     member = fields.from_row({"Price": "2.5", "size": 10.0, "gear": np.int64(1), "other": None})
