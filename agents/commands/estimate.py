@@ -10,15 +10,20 @@ from seed_rl_lite.envs.datasets import Dataset
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.envs.table_columns import COLUMNS_KEY
 from seed_rl_lite.errors import require
-from seed_rl_lite.evaluation.off_policy.logs import Logs, why_unsuited
+from seed_rl_lite.evaluation.off_policy.logs import LEAST_EPISODES, Logs, why_unsuited
 from seed_rl_lite.storage.files import PathLike
 
+from ..iql.held_out import held_out_episodes
 from ..policy import TrainedPolicy
 from .saved_run import SavedRun
 
 _ENOUGH_STEPS, _ENOUGH_EPISODES = 100_000, 30  # Of a larger dataset, a random sample of about this size is used.
 _MAX_STEPS = 1_000_000
 _ROWS_PER_CALL = 4096
+_ALL_SEEN = (
+    "the policy was trained on all these episodes, and has partly learned their luck: pass later logs as --dataset, or "
+    f"train with a --held_out_fraction that holds out at least {LEAST_EPISODES} episodes"
+)
 _FIGURES = ("mean_return", "interval", "logged_return", "horizon", "differing", "unsupported", "effective_episodes")
 
 
@@ -46,7 +51,8 @@ def estimate(
         A dict with `mean_return` and its 95% `interval`. If the logs support no number, both are None, and `reason`
         says why. It also has the `logged_return` of the `episodes` that were used, their `horizon` in steps, the share
         of the logged steps at which the policy's action is `differing`, the share of its own steps that are
-        `unsupported` by the logs, and the number of `effective_episodes`.
+        `unsupported` by the logs, and the number of `effective_episodes`. Of a dataset that `iql` was trained on, only
+        the episodes that it held out are used, and `held_out` is then true.
 
     Raises:
         UserError: The folder holds no run, the dataset does not fit its policy, or the policy has a memory.
@@ -73,22 +79,34 @@ def estimate(
         not spaces.mask_input or logs.stored_mask() is not None,
         f"the policy needs an action mask, but the dataset {logs.name} stores none: use one that does",
     )
-    count = min(len(logs), max(_ENOUGH_EPISODES, _ENOUGH_STEPS * len(logs) // logs.steps))
+    unseen = _unseen_episodes(run, logs, spaces)
+    usable = unseen or range(len(logs))
+    count = min(len(usable), max(_ENOUGH_EPISODES, _ENOUGH_STEPS * len(logs) // logs.steps))
     require(
         (steps := count * logs.steps // len(logs)) <= _MAX_STEPS,
         f"{count} episodes of {logs.name} have {steps:,} steps, and the limit is {_MAX_STEPS:,}: cut them shorter",
     )
-    result: dict[str, Any] = dict.fromkeys(_FIGURES) | {"episodes": count}
-    if reason := why_unsuited(spaces, count):
-        returns = [logs.episode(index, spaces, whole=True).reward.sum(dtype=float) for index in range(count)]
+    result: dict[str, Any] = dict.fromkeys(_FIGURES) | {"episodes": count, "held_out": bool(unseen)}
+    chosen = np.sort(np.random.default_rng(config.seed).permutation(usable)[:count]).tolist()
+    if reason := why_unsuited(spaces, count) or (_ALL_SEEN if unseen == [] else ""):
+        returns = [logs.episode(index, spaces, whole=True).reward.sum(dtype=float) for index in chosen]
         return result | {"logged_return": float(np.mean(returns)), "reason": reason}
     from seed_rl_lite.evaluation.off_policy.estimator import Estimator
 
-    chosen = np.sort(np.random.default_rng(config.seed).permutation(len(logs))[:count]).tolist()
     estimator = Estimator(Logs.read([(logs, index) for index in chosen], spaces), config.seed)
     found = estimator.estimate(lambda leaves: greedy_actions(policy, spaces, leaves))
     result |= {name: getattr(found, name) for name in _FIGURES} | {"reason": found.reason or None}
     return result | ({"mean_return": None, "interval": None} if found.reason else {"interval": list(found.interval)})
+
+
+def _unseen_episodes(run: SavedRun, logs: Dataset, spaces: Spaces) -> list[int] | None:
+    """Returns the indices of the episodes that `iql` held out of `logs`, or None if it was not trained on those."""
+    names = run.flags.get("dataset", "").split(",")
+    if logs.name not in names or "expectile" not in run.flags:
+        return None
+    datasets = [logs if name == logs.name else Dataset(name) for name in names]
+    places = held_out_episodes(datasets, float(run.flags["held_out_fraction"]), spaces)[0]
+    return [index for dataset, index in places if dataset is logs]
 
 
 def greedy_actions(policy: TrainedPolicy, spaces: Spaces, leaves: list[np.ndarray]) -> list[np.ndarray]:
@@ -103,7 +121,8 @@ def greedy_actions(policy: TrainedPolicy, spaces: Spaces, leaves: list[np.ndarra
 
 def summary(result: dict[str, Any]) -> str:
     """Returns the result of `estimate` in sentences."""
-    logged = f"The {result['episodes']:,} logged episodes earned {result['logged_return']:,.5g} on average."
+    kind = "held-out" if result["held_out"] else "logged"
+    logged = f"The {result['episodes']:,} {kind} episodes earned {result['logged_return']:,.5g} on average."
     if result["reason"]:
         lines = [f"There is no estimate, because {result['reason']}.", logged]
     else:

@@ -9,10 +9,10 @@ import gymnasium as gym
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.envs.datasets import Dataset, open_datasets
+from seed_rl_lite.envs.datasets import open_datasets
 from seed_rl_lite.errors import require
 from seed_rl_lite.evaluation.off_policy.estimator import Estimator
-from seed_rl_lite.evaluation.off_policy.logs import Logs, why_unsuited
+from seed_rl_lite.evaluation.off_policy.logs import Logs
 from seed_rl_lite.feeds.datasets.episode_file import EpisodeFile
 from seed_rl_lite.feeds.datasets.rows import Rows
 from seed_rl_lite.feeds.unroll import Rollout
@@ -20,9 +20,9 @@ from seed_rl_lite.storage.folder import RunFolder
 
 from ..extend import Feed, Observation, Unroll
 from .config import IQLConfig
+from .held_out import held_out_episodes
 
 _log = logging.getLogger(__name__)
-_ENOUGH_HELD_OUT = 20_000  # About this many steps are held out at most, which bounds the cost of an estimate.
 
 
 class Transitions(Feed[Unroll]):
@@ -39,11 +39,10 @@ class Transitions(Feed[Unroll]):
         config, spaces = self.config, self.layout.policy.spaces
         self._rows = Rows(self.layout, config.time_limits == "terminal")
         self._file = file = EpisodeFile(self._rows.dtype, RunFolder(config.logdir).path)
-        places = [(x, index) for x in open_datasets(config.dataset, config, make_env) for index in range(len(x))]
-        reason = why_unsuited(spaces, count := self._held_out_count(places))
-        # The same episodes for every seed and setting, so that the estimates of runs can be compared.
-        held_out = set[int]() if reason else set(np.random.default_rng(0).permutation(len(places))[:count].tolist())
-        for dataset, index in (place for number, place in enumerate(places) if number not in held_out):
+        datasets = open_datasets(config.dataset, config, make_env)
+        held_out, reason = held_out_episodes(datasets, config.held_out_fraction, spaces)
+        places, unused = ((x, index) for x in datasets for index in range(len(x))), set(held_out)
+        for dataset, index in (place for place in places if place not in unused):
             file.append(rows := self._rows.of(dataset, index))
             require(
                 not self._rows.fields(rows)[-2][:-1].any(),
@@ -52,7 +51,7 @@ class Transitions(Feed[Unroll]):
         self._all, self._ends = file.mapped(), np.cumsum(file.lengths)
         require(self._ends[-1] > 0, "the episodes that are not held out have no steps: lower --held_out_fraction")
         if held_out:
-            self._estimator = Estimator(Logs.read([places[i] for i in sorted(held_out)], spaces), quick=True)
+            self._estimator = Estimator(Logs.read(held_out, spaces), quick=True)
         elif config.held_out_fraction:
             _log.warning("no episodes are held out to estimate the return, so the best policy is the last: %s", reason)
 
@@ -100,10 +99,6 @@ class Transitions(Feed[Unroll]):
 
         specs = [tf.TensorSpec([None, *x.space.shape], x.space.dtype) for x in policy.spaces.observation_leaves]
         return tf.function(act, [specs], autograph=False)
-
-    def _held_out_count(self, places: list[tuple[Dataset, int]]) -> int:
-        steps = sum(dataset.steps for dataset in {dataset for dataset, _ in places})
-        return math.floor(min(self.config.held_out_fraction, _ENOUGH_HELD_OUT / steps) * len(places))
 
     def _transitions(self, steps: np.ndarray) -> Unroll:
         """Returns the transitions [1, N, ...] with these indices among all steps. Each episode has one further row."""

@@ -114,6 +114,8 @@ def test_it_beats_random_logs_within_the_masks_knows_its_return_and_ppo_goes_on(
     main(["compare", f"--logdir={run}", "--json"])
     found, compared = map(json.loads, capsys.readouterr().out.splitlines())
     assert found["mean_return"] == pytest.approx(8.9, abs=0.3) and found["logged_return"] < 4
+    assert (found["episodes"], found["held_out"]) == (60, True)
+    assert found["logged_return"] == pytest.approx(metrics(run)[-1]["estimate/logged_return"])
     assert (compared["metric"], compared["better"]) == ("estimate/return", "higher")
 
     write_dataset("few-v0", Corridor(), 3, lambda _: 1)
@@ -130,9 +132,11 @@ def test_it_beats_random_logs_within_the_masks_knows_its_return_and_ppo_goes_on(
 
 @pytest.mark.no_export
 def test_a_run_without_enough_episodes_for_an_estimate_says_so_and_resumes(tmp_path, caplog):
-    write_dataset("toy-v0", gym.make("Pendulum-v1", max_episode_steps=10))
+    write_dataset("toy-v0", gym.make("Pendulum-v1", max_episode_steps=10), 12)
     first, units = train(tmp_path, None, "iql").steps, flat(saved(tmp_path, "units/moments/mean"))
     assert "the best policy is the last" in caplog.text
     assert train(tmp_path, None, "iql", total_environment_frames=first + 64).steps == first + 64
     assert saved(tmp_path)["descent/steps"] == (first + 64) / 4
     np.testing.assert_allclose(flat(saved(tmp_path, "units/moments/mean")), units, rtol=1e-5)
+    found = estimate(tmp_path, "toy-v0")
+    assert found["mean_return"] is None and "trained on all these episodes" in found["reason"]
