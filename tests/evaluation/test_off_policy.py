@@ -100,6 +100,17 @@ def test_the_horizon_is_where_episodes_are_cut_off(lengths, terminated, limits, 
     assert (set(found.limits), found.is_open, found.terminated.sum()) == (limits, is_open, real_ends)
 
 
+@pytest.mark.parametrize(("has_final", "real_ends"), [(True, 6), (False, 3)])
+def test_a_goal_that_is_reached_at_the_limit_is_no_settlement(has_final, real_ends):
+    rewards = [0, 10] * 3 + [0, 0, 10] * 3 + [0, 0, 0] * 4
+    found = horizon_of(logs_of([], [], rewards, [2] * 3 + [3] * 7, np.arange(10) < 6, has_final))
+    assert (set(found.limits), found.terminated.sum()) == ({3}, real_ends)
+
+
+def test_a_rare_reward_that_falls_on_a_last_step_is_no_settlement():
+    assert set(horizon_of(logs_of([], [], np.delete(np.eye(10), 8, 1), [9] * 10)).limits) == {9}
+
+
 def test_images_and_a_handful_of_episodes_are_unsuited():
     assert "1,027 entries" in why_unsuited(Spaces(spaces.Box(0, 255, (32, 32), np.uint8), SPACES.action), 100)
     assert "9 episodes" in why_unsuited(SPACES, 9) and not why_unsuited(SPACES, 10)
