@@ -7,7 +7,7 @@ import pytest
 
 from seed_rl_lite import agents
 from seed_rl_lite.agents import VTraceConfig, evaluate
-from tests.harness import metrics, saved, train
+from tests.harness import metrics, saved, train, write_dataset
 from tests.toy_envs import Reach
 
 ON_POLICY = {
@@ -72,6 +72,13 @@ def test_each_agent_learns_a_delayed_reward(tmp_path, agent, continuous, setting
     train(tmp_path, Copy, agent, env_kwargs={"continuous": continuous}, **COMMON | settings)
     assert evaluate(tmp_path, Copy, num_episodes=40)["mean_return"] == 1
     assert metrics(tmp_path)[-1]["episode_return"] > 0.75
+
+
+def test_iql_learns_a_delayed_reward_from_random_logs(tmp_path):
+    write_dataset("toy-v0", Copy(continuous=True), 200)
+    sizes = {"batch_size": 64, "unroll_length": 50, "total_environment_frames": 25_000, "mlp_sizes": (16,)}
+    train(tmp_path, None, "iql", held_out_fraction=0, learning_rate=0.01, **sizes)
+    assert evaluate(tmp_path, lambda: Copy(continuous=True), num_episodes=40)["mean_return"] == 1
 
 
 @pytest.mark.parametrize(("core", "low", "high"), [("lstm", 0.95, 1), ("gru", 0.95, 1), ("none", 0.35, 0.65)])
