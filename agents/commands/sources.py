@@ -19,6 +19,7 @@ from seed_rl_lite.storage.folder import RunFolder
 
 from ..catalog import AGENTS
 from ..config import RunConfig
+from ..iql.fine_tuning import inherited_flags
 
 # These lead to code or open a port, so the gate checks them.
 CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address", "serve")
@@ -38,7 +39,7 @@ def sources_for(cls: type[RunConfig], passed: Mapping[str, Any], preset: Mapping
     if passed.get("serve", stored.get("serve", values["serve"])):
         preset = {**preset, "num_envs": USUAL_SIMULATORS}
     if not stored:
-        network = _network_of(values["init_checkpoint"])
+        network = _network_of(values["init_checkpoint"], cls)
         require(
             cls.takes_critic_keys or not network.get("critic_keys"),
             f"the run of --init_checkpoint has --critic_keys, which {cls.agent} cannot take: use that run's --agent",
@@ -98,9 +99,9 @@ def _code_in(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
     return named + [(flag, f"{kind} {flags[flag]}") for flag, kind in addresses if flags.get(flag)]
 
 
-def _network_of(init_checkpoint: str) -> dict[str, str]:
+def _network_of(init_checkpoint: str, cls: type[RunConfig]) -> dict[str, str]:
     """Returns the network flags of the run that `--init_checkpoint` names, since its weights fit only that network."""
     path = user_path(init_checkpoint)
     runs = [place for place in (path, *path.parents[:2]) if init_checkpoint and (place / "checkpoints").is_dir()]
     stored = RunFolder(runs[0]).read_flags() if runs else {}
-    return {name: stored[name] for name in _NETWORK_SIZES if name in stored}
+    return {name: stored[name] for name in _NETWORK_SIZES if name in stored} | inherited_flags(cls, stored)

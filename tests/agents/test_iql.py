@@ -7,7 +7,9 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from seed_rl_lite.agents import IQLConfig, UserError, estimate, evaluate
+from seed_rl_lite.agents.catalog import AGENTS
 from seed_rl_lite.agents.cli import main
+from seed_rl_lite.agents.commands.sources import sources_for
 from seed_rl_lite.agents.iql import loss
 from seed_rl_lite.agents.iql.feed import Transitions
 from seed_rl_lite.agents.parts.policy_gradient import warm_start
@@ -128,6 +130,15 @@ def test_it_beats_random_logs_within_the_masks_knows_its_return_and_ppo_goes_on(
     train(tmp_path / "ppo", Corridor, "ppo", init_checkpoint=run, num_epochs=1, mlp_sizes=(32,), eval_every_frames=64)
     scores = [row["eval/return"] for row in metrics(tmp_path / "ppo") if "eval/return" in row]
     assert scores == pytest.approx([8.9] * len(scores)) and saved(tmp_path / "ppo")["warm_start/left"] == 0
+
+    online = {"logdir": str(tmp_path / "new"), "init_checkpoint": str(run)}
+    for name in ("ppo", "vtrace", "sac"):
+        assert sources_for(AGENTS[name], online).merged().discounting == 0.9
+        assert ("may first get worse" in capsys.readouterr().err) == (name == "sac")
+    assert sources_for(AGENTS["ppo"], online | {"discounting": 0.5}).merged().discounting == 0.5
+    for name in ("a2c", "r2d2", "ddpg"):
+        with pytest.raises(UserError, match=f"{name} cannot start from the checkpoint of iql: use --agent=ppo"):
+            sources_for(AGENTS[name], online)
 
 
 @pytest.mark.no_export
