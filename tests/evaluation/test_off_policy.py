@@ -3,7 +3,7 @@ import pytest
 from gymnasium import spaces
 
 from seed_rl_lite.envs.spaces import Spaces
-from seed_rl_lite.evaluation.off_policy import estimator, fitted_q
+from seed_rl_lite.evaluation.off_policy import estimator, fitted_q, support
 from seed_rl_lite.evaluation.off_policy.horizon import horizon_of
 from seed_rl_lite.evaluation.off_policy.logs import Logs, why_unsuited
 
@@ -52,6 +52,22 @@ def test_logs_of_a_fixed_rule_support_that_rule_and_not_its_opposite():
     assert "all but never" in judge.estimate(lambda leaves: [-leaves[0]]).reason
 
 
+def test_short_episodes_that_show_the_time_and_have_no_final_observation_get_a_number():
+    rng, time = np.random.default_rng(0), np.tile(np.arange(4.0), 300)
+    actions = rng.integers(2, size=1200)
+    logs = logs_of(time, actions, rng.normal(1 + time + actions * time), [4] * 300, has_final=False)
+    found = estimator.Estimator(logs, quick=True).estimate(always(1))
+    assert not found.reason and found.unsupported < 0.01 and found.mean_return == pytest.approx(16, rel=0.05)
+
+
+def test_a_small_table_supports_the_actions_that_it_takes_at_random_and_no_others():
+    rng, one_hot = np.random.default_rng(0), np.eye(3, dtype=np.float32)
+    seen = rng.normal(size=(750, 5)).astype(np.float32)
+    logged = support.Support(seen, one_hot[rng.integers(2, size=750)], one_hot, 3000, rng)
+    lacking = [logged.lacks(np.hstack([seen, np.tile(action, (750, 1))])).mean() for action in one_hot]
+    assert lacking == pytest.approx([0, 0, 1], abs=0.03)
+
+
 def test_a_policy_that_would_outlast_all_logged_episodes_gets_no_number():
     lengths = np.random.default_rng(0).geometric(0.3, 200)
     actions = np.concatenate([np.arange(length) == length - 1 for length in lengths]).astype(int)  # Action 1 ends it.
@@ -82,6 +98,17 @@ def test_a_reward_that_comes_only_with_the_last_row_is_counted_though_no_observa
 def test_the_horizon_is_where_episodes_are_cut_off(lengths, terminated, limits, is_open, real_ends):
     found = horizon_of(logs_of([], [], np.ones(sum(lengths)), lengths, np.array(terminated, bool)))
     assert (set(found.limits), found.is_open, found.terminated.sum()) == (limits, is_open, real_ends)
+
+
+@pytest.mark.parametrize(("has_final", "real_ends"), [(True, 6), (False, 3)])
+def test_a_goal_that_is_reached_at_the_limit_is_no_settlement(has_final, real_ends):
+    rewards = [0, 10] * 3 + [0, 0, 10] * 3 + [0, 0, 0] * 4
+    found = horizon_of(logs_of([], [], rewards, [2] * 3 + [3] * 7, np.arange(10) < 6, has_final))
+    assert (set(found.limits), found.terminated.sum()) == ({3}, real_ends)
+
+
+def test_a_rare_reward_that_falls_on_a_last_step_is_no_settlement():
+    assert set(horizon_of(logs_of([], [], np.delete(np.eye(10), 8, 1), [9] * 10)).limits) == {9}
 
 
 def test_images_and_a_handful_of_episodes_are_unsuited():
