@@ -13,7 +13,7 @@ from seed_rl_lite.agents.cli import main
 from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.named_state import Part, named, walk
 from seed_rl_lite.storage import checkpoints
-from seed_rl_lite.storage.folder import RunFolder, checkpoint_steps
+from seed_rl_lite.storage.folder import FORMAT_VERSION, RunFolder, checkpoint_steps
 from seed_rl_lite.storage.migrations import format_1
 from seed_rl_lite.storage.state import RunState
 from tests.harness import checkpoint, flat, saved, train
@@ -22,6 +22,7 @@ from tests.storage.migrations.make_released import RUNS, briefed, write_datasets
 
 FOLDER = Path(__file__).with_name("released")
 RELEASED = sorted(path.parent for path in FOLDER.glob("*/*/flags.cfg"))
+NEW_IN_THIS_FORMAT = {"iql"}
 # What runs did before these settings existed.
 LATER_SETTINGS = {
     "barrier_cost": "0.0",
@@ -46,7 +47,8 @@ def restored(monkeypatch):
 
 
 def test_there_is_a_released_run_of_every_agent_and_add_on():
-    assert {path.name for path in RELEASED} >= set(RUNS)
+    is_released = (FOLDER / f"format-{FORMAT_VERSION}").exists()
+    assert RUNS.keys() - {path.name for path in RELEASED} == (set() if is_released else NEW_IN_THIS_FORMAT)
 
 
 @pytest.mark.no_export
