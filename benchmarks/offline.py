@@ -31,6 +31,7 @@ from seed_rl_lite.storage.folder import RunFolder
 
 PEER_REQUIREMENTS = ("torch==2.13.0", "d3rlpy==2.8.1")
 CHEETAH, REPLAY_STEPS = "HalfCheetah-v5", 40_000
+LATER = 1000  # Estimates come from the logs of another seed, since a policy learns the luck in its own.
 NEAR = 0.01  # A policy stays near the logs if at most this share of its steps is unsupported.
 
 
@@ -72,7 +73,7 @@ def estimates(given: argparse.Namespace) -> None:
         for seed in given.seeds:
             logs = logs_of(name, seed, given.root)
             policies = task.policies | {agent: trained(agent, name, seed, logs, given.root) for agent in ("bc", "iql")}
-            estimator, numbers = Estimator(logs, seed), []
+            estimator, numbers = Estimator(logs_of(name, seed + LATER, given.root), seed), []
             for label, policy in policies.items():
                 found, truth = estimator.estimate(policy), known(name, policy)
                 shown = found.reason or f"{found.mean_return:.0f} in {np.round(found.interval)}"
