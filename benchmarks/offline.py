@@ -82,15 +82,13 @@ def estimates(given: argparse.Namespace) -> None:
                     numbers.append([truth, found.mean_return, *found.interval, found.unsupported])
             truths, means, low, high, unsupported = np.transpose(numbers)
             error = 100 * np.abs(means - truths)[unsupported <= NEAR].max()
-            whole_range = np.ptp([known(name, policy) for policy in policies.values()])
             rank, held = stats.spearmanr(truths, means).statistic, np.sum((low <= truths) & (truths <= high))
-            figures.append([len(truths), rank, error / whole_range, error / np.ptp(truths), held])
-        counts, ranks, of_all, of_numbered, held = np.transpose(figures)
+            figures.append([len(truths), rank, error / np.ptp(truths), held])
+        counts, ranks, errors, held = np.transpose(figures)
         with_number = f"{counts.sum():.0f} of {len(policies) * len(counts)}"
         inside = f"{held.sum():.0f} of {counts.sum():.0f}"
-        rows.append([name, with_number, _by_seed(ranks, 2), _by_seed(of_all), _by_seed(of_numbered), inside])
-    errors_of = ["Largest error near the logs, % of the range of all", "% of the range of those with a number"]
-    print_table(["Task", "Got a number", "Rank correlation", *errors_of, "Truth in the interval"], rows)
+        rows.append([name, with_number, _by_seed(ranks, 2), _by_seed(errors), inside])
+    print_table(["Task", "Got a number", "Rank correlation", "Largest error, %", "Truth in the interval"], rows)
 
 
 class Logged(gym.Wrapper):

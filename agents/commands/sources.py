@@ -19,7 +19,7 @@ from seed_rl_lite.storage.folder import RunFolder
 
 from ..catalog import AGENTS
 from ..config import RunConfig
-from ..iql.fine_tuning import inherited_flags
+from .fine_tuning import inherited_flags
 
 # These lead to code or open a port, so the gate checks them.
 CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address", "serve")
