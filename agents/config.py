@@ -63,10 +63,11 @@ class RunConfig(RuntimeConfig):
         return functools.partial(LatentEncoder, size=self.vae_latent_size) if self.vae_latent_size else None
 
     def concerns(self, review: Review) -> Mapping[str, str]:
+        discounting = review.metrics.get("discounting") or self.discounting  # An agent that adapts it logs it.
         return {
             **super().concerns(review),
             **no_reward(review, curious=self.curiosity != "none", trained_before=bool(self.init_checkpoint)),
-            **unsuited_horizon(review, self.discounting, self.time_limits == "bootstrap"),
-            **divergence(review, self.discounting),
+            **unsuited_horizon(review, discounting, self.time_limits == "bootstrap"),
+            **divergence(review, discounting),
             **ignored_latent(review),
         }

@@ -4,19 +4,20 @@ import contextlib
 import dataclasses
 from typing import Any
 
+import numpy as np
+
 from seed_rl_lite.config.fields import AUTO, unless_auto
 from seed_rl_lite.config.resolving import Sources
 from seed_rl_lite.envs.game_state import STATE, with_state
 from seed_rl_lite.envs.source import EnvSource
 from seed_rl_lite.errors import TrainingError, UserError, require
-from seed_rl_lite.evaluation.random_games import RandomGames, is_competitive, play_at_random
+from seed_rl_lite.evaluation.random_games import is_competitive, play_at_random
 
 from ..config import RunConfig
 
 GAME_FLAGS = ("teams", "competitive", "past_opponents")
-OBSERVED = ("competitive", "discounting", "critic_keys")  # A resumed run does not try its game again for these.
+OBSERVED = ("competitive", "critic_keys")  # A resumed run does not try its game again for these.
 DERIVED_FOR_GAMES = (*GAME_FLAGS, "eval_episodes", "critic_keys")  # Only a game's first lines need to name these.
-_SHORT_GAME, _HORIZONS_IN_A_GAME, _LEAST_DISCOUNT = 250, 2.5, 0.9  # The first is a time limit, in a player's moves.
 _LARGEST_STATE = 4096  # The most entries of a state that the critic reads without being asked to.
 
 
@@ -28,17 +29,12 @@ def for_training(
     if env.game is None or not merged.needs_actors:
         return sources, env
     observed: dict[str, Any] = {}
-    played = None
+    returns = None
     if merged.critic_keys == AUTO and not has_encoder and len(env.teams) > 1 and _has_own_critic(merged):
-        played = _played_with_state(env)
-        observed |= {"critic_keys": (STATE,)} if played else {}
-    if AUTO in (merged.competitive, merged.discounting):
-        returns, time_limit = played or play_at_random(env)
-        observed["competitive"] = is_competitive(env, returns)
-        # With a horizon far beyond the time limit, targets are mostly the noisy values of final observations.
-        if time_limit and time_limit <= _SHORT_GAME:
-            observed["discounting"] = max(_LEAST_DISCOUNT, round(1 - _HORIZONS_IN_A_GAME / time_limit, 3))
-    observed = {name: value for name, value in observed.items() if getattr(merged, name) == AUTO}
+        returns = _played_with_state(env)
+        observed |= {} if returns is None else {"critic_keys": (STATE,)}
+    if merged.competitive == AUTO:
+        observed["competitive"] = is_competitive(env, play_at_random(env) if returns is None else returns)
     sources = dataclasses.replace(sources, observed=observed)
     return sources, with_state(env) if STATE in (unless_auto(sources.merged().critic_keys) or ()) else env
 
@@ -47,8 +43,8 @@ def _has_own_critic(config: RunConfig) -> bool:
     return config.takes_critic_keys and getattr(config, "towers", "") != "shared"
 
 
-def _played_with_state(env: EnvSource) -> RandomGames | None:
-    """Returns random games with the game's `state()`, or None unless that is a small vector at each of their steps."""
+def _played_with_state(env: EnvSource) -> np.ndarray | None:
+    """Returns the returns of random games, or None unless `state()` is a small vector at each of their steps."""
     with contextlib.suppress(UserError, TrainingError):
         shape = (stateful := with_state(env)).spaces.own_leaves[-1].space.shape
         if stateful is not env and len(shape) == 1 and shape[0] <= _LARGEST_STATE:

@@ -41,8 +41,12 @@ class Feudal(ActorCriticAgent):
     def __init__(self, config: FeudalConfig, setup: Setup) -> None:
         policy, estimator = FeudalPolicy(config, setup), chosen_estimator(config, on_policy="gae")
         super().__init__(config, setup, policy, estimator)
-        self.manager = ValueFunction(config, policy.manager_value_head, estimator, config.manager_discounting, True)
-        self.following = ValueFunction(config, policy.goal_value_head, estimator, 1 - 1 / config.horizon, False)
+        self.manager = ValueFunction(
+            config, policy.manager_value_head, estimator, self.horizon, config.manager_discounting
+        )
+        self.following = ValueFunction(
+            config, policy.goal_value_head, estimator, self.horizon, 1 - 1 / config.horizon, episodic=False
+        )
         self.descent = Descent(config, self.members(), self.add_ons, policy.speeds)
 
     def update(self, batch: Unroll, progress: tf.Tensor, seed: tf.Tensor) -> Report:

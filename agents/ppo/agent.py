@@ -81,7 +81,7 @@ class PPO(ActorCriticAgent):
             penalty = tf.clip_by_value(penalty, *_PENALTY_LIMITS)
             self.kl_penalty.assign(tf.where(logs[SKIPPED] < 1, penalty, self.kl_penalty.value))
         self.warm_start.advance(unroll)
-        return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
+        return Report(logs | self.horizon.logs() | diagnostics(self.policy.distribution, unroll, targets))
 
     def _std_floor(self, progress: tf.Tensor) -> contextlib.AbstractContextManager[None]:
         """Returns a context that keeps the standard deviation above the decaying floor of `--std_fraction`."""

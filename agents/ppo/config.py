@@ -6,6 +6,7 @@ from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 
 from ..parts.policy_gradient.config import (
+    AdaptiveConfig,
     Epochs,
     MinibatchSize,
     OnPolicyConfig,
@@ -15,7 +16,7 @@ from ..parts.policy_gradient.config import (
 
 
 @settings
-class PPOConfig(OnPolicyConfig):
+class PPOConfig(AdaptiveConfig, OnPolicyConfig):
     """The settings of proximal policy optimisation."""
 
     agent = "ppo"
@@ -23,13 +24,11 @@ class PPOConfig(OnPolicyConfig):
     title = "PPO"
     takes_cost_limit = True
 
-    discounting: float = AUTO
     learning_rate: float = 1e-3
     barrier_cost: float = 0.01
     mlp_sizes: tuple[int, ...] = AUTO
     activation: Activation = AUTO
     unroll_length: int = AUTO
-    lambda_: float = AUTO
     value_speed: float = AUTO
     entropy_cost: float = AUTO
 
@@ -56,13 +55,12 @@ class PPOConfig(OnPolicyConfig):
         # With Box actions and short credit assignment, a policy learns to stand still.
         box, competitive = has_continuous_actions(spaces), self.competitive is True
         return {
-            "discounting": 0.995,  # Trying a game may give a lower one.
             # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
             "mlp_sizes": (256, 256) if competitive else (64, 64),
             "activation": "relu" if competitive else "tanh",
             "num_epochs": 4 if competitive else 10,
             "unroll_length": 64 if box and not asks_for_memory(self) else 32,  # With memory, it must fit a minibatch.
-            "lambda_": 0.98 if box else 0.95,
+            "lambda_": 0.97 if box else 0.95,
             "value_speed": 2.0 if box else 1.0,
             "entropy_cost": 0.008 if box else 0.15 if competitive else 0.0,
             "std_fraction": 1.0 if box and self.target_entropy is None else None,

@@ -9,7 +9,7 @@ from ..parts.policy_gradient.agent import ActorCriticAgent
 from ..parts.policy_gradient.baseline import Targets
 from ..parts.policy_gradient.diagnostics import diagnostics
 from ..parts.policy_gradient.epochs import epochs, one_step
-from ..parts.policy_gradient.estimators import Estimate
+from ..parts.policy_gradient.estimators import Estimate, Number
 from ..parts.policy_gradient.loss import policy_gradient_loss, total_loss
 from ..parts.policy_gradient.network import ActorCritic, Outputs
 from ..parts.policy_gradient.regularisers import kl_term
@@ -68,7 +68,7 @@ class VTrace(ActorCriticAgent):
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
         self.warm_start.advance(unroll)
-        return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
+        return Report(logs | self.horizon.logs() | diagnostics(self.policy.distribution, unroll, targets))
 
     def loss(self, outputs: Outputs, unroll: Unroll, targets: Targets, fade: tf.Tensor | float = 1.0) -> Loss:
         """Returns the sum of the policy gradient loss, the value loss, the entropy bonus and the KL penalty.
@@ -93,7 +93,9 @@ class VTrace(ActorCriticAgent):
             features=outputs.features,
         )
 
-    def _estimate(self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: float) -> Estimate:
+    def _estimate(
+        self, unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: Number, lambda_: Number
+    ) -> Estimate:
         config, steps = self.config, (log_rhos, unroll.rewards, values, unroll.terminated, unroll.real)
         limits = config.clip_rho_threshold, config.clip_pg_rho_threshold
-        return Estimate(*vtrace_targets(*steps, discounting, config.lambda_, *limits))
+        return Estimate(*vtrace_targets(*steps, discounting, lambda_, *limits))

@@ -5,11 +5,11 @@ from seed_rl_lite.config.runtime import Activation
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 
-from ..parts.policy_gradient.config import ActorCriticConfig, has_continuous_actions
+from ..parts.policy_gradient.config import AdaptiveConfig, has_continuous_actions
 
 
 @settings
-class VTraceConfig(ActorCriticConfig):
+class VTraceConfig(AdaptiveConfig):
     """The settings of IMPALA's V-trace agent."""
 
     agent = "vtrace"
@@ -19,8 +19,6 @@ class VTraceConfig(ActorCriticConfig):
 
     activation: Activation = "relu_norm"
     unroll_length: int = 64
-    discounting: float = AUTO
-    lambda_: float = 0.97
     value_speed: float = 4.0
     normalize_advantages: bool = False
     clip_norm: float | None = None
@@ -48,7 +46,7 @@ class VTraceConfig(ActorCriticConfig):
         competitive = self.competitive is True and not has_continuous_actions(spaces)
         decays = self.normalize_values and not (curious or competitive) and self.target_entropy is None
         return {
-            "discounting": 0.995,  # Trying a game may give a lower one.
+            "lambda_": 0.97,
             "num_epochs": epochs,
             "batch_size": 16 if several else 4,  # Several epochs would overfit four unrolls.
             "minibatch_size": 256 if several else None,

@@ -11,8 +11,8 @@ def vtrace_targets(
     values: tf.Tensor,
     terminated: tf.Tensor,
     real: tf.Tensor,
-    discounting: float,
-    lambda_: float = 1.0,
+    discounting: tf.Tensor | float,
+    lambda_: tf.Tensor | float = 1.0,
     clip_rho_threshold: float | None = 1.0,
     clip_pg_rho_threshold: float | None = 1.0,
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:

@@ -71,8 +71,11 @@ def kept_values(sources: Sources[_C], spaces: "Spaces") -> dict[str, Any]:
     """Returns the stored values that a resumed run keeps, where a new run would get others."""
     merged, preset = sources.merged(), sources.preset
     usual = {**defaults(sources.config_class), **preset, **sources.observed}
-    usual |= {name: value for name, value in _implied(merged, spaces).items() if usual.get(name) == AUTO}
     kept = {name: getattr(merged, name) for name in sources.stored if name not in sources.passed}
+    # A derived value may depend on whether another was chosen, so those that a new run would derive go back to `auto`.
+    unchosen = {name: AUTO for name, value in _implied(merged, spaces).items() if (name, value) in kept.items()}
+    implied = _implied(dataclasses.replace(merged, **unchosen), spaces)
+    usual |= {name: value for name, value in implied.items() if usual.get(name) == AUTO}
     return {name: value for name, value in kept.items() if value != usual.get(name)}
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,18 +19,6 @@ _GAMES, _STEPS = 64, 5000  # Random play ends after either.
 _FAULTS = 3
 _LEAST_GAMES, _MOST_SIDES = 16, 8  # With fewer games or more sides, chance alone would give a strong correlation.
 _CONSTANT_SUM = 0.1  # The variance of the sum of the returns, as a share of what independent returns would give.
-
-
-class RandomGames(NamedTuple):
-    """The results of N games of P random players.
-
-    Attributes:
-        returns: The players' returns, [N, P]. If no game has ended, it has those of the unfinished one.
-        time_limit: The number of moves after which the players were truncated, or None if any of them terminated.
-    """
-
-    returns: np.ndarray
-    time_limit: float | None
 
 
 def is_competitive(source: EnvSource, returns: np.ndarray) -> bool:
@@ -54,20 +41,21 @@ def is_competitive(source: EnvSource, returns: np.ndarray) -> bool:
     return bool(np.corrcoef(varying.T).min() < -min(0.9, 4 / np.sqrt(len(returns))))
 
 
-def play_at_random(source: EnvSource, faults: int = _FAULTS) -> RandomGames:
-    """Plays a few games at random. The same source always gives the same results.
+def play_at_random(source: EnvSource, faults: int = _FAULTS) -> np.ndarray:
+    """Returns the players' returns [N, P] in a few random games, or in the unfinished one if none ends.
+
+    The same source always gives the same results.
 
     A game that raises an exception is made anew, as in training. After more than `faults` of those, it raises a
     `TrainingError`, unless enough games have ended.
     """
-    returns, lengths, running, terminated = list[np.ndarray](), list[float](), np.zeros(source.seats), False
+    returns, running = list[np.ndarray](), np.zeros(source.seats)
     for attempt in range(faults + 1):
         try:
             for steps in itertools.islice(_random_steps(source, attempt), _STEPS):
-                running, terminated = running + steps.reward, terminated or bool(steps.terminated.any())
+                running = running + steps.reward
                 if ended_games(steps, source.seats).size:
                     returns.append(steps.info[PLAYER_RETURN].copy())
-                    lengths.append(steps.info["game/length"][0].item())
                 if len(returns) == _GAMES:
                     break
             break
@@ -76,7 +64,7 @@ def play_at_random(source: EnvSource, faults: int = _FAULTS) -> RandomGames:
         except Exception as error:
             if attempt == faults and (not faults or len(returns) < _LEAST_GAMES):
                 raise TrainingError(f"in random play before the run, {source.name} raised {error!r}") from error
-    return RandomGames(np.array(returns or [running]), None if terminated else max(lengths, default=None))
+    return np.array(returns or [running])
 
 
 def _random_steps(source: EnvSource, seed: int) -> Iterator[Steps]:

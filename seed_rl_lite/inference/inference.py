@@ -154,6 +154,8 @@ class Inference:
         if specs.at_random is not None:
             chance = self._agent.exploration(group.numbers, steps)
             at_random = self._exploration[group].at_random(0.0 if chance is None else chance, noise, newest.done)
+        elif (share := self._agent.held_noise(group.numbers, steps)) is not None:
+            self._exploration[group].at_random(share, noise, newest.done)
         state, reward = None if specs.state is None else group.state, None if specs.reward is None else newest.reward
         return _Inputs(newest.observation, noise, state, reward, at_random).flat()
 

@@ -48,7 +48,7 @@ class Agent(Part, abc.ABC, Generic[Batch]):
         add_ons: The run's add-ons as one object, to pass to `Descent`.
         feed: The class that supplies the batches, such as `Fresh` or `Replay`.
         transferable: The names of the attributes that `--init_checkpoint` loads in addition to the policy.
-        persistence: The largest number of steps for which a random action from `exploration` is repeated.
+        persistence: The largest number of steps for which `exploration` repeats an action, or `held_noise` a noise.
     """
 
     feed: type[Feed[Batch]]
@@ -123,5 +123,19 @@ class Agent(Part, abc.ABC, Generic[Batch]):
         Returns:
             One probability for all the environments, or one for each, [B]. An agent that does not explore in this way
                 must always return None.
+        """
+        return None
+
+    def held_noise(self, envs: np.ndarray, steps: int) -> np.ndarray | None:
+        """Returns the share of steps whose sampling noise is held for several steps, in an agent without `exploration`.
+
+        The noise of each step keeps its distribution, but successive actions deviate from the policy in the same way.
+
+        Args:
+            envs: [B], the indices of the environments that are about to act.
+            steps: The number of steps that the run has collected.
+
+        Returns:
+            The share for each environment, [B], or None if no noise is held.
         """
         return None

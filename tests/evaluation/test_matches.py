@@ -35,16 +35,10 @@ COUNCIL, DUEL = "tests.toy_games:Council", "tests.toy_games:Duel"
 def test_a_game_is_competitive_if_one_sides_gain_is_anothers_loss(payoff, players):
     expected = payoff in ("higher wins", "constant sum", "pursuit")
     source = source_of(functools.partial(Duel, payoff, players))
-    assert is_competitive(source, play_at_random(source).returns) == expected
+    assert is_competitive(source, play_at_random(source)) == expected
 
 
-class Limited(Duel):
-    """Its games are truncated, and it has a state."""
-
-    def step(self, actions):
-        observations, rewards, ends, never, infos = super().step(actions)
-        return observations, rewards, never, ends, infos
-
+class Stateful(Duel):
     def state(self):
         return np.float32([self.time])
 
@@ -52,16 +46,16 @@ class Limited(Duel):
 @pytest.mark.parametrize(
     ("game", "passed", "expected"),
     [
-        (Duel, {}, (0.995, (), 0.3)),
-        (Limited, {}, (0.9, (), 0.3)),
-        (Limited, {"teams": {"a": "red", "b": "blue"}, "competitive": False}, (0.9, ("state",), 0)),
-        (Limited, {"teams": {"a": "red", "b": "blue"}, "critic_keys": (), "discounting": 0.995}, (0.995, (), 0.3)),
-        (Duel, {"teams": {"a": "red", "b": "blue"}, "past_opponents": 0.0}, (0.995, (), 0)),
+        (Duel, {}, ((), 0.3)),
+        (Stateful, {}, ((), 0.3)),
+        (Stateful, {"teams": {"a": "red", "b": "blue"}, "competitive": False}, (("state",), 0)),
+        (Stateful, {"teams": {"a": "red", "b": "blue"}, "critic_keys": ()}, ((), 0.3)),
+        (Duel, {"teams": {"a": "red", "b": "blue"}, "past_opponents": 0.0}, ((), 0)),
     ],
 )
 def test_trying_a_game_fills_only_the_settings_that_are_auto(game, passed, expected):
     config = resolved_for_environment(Sources(PPOConfig, passed), game)[2]
-    assert (config.discounting, config.critic_keys, config.past_opponents) == expected
+    assert (config.critic_keys, config.past_opponents) == expected
 
 
 class Uneven(Duel):
@@ -191,7 +185,7 @@ def test_the_critic_sees_the_games_state_and_the_export_takes_the_bare_observati
         train(tmp_path / "none", DUEL, "a2c", critic_keys="state")
 
 
-class Stateless(Limited):
+class Stateless(Stateful):
     def state(self):
         return np.concatenate([[self.time] for _ in self.agents])
 

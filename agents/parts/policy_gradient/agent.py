@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from ...extend import Agent, Fresh, Loss, Setup, Unroll
 from .baseline import Baseline, Targets
-from .config import ActorCriticConfig, OnPolicyConfig
+from .config import ActorCriticConfig, AdaptiveConfig, OnPolicyConfig
 from .estimators import Estimator
+from .horizon import Horizon
 from .network import ActorCritic, Outputs
 from .regularisers import EntropyBonus, KlPenalty
+
+_HELD_AT_FIRST = 0.9
+_GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples pick environments evenly, also among the seats of any game.
 
 
 class ActorCriticAgent(Agent[Unroll]):
@@ -15,6 +21,7 @@ class ActorCriticAgent(Agent[Unroll]):
 
     feed = Fresh
     transferable = ("baseline",)
+    persistence = 64
     policy: ActorCritic
 
     def __init__(
@@ -26,10 +33,25 @@ class ActorCriticAgent(Agent[Unroll]):
         least_advantage_std: float = 0.5,
     ) -> None:
         super().__init__(config, setup, policy)
-        self.baseline = Baseline(config, policy, self.add_ons, estimator, least_advantage_std)
+        self.horizon = Horizon(
+            config, setup.spaces
+        )  # As it comes before the baseline, it is not transferred with that.
+        self.baseline = Baseline(config, policy, self.add_ons, estimator, self.horizon, least_advantage_std)
         self.entropy = EntropyBonus(config, policy.distribution)
         if isinstance(config, OnPolicyConfig):
             self.kl = KlPenalty(config, policy.distribution)
+
+    def held_noise(self, envs: np.ndarray, steps: int) -> np.ndarray | None:
+        """Returns the share of steps with held noise, [B]. It falls linearly, and is 0 in most environments.
+
+        Held noise reaches places that independent noise never does, but it also causes falls from which an episode does
+        not recover. The other environments keep those from filling the batches.
+        """
+        config = self.config
+        if not isinstance(config, AdaptiveConfig) or not config.held_noise:
+            return None
+        left = 1 - steps * config.num_action_repeats / config.total_environment_frames / config.held_noise_fraction
+        return _HELD_AT_FIRST * left * ((envs + 0.5) * _GOLDEN_RATIO % 1 < config.held_noise) if left > 0 else None
 
     def observe(self, unroll: Unroll) -> None:
         """Steps the controller of any limit on cost. `update` itself updates the normalisers, after its steps."""

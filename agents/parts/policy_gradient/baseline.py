@@ -13,6 +13,7 @@ from ...extend import Loss, Part, Unroll, masked_mean
 from ..cost_limit import CostLimit, with_costs
 from .config import ActorCriticConfig
 from .estimators import Estimator
+from .horizon import Horizon
 from .network import ActorCritic, Outputs, behaviour
 from .value_function import ValueFunction, ValueTargets, plain_returns
 
@@ -49,31 +50,33 @@ class Baseline(Part):
         policy: ActorCritic,
         add_ons: AddOns,
         estimator: Estimator,
+        horizon: Horizon,
         least_advantage_std: float,
     ) -> None:
         self._config, self._policy, self._least_advantage_std = config, policy, least_advantage_std
-        self._task = ValueFunction(config, policy.value_head, estimator, config.discounting, episodic=True)
+        self._horizon, self._task = horizon, ValueFunction(config, policy.value_head, estimator, horizon)
         self.returns = RunningMoments()
         apart = add_ons.keep_apart()
         self._weight_of = {name: add_on.weight for name, add_on in apart.items()}
         self.bonuses = {
-            name: ValueFunction(config, ValueHead(), estimator, add_on.discounting or 0.0, episodic=False)
+            name: ValueFunction(config, ValueHead(), estimator, horizon, add_on.discounting or 0.0, episodic=False)
             for name, add_on in apart.items()
         }
         self.limit, self.costs = None, None
         if config.cost_limit is not None:
             self.limit, with_popart = CostLimit(config), dataclasses.replace(config, normalize_values=True)
-            self.costs = ValueFunction(with_popart, ValueHead(), estimator, config.discounting, episodic=True)
+            self.costs = ValueFunction(with_popart, ValueHead(), estimator, horizon)
         for each in filter(None, (*self.bonuses.values(), self.costs)):
             each.head(policy.evaluate(policy.blank_history()).value_features)
 
     def prepared(self, unroll: Unroll) -> Unroll:
-        """Updates the reward statistics from a batch, and returns the batch to train on.
+        """Updates the horizon and the reward statistics from a batch, and returns the batch to train on.
 
         With `--scale_rewards`, its rewards are divided by the running standard deviation of the returns.
         """
+        self._horizon.observe(unroll)
         if self._config.scale_rewards:
-            self.returns.observe(plain_returns(unroll, self._config.discounting), unroll.real)
+            self.returns.observe(plain_returns(unroll, self._horizon.discounting), unroll.real)
             size = masked_mean(tf.abs(unroll.rewards), unroll.real)  # The fallback scale while all returns are equal.
             scale = tf.where(self.returns.std(0.0) > _MIN_STD * size, self.returns.std(0.0), size)
             unroll = unroll._replace(rewards=tf.math.divide_no_nan(unroll.rewards, scale))

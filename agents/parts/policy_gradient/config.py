@@ -1,11 +1,11 @@
 """Settings that the actor-critic agents share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 
-from seed_rl_lite.config.fields import About, settings
+from seed_rl_lite.config.fields import AUTO, About, settings
 from seed_rl_lite.config.runtime import asks_for_memory, devices_of
 from seed_rl_lite.envs.columns import Column, FromPolicy
 from seed_rl_lite.envs.spaces import Spaces
@@ -40,6 +40,9 @@ class ActorCriticConfig(RunConfig):
     kl_cost: Annotated[float, About("The weight of the KL from the behaviour policy.", least=0)] = 0.0
     normalize_advantages: Annotated[bool, About("Standardise the advantages of each batch.")] = True
     normalize_values: Annotated[bool, About("Normalise the value targets with PopArt.")] = True
+    reward_centering: Annotated[
+        float, About("The step size with which the mean TD error is moved to 0. 0 turns that off.", least=0, most=1)
+    ] = AUTO
     scale_rewards: Annotated[bool, About("Divide rewards by the standard deviation of returns.", fixed=True)] = False
     towers: Annotated[
         Literal["auto", "shared", "separate"],
@@ -47,6 +50,9 @@ class ActorCriticConfig(RunConfig):
     ] = "auto"
     action_bounding: Annotated[Literal["tanh", "clip"], About("How a Box action is bounded.", fixed=True)] = "tanh"
     initial_std: Annotated[float, About("The initial standard deviation of continuous actions.", least=0.002)] = 0.6
+
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
+        return {"reward_centering": 0.5 * self.normalize_values}
 
     def check(self) -> None:
         super().check()
@@ -65,6 +71,37 @@ class ActorCriticConfig(RunConfig):
 
     def columns(self) -> Mapping[str, Column]:
         return {**super().columns(), BEHAVIOUR: FromPolicy("parameters")}
+
+
+@settings
+class AdaptiveConfig(ActorCriticConfig):
+    """The base of the agents that adapt their horizon to the task, and explore with noise that persists."""
+
+    title = "Horizon and exploration"
+
+    discounting: float = AUTO
+    lambda_: float = AUTO
+    adapt_discounting: Annotated[
+        bool, About("Fit the discount to the episodes' length. auto does, unless you choose --discounting.")
+    ] = AUTO
+    adapt_lambda: Annotated[
+        bool, About("Lower lambda along with an adapted discount. auto does, unless you choose --lambda_.")
+    ] = AUTO
+    held_noise: Annotated[
+        float, About("The share of the environments that hold their sampling noise for several steps.", least=0, most=1)
+    ] = AUTO
+    held_noise_fraction: Annotated[
+        float, About("They hold it less and less over this fraction of the run.", above=0)
+    ] = 0.5
+
+    def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
+        return {
+            "discounting": 0.995,
+            "adapt_discounting": self.discounting == AUTO,
+            "adapt_lambda": self.discounting == self.lambda_ == AUTO,
+            "held_noise": 0.25
+            * (has_continuous_actions(spaces) and self.cost_limit is None and not self.init_checkpoint),
+        }
 
 
 @settings

@@ -1,7 +1,7 @@
 """Estimators that compute value targets and advantages from rewards and values."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -10,6 +10,8 @@ from seed_rl_lite import advantages
 from ...extend import Unroll
 from .config import OnPolicyConfig
 
+Number: TypeAlias = tf.Tensor | float
+
 
 class Estimate(NamedTuple):
     values: tf.Tensor  # [T, B], the value targets
@@ -17,8 +19,8 @@ class Estimate(NamedTuple):
     weights: tf.Tensor  # [T, B], V-trace's clipped pi / mu of each step's own action; 1 for the other estimators
 
 
-# An estimator takes the batch, its values [T + 1, B], log(pi / mu) [T, B], and the discount.
-Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor, float], Estimate]
+# An estimator takes the batch, its values [T + 1, B], log(pi / mu) [T, B], the discount, and lambda.
+Estimator = Callable[[Unroll, tf.Tensor, tf.Tensor, Number, Number], Estimate]
 
 
 def chosen_estimator(config: OnPolicyConfig, on_policy: str) -> Estimator:
@@ -31,14 +33,16 @@ def chosen_estimator(config: OnPolicyConfig, on_policy: str) -> Estimator:
     automatic = on_policy if config.max_policy_lag == 0 else "vtrace"
     name = automatic if config.advantage_estimator == "auto" else config.advantage_estimator
 
-    def estimate(unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: float) -> Estimate:
+    def estimate(
+        unroll: Unroll, values: tf.Tensor, log_rhos: tf.Tensor, discounting: Number, lambda_: Number
+    ) -> Estimate:
         steps = (values, unroll.rewards, unroll.terminated, ~unroll.real, discounting)
         ones = tf.ones_like(log_rhos)
         match name:
             case "gae":
-                return Estimate(*advantages.gae(*steps, config.lambda_), ones)
+                return Estimate(*advantages.gae(*steps, lambda_), ones)
             case "vtrace":
-                estimates = advantages.vtrace(*steps, log_rhos, tf.zeros_like(log_rhos), config.lambda_)
+                estimates = advantages.vtrace(*steps, log_rhos, tf.zeros_like(log_rhos), lambda_)
                 return Estimate(*estimates, tf.exp(tf.minimum(log_rhos, 0.0)))
             case "n_step":
                 return Estimate(*advantages.n_step(*steps, config.n_steps), ones)

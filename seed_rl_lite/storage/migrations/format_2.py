@@ -18,14 +18,15 @@ import numpy as np
 from seed_rl_lite import fingerprints
 
 _ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags that their runs may lack.
-    ("vtrace ppo a2c vpg trpo feudal", {"barrier_cost": "0.0"}),
+    ("vtrace ppo a2c vpg trpo feudal", {"barrier_cost": "0.0", "reward_centering": "0.0"}),
+    ("vtrace ppo", {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}),
     ("vtrace", {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"}),
     ("ppo", {"std_fraction": "none"}),
     ("dqn c51 r2d2", {"exploration_persistence": "1", "exploration_temperature": "0.0"}),
     ("dqn c51 r2d2 sac ddpg naf", {"normalize_values": "false"}),
 ]
 _ADDED_VARIABLES = {
-    r".*/preprocessor/amplified/amount|policy/temperature/amount|warm_start/left": 0.0,
+    r".*/preprocessor/amplified/amount|policy/temperature/amount|warm_start/left|horizon/.*": 0.0,
     # Values stay in the units of the rewards, as if one reward of 1 had set their unit. So does the last reward.
     r"policy/scale/(unit|rewards/count|rewards/mean|targets/variance)": 1.0,
     # Observations keep their own units and origin, and an image keeps one range for all its channels.

@@ -25,7 +25,7 @@ def test_a_killed_run_resumes_with_the_buffer_of_its_last_checkpoint(tmp_path, m
     buffers, restored, save, checkpoint_save, refill = {}, [], Training._save, checkpoints.save, Buffer.refill
 
     def saving(self):
-        buffers[self._stats.steps] = held(self._feed.buffer)
+        buffers[self._stats.steps] = held(self._feeds.trainees[0].feed.buffer)
         return save(self)
 
     def killed(directory, new):

@@ -33,6 +33,9 @@ LATER_SETTINGS = {
     "exploration_temperature": "0.0",
     "normalize_values": "false",
     "curiosity_weight": "1.5",
+    "reward_centering": "0.0",
+    "adapt_discounting": "false",
+    "held_noise": "0.0",
 }
 
 

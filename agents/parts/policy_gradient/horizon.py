@@ -1,0 +1,73 @@
+"""The discount and the lambda in use, which may follow the episodes that a run sees."""
+
+import dataclasses
+
+import tensorflow as tf
+
+from seed_rl_lite.config.fields import AUTO
+from seed_rl_lite.config.resolving import derived_values
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.learner.reports import Logs
+from seed_rl_lite.networks.statistics import count, statistic
+
+from ...extend import Part, Unroll
+from .config import ActorCriticConfig, AdaptiveConfig
+
+_SHORTEST, _LONGEST = 10.0, 1000.0  # The limits of the horizon, 1 / (1 - discount), in steps.
+_TRACES_IN_A_HORIZON = 4.0  # The trace's own horizon, 1 / (1 - lambda), is at most the discount's divided by this.
+
+
+class Horizon(Part):
+    """Counts the run's steps and episodes, and gives the discount and the lambda that suit them.
+
+    The horizon is the mean length of an episode, since every reward until its end counts in the return. Episodes that
+    terminate never shorten it: an agent that learned to end them early would otherwise lose sight of later rewards.
+    """
+
+    def __init__(self, config: ActorCriticConfig, spaces: Spaces) -> None:
+        self._config = config
+        self._adapts_discounting, self._adapts_lambda = _adapting(config, spaces)
+        self.steps, self.episodes, self.terminations = (statistic(0.0, dtype="float64") for _ in range(3))
+
+    def observe(self, unroll: Unroll) -> None:
+        """Counts the steps of a batch, and the episodes that end in it."""
+        masks = unroll.real, unroll.real & unroll.history.done[1:], unroll.real & unroll.terminated
+        for total, mask in zip((self.steps, self.episodes, self.terminations), masks, strict=True):
+            total.assign_add(tf.cast(count(mask), tf.float64))
+
+    @property
+    def discounting(self) -> tf.Tensor | float:
+        if not self._adapts_discounting:
+            return self._config.discounting
+        length = self.steps / tf.maximum(self.episodes.value, self._config.num_envs)
+        terminating = (self.terminations + 1) / (self.episodes + 1)
+        horizon = tf.maximum(length, terminating / (1 - self._config.discounting))
+        return 1 - 1 / tf.clip_by_value(tf.cast(horizon, tf.float32), _SHORTEST, _LONGEST)
+
+    @property
+    def lambda_(self) -> tf.Tensor | float:
+        if not self._adapts_lambda:
+            return self._config.lambda_
+        return tf.minimum(1 - _TRACES_IN_A_HORIZON * (1 - self.discounting), self._config.lambda_)
+
+    @property
+    def termination_rate(self) -> tf.Tensor:
+        """The chance that a step terminates its episode. It allows for each episode under way to do so."""
+        return tf.cast((self.terminations + self._config.num_envs) / (self.steps + 1), tf.float32)
+
+    def logs(self) -> Logs:
+        return {
+            name: tf.cast(x, tf.float32) for name, x in (("discounting", self.discounting), ("lambda", self.lambda_))
+        }
+
+
+def _adapting(config: ActorCriticConfig, spaces: Spaces) -> tuple[bool, bool]:
+    """Returns whether the discount adapts, and whether lambda does.
+
+    A resumed run, or a copied flag file, has stored that they do. A value that the user then chooses still stands.
+    """
+    if not isinstance(config, AdaptiveConfig):
+        return False, False
+    usual = derived_values(dataclasses.replace(config, discounting=AUTO, lambda_=AUTO), spaces)
+    discounting = config.adapt_discounting and config.discounting == usual["discounting"]
+    return discounting, discounting and config.adapt_lambda and config.lambda_ == usual["lambda_"]
