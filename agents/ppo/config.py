@@ -16,7 +16,7 @@ from ..parts.policy_gradient.config import (
 
 
 @settings
-class PPOConfig(AdaptiveConfig, OnPolicyConfig):
+class PPOConfig(OnPolicyConfig, AdaptiveConfig):
     """The settings of proximal policy optimisation."""
 
     agent = "ppo"
@@ -24,11 +24,13 @@ class PPOConfig(AdaptiveConfig, OnPolicyConfig):
     title = "PPO"
     takes_cost_limit = True
 
+    discounting: float = AUTO
     learning_rate: float = 1e-3
     barrier_cost: float = 0.01
     mlp_sizes: tuple[int, ...] = AUTO
     activation: Activation = AUTO
     unroll_length: int = AUTO
+    lambda_: float = AUTO
     value_speed: float = AUTO
     entropy_cost: float = AUTO
 
@@ -55,6 +57,7 @@ class PPOConfig(AdaptiveConfig, OnPolicyConfig):
         # With Box actions and short credit assignment, a policy learns to stand still.
         box, competitive = has_continuous_actions(spaces), self.competitive is True
         return {
+            "discounting": 0.995,
             # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
             "mlp_sizes": (256, 256) if competitive else (64, 64),
             "activation": "relu" if competitive else "tanh",

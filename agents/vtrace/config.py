@@ -19,6 +19,8 @@ class VTraceConfig(AdaptiveConfig):
 
     activation: Activation = "relu_norm"
     unroll_length: int = 64
+    discounting: float = AUTO
+    lambda_: float = AUTO
     value_speed: float = 4.0
     normalize_advantages: bool = False
     clip_norm: float | None = None
@@ -46,6 +48,7 @@ class VTraceConfig(AdaptiveConfig):
         competitive = self.competitive is True and not has_continuous_actions(spaces)
         decays = self.normalize_values and not (curious or competitive) and self.target_entropy is None
         return {
+            "discounting": 0.995,
             "lambda_": 0.97,
             "num_epochs": epochs,
             "batch_size": 16 if several else 4,  # Several epochs would overfit four unrolls.

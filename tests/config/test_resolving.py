@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import inspect
 import pickle
 import shutil
 from typing import Annotated
@@ -269,3 +270,12 @@ def test_initial_weights_bring_their_network_and_the_run_resumes_without_them(tm
     folder = RunFolder(tmp_path / "new")
     assert [folder.read_flags()[name] for name in ("mlp_sizes", "activation", "core_size")] == ["5", "elu", "3"]
     assert folder.newest_checkpoint_steps() >= 600
+
+
+@pytest.mark.parametrize("agent", catalog.AGENTS)
+def test_each_default_is_that_of_the_nearest_class_that_declares_it(agent):
+    """A dataclass with two bases takes all of the first one's defaults, even those that it only inherited."""
+    cls = catalog.AGENTS[agent]
+    for name, default in defaults(cls).items():
+        owner = next(base for base in cls.__mro__ if name in inspect.get_annotations(base))
+        assert default == defaults(owner)[name], name

@@ -27,7 +27,8 @@ def doubled():
 
 def test_a_second_run_compiles_nothing_and_gets_the_same_bits(tmp_path, folder):
     def run(name, seed):
-        flags = tiny_flags(tmp_path / name, xla="on", deterministic=True, seed=seed)
+        # Acting during the first update could renumber its program, which the cache then keeps as a further variant.
+        flags = tiny_flags(tmp_path / name, xla="on", deterministic=True, max_policy_lag=0, seed=seed)
         subprocess.run([*COMMAND, "train", *flags], check=True, capture_output=True)
         return {path.name: path.stat().st_ino for path in folder.iterdir()}  # Writing an entry makes a new file.
 

@@ -75,12 +75,13 @@ class ActorCriticConfig(RunConfig):
 
 @settings
 class AdaptiveConfig(ActorCriticConfig):
-    """The base of the agents that adapt their horizon to the task, and explore with noise that persists."""
+    """The base of the agents that adapt their horizon to the task, and explore with noise that persists.
+
+    They declare `discounting` and `lambda_` as `AUTO`. This class changes no default, so that it can be a last base.
+    """
 
     title = "Horizon and exploration"
 
-    discounting: float = AUTO
-    lambda_: float = AUTO
     adapt_discounting: Annotated[
         bool, About("Fit the discount to the episodes' length. auto does, unless you choose --discounting.")
     ] = AUTO
@@ -96,7 +97,6 @@ class AdaptiveConfig(ActorCriticConfig):
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         return {
-            "discounting": 0.995,
             "adapt_discounting": self.discounting == AUTO,
             "adapt_lambda": self.discounting == self.lambda_ == AUTO,
             "held_noise": 0.25
