@@ -188,7 +188,9 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
     update(agent, unroll)
     rewards = unroll.history.reward[1:][unroll.real].numpy()
     targets = agent.baseline.targets(agent.baseline.prepared(unroll))
-    np.testing.assert_allclose(targets.task.values[unroll.real], rewards / rewards.std(), atol=1e-5)
+    np.testing.assert_allclose(
+        (targets.task.values + targets.task.shift)[unroll.real], rewards / rewards.std(), atol=1e-5
+    )
     assert (
         np.mean(targets.advantages[unroll.real]),
         np.std(targets.advantages[unroll.real]),

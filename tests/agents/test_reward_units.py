@@ -204,10 +204,10 @@ def test_the_best_policy_gives_the_value_that_the_critic_had_at_its_time(tmp_pat
         expected = np.sum(agent.values(row, draws)[..., :-1]) * np.hypot(*agent.gaps.raw_moments())
     else:
         expected = 50 * float(agent.critics.values(row, draws)[0, 0])
-    state.stats.best_return, state.stats.best_weights = 1.0, [weight.numpy() for weight in policy.weights]
+    state.stats.best_return, state.stats.best_weights = 1.0, [[weight.numpy() for weight in policy.weights]]
     step(-900.0)
     checkpoints.save(tmp_path, state.checkpoint())
-    weights = state.policy_weights(checkpoints.newest(tmp_path), best=True)
+    weights = state.teams[""].policy_weights(checkpoints.newest(tmp_path), best=True)
     leaves = [x[0, 0].numpy() for x in row.observation]
     observation = dict(zip(policy.spaces.observation, leaves, strict=True)) if name == "tdm" else leaves[0]
     seen = Exporter(policy, {}).live(weights, 0, LoadedPolicy).inspect(observation, row.reward[0, 0])
