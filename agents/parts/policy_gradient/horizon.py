@@ -30,7 +30,7 @@ class Horizon(Part):
         self.steps, self.episodes, self.terminations = (statistic(0.0, dtype="float64") for _ in range(3))
 
     def observe(self, unroll: Unroll) -> None:
-        """Counts the steps of a batch, and the episodes that end in it. Steps whose reward is not finite do not count."""
+        """Counts the steps of a batch whose rewards are finite, and the episodes that end with them."""
         real = unroll.real & tf.math.is_finite(unroll.rewards)
         masks = real, real & unroll.history.done[1:], real & unroll.terminated
         for total, mask in zip((self.steps, self.episodes, self.terminations), masks, strict=True):
