@@ -85,6 +85,10 @@ def random_configs(agent, config_of, count):
             continue
 
 
+# Left at `auto`, these go on adapting during the run, so a chosen value also has to switch that off.
+STOPS_ADAPTING = {"discounting": ("adapt_discounting", "adapt_lambda"), "lambda_": ("adapt_lambda",)}
+
+
 @pytest.mark.parametrize("agent", catalog.AGENTS)
 def test_equal_configs_resolve_alike_and_a_chosen_value_stands(agent, config_of):
     for config, chosen, expected in random_configs(agent, config_of, 6):
@@ -96,7 +100,10 @@ def test_equal_configs_resolve_alike_and_a_chosen_value_stands(agent, config_of)
         assert config_of(*typed) == expected
         for name, x in vars(expected).items():  # Choosing the value that would be derived changes no other.
             if getattr(config, name) != x:
-                assert config_of(dataclasses.replace(config, **{name: x})) == expected, name
+                held = {flag: False for flag in STOPS_ADAPTING.get(name, ()) if getattr(config, flag, None) == AUTO}
+                assert config_of(dataclasses.replace(config, **{name: x})) == dataclasses.replace(expected, **held), (
+                    name
+                )
 
 
 @pytest.mark.parametrize("agent", catalog.AGENTS)
@@ -167,7 +174,9 @@ def test_derived_values_give_way_to_a_subclass_which_may_derive_its_own(config_o
 
     x = config_of(Mine(), "Pendulum-v1")
     assert (x.lambda_, x.value_speed, x.width) == (0.5, 2.0, 6)
-    assert config_of(Mine(width=1, lambda_=AUTO), "Pendulum-v1") == dataclasses.replace(x, width=1, lambda_=0.97)
+    assert config_of(Mine(width=1, lambda_=AUTO), "Pendulum-v1") == dataclasses.replace(
+        x, width=1, lambda_=0.97, adapt_lambda=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -244,7 +253,7 @@ def test_the_folder_alone_resumes_a_real_run_and_the_layout_is_planned_anew(tmp_
     steps = train(tmp_path, "Pendulum-v1", "ppo", env_kwargs={"g": 3.0}, num_epochs=1).steps
     before = RunFolder(tmp_path).read_flags()
     assert (
-        "Derived from the environment and the other settings: --normalize_images=false --discounting=0.995"
+        "Derived from the environment and the other settings: --normalize_images=false --reward_centering=0.5"
         in capsys.readouterr().err
     )
     assert [before[name] for name in PLANNED] == ["0", "auto", "auto"]

@@ -8,8 +8,9 @@ from seed_rl_lite.agents import UserError
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.named_state import named, trainable
-from seed_rl_lite.networks.encoders import Conv, relu_norm
+from seed_rl_lite.networks.encoders import Conv
 from seed_rl_lite.networks.heads import ValueHead
+from seed_rl_lite.networks.layers import relu_norm
 from seed_rl_lite.networks.policy import Observation
 from seed_rl_lite.networks.preprocessing import Preprocessor
 from seed_rl_lite.networks.statistics import RunningMoments

@@ -45,7 +45,7 @@ def test_the_best_model_and_patience_follow_the_evaluations(tmp_path, monkeypatc
     scores, policies = iter([1.0, 3.0, 2.0, 2.5]), []
 
     def scripted(self):
-        policies.append(self._policy())
+        policies.extend(self._policies().values())
         return {"eval/return": next(scores)}
 
     monkeypatch.setattr(periodic_eval.PeriodicEval, "_evaluate", scripted)
