@@ -100,7 +100,10 @@ def _code_in(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def _network_of(init_checkpoint: str, cls: type[RunConfig]) -> dict[str, str]:
-    """Returns the network flags of the run that `--init_checkpoint` names, since its weights fit only that network."""
+    """Returns the network flags of the run that `--init_checkpoint` names, since its weights fit only that network.
+
+    From an `iql` run, it also returns the `inherited_flags` of the agent `cls`.
+    """
     path = user_path(init_checkpoint)
     runs = [place for place in (path, *path.parents[:2]) if init_checkpoint and (place / "checkpoints").is_dir()]
     stored = RunFolder(runs[0]).read_flags() if runs else {}

@@ -12,7 +12,7 @@ from .horizon import Horizon
 from .network import ActorCritic, Outputs
 from .regularisers import EntropyBonus, KlPenalty
 
-_HELD_AT_FIRST = 0.9
+_HELD_AT_FIRST = 0.9  # The share of steps with held noise in the environments that hold it, at the start of a run.
 _GOLDEN_RATIO = (5**0.5 - 1) / 2  # Its multiples pick environments evenly, also among the seats of any game.
 
 
@@ -33,9 +33,8 @@ class ActorCriticAgent(Agent[Unroll]):
         least_advantage_std: float = 0.5,
     ) -> None:
         super().__init__(config, setup, policy)
-        self.horizon = Horizon(
-            config, setup.spaces
-        )  # As it comes before the baseline, it is not transferred with that.
+        # Assigned before the baseline, which also holds it, so that `--init_checkpoint` does not load it with that.
+        self.horizon = Horizon(config, setup.spaces)
         self.baseline = Baseline(config, policy, self.add_ons, estimator, self.horizon, least_advantage_std)
         self.entropy = EntropyBonus(config, policy.distribution)
         if isinstance(config, OnPolicyConfig):
@@ -44,8 +43,8 @@ class ActorCriticAgent(Agent[Unroll]):
     def held_noise(self, envs: np.ndarray, steps: int) -> np.ndarray | None:
         """Returns the share of steps with held noise, [B]. It falls linearly, and is 0 in most environments.
 
-        Held noise reaches places that independent noise never does, but it also causes falls from which an episode does
-        not recover. The other environments keep those from filling the batches.
+        Held noise reaches places that independent noise seldom does, but it also causes falls from which an episode
+        does not recover. The other environments keep those from filling the batches.
         """
         config = self.config
         if not isinstance(config, AdaptiveConfig) or not config.held_noise:

@@ -21,7 +21,8 @@ class Horizon(Part):
     """Counts the run's steps and episodes, and gives the discount and the lambda that suit them.
 
     The horizon is the mean length of an episode, since every reward until its end counts in the return. Episodes that
-    terminate never shorten it: an agent that learned to end them early would otherwise lose sight of later rewards.
+    terminate never bring it below that of `--discounting`, or an agent that learned to end them early would lose sight
+    of later rewards.
     """
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces) -> None:
