@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 import gymnasium as gym
 
-from seed_rl_lite.config.fields import About, settings
+from seed_rl_lite.config.fields import AUTO, About, settings
 from seed_rl_lite.config.runtime import RuntimeConfig
 from seed_rl_lite.envs.columns import COST_SO_FAR, Column, RunningTotal
 from seed_rl_lite.envs.critic_keys import check_critic_keys
-from seed_rl_lite.envs.images import has_convolutions, has_images
+from seed_rl_lite.envs.images import has_boards, has_convolutions, has_images
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 from seed_rl_lite.training.health_checks import Review
@@ -36,7 +36,16 @@ class RunConfig(RuntimeConfig):
     vae_beta: Annotated[float, About("The weight of the KL term in the VAE's loss.", least=0)] = 1.0
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
-        return {"normalize_images": bool(self.vae_latent_size)}  # Otherwise a VAE first learns the still background.
+        return {
+            "cnn": "grid" if self.reads_grids(spaces) else "nature",
+            "normalize_images": bool(self.vae_latent_size),  # Otherwise a VAE first learns the still background.
+        }
+
+    def reads_grids(self, spaces: Spaces) -> bool:
+        """Returns whether `--cnn` is `grid`, or will be once it is derived."""
+        if self.cnn != AUTO:
+            return self.cnn == "grid"
+        return has_boards(spaces, self.image_channels) and not self.vae_latent_size
 
     def check(self) -> None:
         super().check()
@@ -63,11 +72,10 @@ class RunConfig(RuntimeConfig):
         return functools.partial(LatentEncoder, size=self.vae_latent_size) if self.vae_latent_size else None
 
     def concerns(self, review: Review) -> Mapping[str, str]:
-        discounting = review.metrics.get("discounting") or self.discounting  # An agent that adapts it logs it.
         return {
             **super().concerns(review),
             **no_reward(review, curious=self.curiosity != "none", trained_before=bool(self.init_checkpoint)),
-            **unsuited_horizon(review, discounting, self.time_limits == "bootstrap"),
-            **divergence(review, discounting),
+            **unsuited_horizon(review, self.time_limits == "bootstrap"),
+            **divergence(review),
             **ignored_latent(review),
         }

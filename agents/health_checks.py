@@ -57,13 +57,14 @@ def no_reward(review: Review, curious: bool, trained_before: bool) -> dict[str, 
     return {"reward": f"no reward yet: {seen}. If there is one to find, try {remedy}"}
 
 
-def unsuited_horizon(review: Review, discounting: float, bootstraps: bool) -> dict[str, str]:
+def unsuited_horizon(review: Review, bootstraps: bool) -> dict[str, str]:
     """Warns at the end of a run if the discount's horizon is far shorter or far longer than the episodes.
 
     A run does not show whether late rewards matter, so a short horizon is reported even if the return rose.
     """
     if not (review.over and review.lengths.size):
         return {}
+    discounting = review.discounting
     length, horizon = review.lengths.mean(), 1 / (1 - discounting) if discounting < 1 else math.inf
     if length >= _LONG * horizon * (1 - 1e-6):
         nines = "9" * min(math.ceil(math.log10(length) - 0.1), 6)
@@ -77,15 +78,15 @@ def unsuited_horizon(review: Review, discounting: float, bootstraps: bool) -> di
     return {"horizon": f"{seen}: {advice}"}
 
 
-def divergence(review: Review, discounting: float) -> dict[str, str]:
+def divergence(review: Review) -> dict[str, str]:
     """Warns if the predicted values are far larger than the returns can explain.
 
     Reward bonuses also raise the values, so this counts only in a run that failed.
     """
     value = review.metrics.get("Q/value", review.metrics.get("V/value function"))
-    if not (review.failed and review.returns.size and value and discounting < 1):
+    if not (review.failed and review.returns.size and value and review.discounting < 1):
         return {}
-    endless = review.returns / review.lengths / (1 - discounting)  # Values bootstrap past a truncation.
+    endless = review.returns / review.lengths / (1 - review.discounting)  # Values bootstrap past a truncation.
     most = np.abs([*endless, *review.returns, *review.first_returns]).max()
     if not 0 < _DIVERGED * most < abs(value):
         return {}

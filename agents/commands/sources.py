@@ -23,7 +23,10 @@ from .fine_tuning import inherited_flags
 
 # These lead to code or open a port, so the gate checks them.
 CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address", "serve")
-_NETWORK_SIZES = ("mlp_sizes", "activation", "core_size", "image_channels", "critic_keys", "min_value", "max_value")
+_NETWORK_SIZES = (
+    *("mlp_sizes", "activation", "cnn", "image_channels", "core_size"),
+    *("critic_keys", "min_value", "max_value"),
+)
 
 
 def environment_of(config: RuntimeConfig, factory: EnvFactory | None = None) -> EnvSource:

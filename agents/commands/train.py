@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import gymnasium as gym
 
+from seed_rl_lite.config.fields import AUTO
 from seed_rl_lite.config.flags import flags_text
 from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, kept_values, resolve
 from seed_rl_lite.config.runtime import check_serving, values_of
 from seed_rl_lite.envs.critic_keys import acting_spaces
+from seed_rl_lite.envs.images import has_convolutions
 from seed_rl_lite.envs.source import EnvFactory, EnvSource
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import UserError, import_extra, require
@@ -95,10 +97,12 @@ def train_from(
     with _serving(sources, factory) as simulators:
         played = simulators.source() if simulators else _own_environment(sources, factory)
         sources, env = games.for_training(sources, played, has_encoder=encoder is not None)
+        sources = _with_fitting_cnn(sources, env, has_encoder=encoder is not None)
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
         derived = {name: x for name, x in derived.items() if env.game or name not in games.DERIVED_FOR_GAMES}
+        derived = {name: x for name, x in derived.items() if name != "cnn" or has_convolutions(config, env.spaces)}
         kept = kept_values(sources, env.spaces)
         kept = {name: x for name, x in kept.items() if not (env.game and name in games.OBSERVED)}
         notes = {
@@ -118,7 +122,15 @@ def resolved_for_environment(
 ) -> tuple[EnvSource, RunConfig, RunConfig]:
     """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
     sources, env = games.for_training(sources, _own_environment(sources, factory))
-    return env, *_settings_for(sources, env)
+    return env, *_settings_for(_with_fitting_cnn(sources, env), env)
+
+
+def _with_fitting_cnn(sources: Sources[RunConfig], env: EnvSource, has_encoder: bool = False) -> Sources[RunConfig]:
+    """Keeps boards as they are if the user's encoder reads them, or if some team of a game has none."""
+    merged = sources.merged()
+    if merged.cnn != AUTO or (not has_encoder and all(merged.reads_grids(team.spaces) for team in env.teams)):
+        return sources
+    return dataclasses.replace(sources, observed={**sources.observed, "cnn": "nature"})
 
 
 def _own_environment(sources: Sources[RunConfig], factory: EnvFactory | None) -> EnvSource:

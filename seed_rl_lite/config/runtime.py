@@ -135,8 +135,9 @@ class RuntimeConfig(Settings):
     mlp_sizes: Annotated[tuple[int, ...], About("The widths of the hidden layers.", least=1, fixed=True)] = (64, 64)
     activation: Annotated[Activation, About("The activation of the hidden layers.", fixed=True)] = "tanh"
     cnn: Annotated[
-        Literal["small", "nature", "impala", "grid"], About("The image encoder. grid is for small boards.", fixed=True)
-    ] = "nature"
+        Literal["small", "nature", "impala", "grid"],
+        About("The image encoder. auto is grid for a board, and otherwise nature.", fixed=True),
+    ] = AUTO
     image_channels: Annotated[
         Literal["auto", "first", "last", "widest"],
         About("Where images and grids have their channels. widest takes the longest axes as sides.", fixed=True),
@@ -198,6 +199,7 @@ class RuntimeConfig(Settings):
         """
         competitive = self.competitive is True
         return {
+            "cnn": "nature",
             "normalize_images": False,
             "critic_keys": (),
             "competitive": False,

@@ -11,6 +11,7 @@ from seed_rl_lite.envs.spaces import MASK_KEY, Leaf, Spaces
 from seed_rl_lite.errors import require
 
 _SMALLEST_IMAGE, _SMALLEST_GRID = 16, 3  # The shortest side. An image below the first is better served by the MLP.
+_BOARD_SIDES = range(5, 33)  # Below these an MLP sees enough, and above them a stride of 1 costs too much.
 _FEW_CHANNELS = 4  # An axis of at most this length holds channels, unless the shape allows nothing else.
 _FAR_SHORTER = 3  # So does an axis that is this many times shorter than two neighbouring ones.
 
@@ -37,14 +38,34 @@ def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
 
     A grid has 2 to 4 axes, of which two neighbouring ones have at least 3 cells each.
     """
-    return next(iter(_grid_layouts(config, leaf)), None)
+    return next(iter(_grid_layouts(leaf, config.image_channels)), None) if config.cnn == "grid" else None
+
+
+def has_boards(spaces: Spaces, channels: str = "auto") -> bool:
+    """Returns whether the observation has a board, and nothing that `--cnn=grid` would read badly or refuse.
+
+    A board is a grid with sides of 5 to 32 cells. A matrix of floats is more likely a table, and an array of an image's
+    size is a picture unless it holds small integers.
+    """
+    found = False
+    for leaf in spaces.observation_leaves:
+        if not (layouts := _grid_layouts(leaf, channels)):
+            continue
+        space, sides = leaf.space, (layouts[0].height, layouts[0].width)
+        is_discrete = space.dtype.kind != "f"
+        is_picture = image_layout(space) and not (is_discrete and space.high.max() < np.iinfo(np.uint8).max)
+        if len(layouts) > 1 or is_picture or max(sides) > _BOARD_SIDES[-1]:
+            return False
+        found |= min(sides) in _BOARD_SIDES and (is_discrete or len(space.shape) > 2)
+    return found
 
 
 def layout_of(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
     """Returns the layout of a grid or an image, or None for any other leaf. An ambiguous shape is a `UserError`."""
     if leaf.by_item:
         return None
-    layouts = _grid_layouts(config, leaf) or _image_layouts(leaf.space, config.image_channels)
+    grids = _grid_layouts(leaf, config.image_channels) if config.cnn == "grid" else []
+    layouts = grids or _image_layouts(leaf.space, config.image_channels)
     readings = " or ".join(f"{x.height} by {x.width} with {x.before * x.after} channels" for x in layouts)
     require(
         len(layouts) < 2,
@@ -73,16 +94,16 @@ def _image_layouts(space: gym.Space, channels: str) -> list[ImageLayout]:
     return _likely(shape, _SMALLEST_IMAGE, channels)
 
 
-def _grid_layouts(config: RuntimeConfig, leaf: Leaf) -> list[ImageLayout]:
+def _grid_layouts(leaf: Leaf, channels: str) -> list[ImageLayout]:
     is_array = isinstance(leaf.space, gym.spaces.Box | gym.spaces.MultiBinary) and not leaf.by_item
-    shape = leaf.space.shape if is_array and config.cnn == "grid" and leaf.path[:1] != (MASK_KEY,) else ()
+    shape = leaf.space.shape if is_array and leaf.path[:1] != (MASK_KEY,) else ()
     if not 2 <= len(shape) <= 4:
         return []
-    if config.image_channels == "widest":
+    if channels == "widest":
         return sorted(_possible(shape, _SMALLEST_GRID).values(), key=lambda x: (-_side(x), x.height != x.width))[:1]
     # A small cube, such as MinAtar's (10, 10, 10), follows Gymnasium's convention.
-    is_cube = config.image_channels == "auto" and min(shape) == max(shape) < _SMALLEST_IMAGE
-    return _likely(shape, _SMALLEST_GRID, "last" if is_cube else config.image_channels)
+    is_cube = channels == "auto" and min(shape) == max(shape) < _SMALLEST_IMAGE
+    return _likely(shape, _SMALLEST_GRID, "last" if is_cube else channels)
 
 
 def _possible(shape: tuple[int, ...], smallest: int) -> dict[int, ImageLayout]:

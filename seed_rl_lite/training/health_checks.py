@@ -28,6 +28,7 @@ class Review(NamedTuple):
         over: Whether the run has finished.
         lengths: The number of steps in each of those episodes, shape [N].
         first_returns: The returns of the run's first M episodes, shape [M].
+        discounting: The discount in use, which an agent may have adapted.
     """
 
     metrics: Mapping[str, Any]
@@ -38,6 +39,7 @@ class Review(NamedTuple):
     over: bool = False
     lengths: np.ndarray = np.zeros(0)
     first_returns: np.ndarray = np.zeros(0)
+    discounting: float = 1.0
 
 
 class HealthChecks:
@@ -54,9 +56,10 @@ class HealthChecks:
         returns, lengths = np.reshape(recent if is_telling else [], (-1, 2)).T
         if config.max_abs_reward:
             returns = np.clip(returns, -config.max_abs_reward * lengths, config.max_abs_reward * lengths)
-        values = returns / np.maximum(1, lengths * (1 - config.discounting))
+        discounting = row.get("discounting") or config.discounting  # An agent that adapts it logs it.
+        values = returns / np.maximum(1, lengths * (1 - discounting))
         first = np.array(self._stats.episodes.opening)
-        review = Review(row, returns, values, self._spaces, failed, over, lengths, first)
+        review = Review(row, returns, values, self._spaces, failed, over, lengths, first, discounting)
         for key, warning in config.concerns(review).items():
             if key not in self._said:
                 self._said.add(key)
