@@ -70,7 +70,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "trpo": _MUJOCO_ACTOR_CRITIC,
         "ppo": _MUJOCO_ACTOR_CRITIC
         | {"learning_rate": 5e-4, "entropy_cost": 0.002, "lambda_": 0.97, "value_speed": 4.0},
-        "sac": _MUJOCO_REPLAY | {"mlp_sizes": (256, 256), "activation": "relu", "n_steps": 1},
+        "sac": _MUJOCO_REPLAY | {"critic": "plain", "mlp_sizes": (256, 256), "activation": "relu", "n_steps": 1},
         "ddpg": _MUJOCO_REPLAY,
     },
     "atari": {
@@ -88,6 +88,7 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "r2d2": _ATARI_REPLAY
         | {
             "max_abs_reward": 0.0,
+            "core": "lstm",
             "core_size": 256,
             "batch_size": 16,
             "unroll_length": 20,

@@ -4,11 +4,11 @@ import tensorflow as tf
 from seed_rl_lite.networks.statistics import Scalar
 
 from ..extend import Agent, Descent, Loss, Replay, Report, Sample, Setup, Unroll, WeightCopy, trainable
+from ..parts.off_policy.categorical import categorical_loss, project
 from ..parts.off_policy.exploration import linear_epsilon
 from ..parts.off_policy.q_network import ERROR
 from ..parts.off_policy.transitions import n_step_transitions
 from .config import C51Config
-from .loss import categorical_loss, project
 from .network import CategoricalQ
 
 

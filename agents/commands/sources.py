@@ -24,8 +24,8 @@ from .fine_tuning import inherited_flags
 # These lead to code or open a port, so the gate checks them.
 CODE_FLAGS = ("agent", "env_name", "env_wrappers", "ray_address", "serve")
 _NETWORK_SIZES = (
-    *("mlp_sizes", "activation", "cnn", "image_channels", "core_size"),
-    *("critic_keys", "min_value", "max_value"),
+    *("mlp_sizes", "activation", "cnn", "image_channels", "core", "core_size"),
+    *("critic", "critic_keys", "min_value", "max_value"),
 )
 
 

@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.learner.reports import SKIPPED, Logs, merged
+from seed_rl_lite.learner.reports import SKIPPED, Logs
 
 from ..extend import Agent, Loss, Replay, Report, Sample, Setup, Unroll, WeightCopy, trainable
 from ..parts.off_policy.critics import Critics
@@ -68,17 +68,14 @@ class DDPG(Agent[Sample]):
         critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace, scale)
         self.policy.copy_critic()
 
-        @tf.function(autograph=False)
         def improve_actor() -> Logs:
             logs, _ = self.descent.step(self._actor_loss, step, pace=pace)
-            self.target_actor.follow(1 - config.polyak)
-            self.critics.target.follow(1 - config.polyak)
-            # Logs are averaged over all updates, but only one in `policy_delay` trains the actor, so scale them up.
-            return {name: config.policy_delay * value for name, value in logs.items()} | {SKIPPED: logs[SKIPPED]}
+            rate = (1 - config.polyak) * (1 - critic_logs[SKIPPED])
+            self.target_actor.follow(rate)
+            self.critics.target.follow(rate)
+            return logs
 
-        due = (self.critics.descent.steps % config.policy_delay == 0) & (critic_logs[SKIPPED] == 0)
-        no_logs = dict.fromkeys(improve_actor.get_concrete_function().structured_outputs, 0.0)
-        return Report(merged(critic_logs, tf.cond(due, improve_actor, lambda: no_logs)), errors)
+        return Report(self.critics.delayed(config.policy_delay, improve_actor, critic_logs), errors)
 
     def _actor_loss(self, step: Unroll) -> Loss:
         parameters, features = self.policy.parameters(step.now)

@@ -56,14 +56,16 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         # With Box actions and short credit assignment, a policy learns to stand still.
         box, competitive = has_continuous_actions(spaces), self.competitive is True
+        grids, inputs = self.reads_grids(spaces), len(spaces.observation_leaves) - len(spaces.mask_leaves)
+        # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
+        hidden = (256, 256) if competitive else (64, 64)
         return {
             "discounting": 0.995,
-            # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
-            "mlp_sizes": (256, 256) if competitive else (64, 64),
-            "activation": "relu" if competitive else "tanh",
-            "num_epochs": 4 if competitive else 10,
+            "mlp_sizes": () if grids and inputs == 1 else hidden,  # The CNN ends in a hidden layer of its own.
+            "activation": "relu" if competitive or grids else "tanh",  # A CNN's features would saturate a tanh.
+            "num_epochs": 3 if grids else 4 if competitive else 10,
             "unroll_length": 64 if box and not asks_for_memory(self) else 32,  # With memory, it must fit a minibatch.
-            "lambda_": 0.97 if box else 0.95,
+            "lambda_": 0.96 if box else 0.95,
             "value_speed": 2.0 if box else 1.0,
             "entropy_cost": 0.008 if box else 0.15 if competitive else 0.0,
             "std_fraction": 1.0 if box and self.target_entropy is None else None,

@@ -16,7 +16,7 @@ class R2D2Config(QConfig):
     title = "R2D2"
     feed_sizes = SequenceSizes
 
-    core: Literal["none", "lstm", "gru"] = "lstm"
+    core: Literal["none", "lstm", "gru"] = "gru"
     mlp_sizes: tuple[int, ...] = (128,)
     activation: Activation = "relu_norm"
     unroll_length: int = 40

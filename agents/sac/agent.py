@@ -5,18 +5,19 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.config.runtime import asks_for_memory
-from seed_rl_lite.learner.reports import SKIPPED, merged
+from seed_rl_lite.learner.reports import SKIPPED, Logs
 from seed_rl_lite.networks.heads import PolicyHead
 
-from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll
+from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll, masked_mean
 from ..parts.multiplier import Multiplier
 from ..parts.off_policy.actor import Actor
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.exploration import random_until_learning
 from ..parts.off_policy.scale import Scale
 from ..parts.off_policy.transitions import Steps, without_padding
-from .config import SACConfig
+from .config import SACConfig, free_dimensions
 from .costs import CostCritic
+from .critics import NormalizedCritics
 from .loss import actor_loss, soft_targets, temperature_loss
 
 
@@ -39,12 +40,13 @@ class SAC(Agent[Sample]):
         for tower in range(1, len(policy.cores)):  # Without a core, acting would not create their weights.
             policy.step_features(*policy.blank_inputs(), tower)
         super().__init__(config, setup, policy)
-        self.critics = Critics(config, setup, policy, self.add_ons, count=2, tower=1 if remembers else None)
+        critics = NormalizedCritics if config.critic == "normalized" else Critics
+        self.critics = critics(config, setup, policy, self.add_ons, count=2, tower=1 if remembers else None)
         self.costs = CostCritic(config, setup, policy, 2 if remembers else None) if is_limited else None
         policy.carry(self.critics.first(), functools.partial(self.critics.first_value, policy.scale))
         self.temperature = Multiplier(config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed)
         self.descent = self.critics.actor_descent(config, self.add_ons, temperature=self.temperature)
-        dimensions = sum(int((leaf.space.low != leaf.space.high).sum()) for leaf in setup.spaces.action_leaves)
+        dimensions = free_dimensions(setup.spaces)
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 
     def exploration(self, envs: np.ndarray, steps: int) -> float:
@@ -66,8 +68,10 @@ class SAC(Agent[Sample]):
 
         1. The policy samples an action n steps later. The target is the n-step reward plus the discounted soft value of
            that action: the smaller of the two target critics' values, minus temperature * log-probability.
+           With normalised critics, the target is the whole distribution of that critic, shifted in the same way.
         2. The critics take a gradient step towards the targets. With `--cost_limit`, so does the cost's critic.
-        3. The actor and the temperature take a gradient step on `actor_loss` and `temperature_loss`.
+        3. Every `--policy_delay` updates, the actor and the temperature take a gradient step on `actor_loss` and
+           `temperature_loss`.
         4. The target critics move towards the critics by Polyak averaging.
 
         Values and the temperature are in the unit of `policy.scale`, and are rescaled whenever it moves.
@@ -89,18 +93,25 @@ class SAC(Agent[Sample]):
         step, length = steps.learned, steps.reward.shape[0]
         noise, later_noise = tf.unstack(self.policy.distribution.noise([2, *steps.later.done.shape], seed))
         later_draws, later_log_probs, _ = self._sample(steps.later, later_noise)
-        later_values = steps.bootstrapped(self.critics.target_value(steps.later, later_draws))
         reward, later_log_probs = scale.normalised(steps.reward), steps.bootstrapped(later_log_probs)
-        targets = soft_targets(reward, steps.discount, later_values, later_log_probs, self.temperature.cost)
-        critic_logs, errors = self.critics.fit(step, targets, batch.weights, pace, scale)
+
+        def backup(later_values: tf.Tensor) -> tf.Tensor:
+            return soft_targets(reward, steps.discount, later_values, later_log_probs, self.temperature.cost)
+
+        critic_logs, errors = self.critics.learn(steps, later_draws, backup, batch.weights, pace, scale)
         if self.costs:
             critic_logs |= self.costs.fit(batch, steps, later_draws, pace)
             self.costs.compare(self.critics, step, self._sample(step.now, noise[:length])[0])
             pace *= self.costs.actor_pace(progress)
-        actor_logs, _ = self.descent.step(self._actor_loss, step, noise[:length], pace=pace)
+
+        def improve_actor() -> Logs:
+            return self.descent.step(self._actor_loss, step, noise[:length], pace=pace).logs
+
+        logs = self.critics.delayed(config.policy_delay, improve_actor, critic_logs)
         self.critics.target.follow((1 - config.polyak) * (1 - critic_logs[SKIPPED]))
         self.policy.copy_critic()
-        return Report(merged(critic_logs, actor_logs), errors)
+        logs["policy/entropy"] = -masked_mean(later_log_probs, step.real)
+        return Report(logs | {"policy/entropy_cost": scale.in_reward_units(self.temperature.cost)}, errors)
 
     def _actor_loss(self, step: Unroll, noise: tf.Tensor) -> Loss:
         """Returns the sum of the actor's and the temperature's losses, for actions sampled with `noise`."""
@@ -111,9 +122,8 @@ class SAC(Agent[Sample]):
         if self.policy.has_memory:
             values, log_probs = without_padding(values, step.real), without_padding(log_probs, step.real)
         loss = actor_loss(values, log_probs, temperature)
-        logs = {"losses/policy": loss, "policy/entropy": -tf.reduce_mean(log_probs)}
-        logs["policy/entropy_cost"] = self.policy.scale.in_reward_units(temperature)
-        return Loss(loss + temperature_loss(log_probs, temperature, self._target_entropy), logs, features)
+        total = loss + temperature_loss(log_probs, temperature, self._target_entropy)
+        return Loss(total, {"losses/policy": loss}, features)
 
     def _sample(self, history: History, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Returns reparameterised pre-squash samples, their log-probabilities, and the policy's features."""

@@ -35,11 +35,8 @@ class CostCritic(Part):
         scale, critics = self.scale, self.critics
         scale.observe_rewards(with_costs(batch.unroll), critics.descent.steps)
         critics.rescale(scale.follow_rewards())
-        costs = steps.summed(with_costs(steps.whole))
-        later = steps.bootstrapped(critics.target_value(steps.later, later_draws))
-        logs, _ = critics.fit(
-            steps.learned, scale.normalised(costs) + steps.discount * later, batch.weights, pace, scale
-        )
+        costs = scale.normalised(steps.summed(with_costs(steps.whole)))
+        logs, _ = critics.learn(steps, later_draws, lambda x: costs + steps.discount * x, batch.weights, pace, scale)
         critics.target.follow((1 - self._config.polyak) * (1 - logs[SKIPPED]))
         return {"losses/Q/cost": logs["losses/Q"], "cost/value": logs["Q/value"], **self.limit.logs()}
 

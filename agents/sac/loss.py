@@ -17,7 +17,8 @@ def soft_targets(
     Args:
         reward: The discounted sum of the n rewards, [1, B].
         discount: The discount on the bootstrap value, which is 0 after a termination, [1, B].
-        later_values: The target critics' value of an action sampled n steps later, [1, B].
+        later_values: The target critics' value of an action sampled n steps later, [1, B]. It may also be
+            the atoms of a distribution of values, [atoms, 1, 1], which gives the targets that axis too.
         later_log_probs: The log-probability of that action, [1, B].
         temperature: The entropy weight, alpha, a scalar.
 

@@ -7,8 +7,8 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from seed_rl_lite.agents.c51.loss import categorical_loss, project
 from seed_rl_lite.agents.ddpg.loss import smoothed
+from seed_rl_lite.agents.parts.off_policy.categorical import categorical_loss, project
 from seed_rl_lite.agents.parts.off_policy.transitions import n_step_transitions
 from seed_rl_lite.agents.parts.regression import huber
 from seed_rl_lite.agents.r2d2.loss import rescale, unscale
@@ -180,7 +180,7 @@ def rows(unroll):
 
 
 def test_sac_targets_actor_loss_and_temperature():
-    agent = make_agent(BOX, ACTIONS, "sac", entropy_cost=0.3, polyak=0.9, normalize_values=False)
+    agent = make_agent(BOX, ACTIONS, "sac", critic="plain", entropy_cost=0.3, polyak=0.9, normalize_values=False)
     unroll, reward, discount = with_other_targets(agent, agent.critics.target)
     (now, later), distribution = rows(unroll), agent.policy.distribution
 

@@ -1,11 +1,13 @@
 """The critics of continuous actions that SAC, DDPG and TDM use, with their target networks and their optimizer."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from seed_rl_lite.learner.add_ons import AddOns
+from seed_rl_lite.learner.reports import SKIPPED, Logs, merged
 from seed_rl_lite.named_state import named
 from seed_rl_lite.networks.encoders import Encoder, dense
 
@@ -25,9 +27,10 @@ from ...extend import (
 from ..regression import squared
 from .config import CriticConfig
 from .scale import Scale, multiply
-from .transitions import without_padding
+from .transitions import Steps, without_padding
 
-_CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer after it must combine the two.
+CUSTOM_HIDDEN = 256  # The user's encoder does not see the action, so a layer after it must combine the two.
+Backup = Callable[[tf.Tensor], tf.Tensor]  # From the values [..., T, B] that steps bootstrap from, to their targets.
 
 
 def critic_loss(values: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
@@ -67,17 +70,14 @@ class Critics(Part):
     ) -> None:
         self._tower = tower
         self._policy, self._shares = policy, isinstance(setup.encoder, keras.Layer)
-        self.encoders = [Encoder(setup.spaces, config, setup.encoder, is_critic=True) for _ in range(count)]
-        mixes = setup.encoder is not None or not config.mlp_sizes
-        self.heads = [
-            [*[dense(_CUSTOM_HIDDEN, config.activation) for _ in range(mixes)], dense(size, gain=1.0)]
-            for _ in range(count)
-        ]
+        self.encoders, self.heads = map(
+            list, zip(*(self._network(config, setup, size) for _ in range(count)), strict=True)
+        )
         self.values(policy.blank_history(), policy.blank_history().action)
         networks: dict[str, object] = {"encoders": self.encoders, "heads": self.heads}
         if tower is not None:
             networks["memory"] = [policy.encoders[tower], policy.cores[tower]]
-        self.target = WeightCopy(trainable(networks))
+        self.target = WeightCopy(self._followed(networks))
         self.descent = Descent(config, networks, add_ons if self._shares else None)
 
     def actor_descent(self, config: CriticConfig, add_ons: AddOns, **others: Part) -> Descent:
@@ -121,6 +121,17 @@ class Critics(Part):
 
         `memory` is the features of the critics' tower, if the caller has them already.
         """
+        values = []
+        for x, head in zip(self.encoded(history, draws, count, memory), self.heads, strict=False):
+            for layer in head:
+                x = layer(x)
+            values.append(x)
+        return tf.stack(values)
+
+    def encoded(
+        self, history: History, draws: tf.Tensor, count: int | None = None, memory: tf.Tensor | None = None
+    ) -> list[tf.Tensor]:
+        """Returns the features [B, F] that each critic's head reads, for the arguments of `outputs`."""
         inputs = self._policy.preprocessor.transform(history.observation, history.columns)
         if self._tower is None:
             context = [
@@ -130,13 +141,7 @@ class Critics(Part):
         else:
             memory = self._policy.features(history, self._tower) if memory is None else memory
             context = [tf.reshape(x, [-1, x.shape[-1]]) for x in (self._policy.distribution.features(draws), memory)]
-        values = []
-        for encoder, head in zip(self.encoders[:count], self.heads[:count], strict=True):
-            x = encoder.encode(inputs, context)
-            for layer in head:
-                x = layer(x)
-            values.append(x)
-        return tf.stack(values)
+        return [encoder.encode(inputs, context) for encoder in self.encoders[:count]]
 
     def lowest(self, history: History, draws: tf.Tensor) -> tf.Tensor:
         """Returns the minimum over the critics' Q values, [T, B]. The arguments are those of `values`."""
@@ -146,6 +151,13 @@ class Critics(Part):
         """Returns the minimum over the target critics' Q values, [T, B]. The arguments are those of `values`."""
         with self.target.in_use():
             return self.lowest(history, draws)
+
+    def learn(
+        self, steps: Steps, later_draws: tf.Tensor, backup: Backup, weights: tf.Tensor, pace: tf.Tensor, scale: Scale
+    ) -> Report:
+        """Calls `fit` with the `backup` of the target critics' value of `later_draws`, the actions at `steps.later`."""
+        targets = backup(steps.bootstrapped(self.target_value(steps.later, later_draws)))
+        return self.fit(steps.learned, targets, weights, pace, scale)
 
     def fit(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor, pace: tf.Tensor, scale: Scale) -> Report:
         """Takes one gradient step on `critic_loss`.
@@ -163,9 +175,32 @@ class Critics(Part):
         logs, errors = self.descent.step(self._loss, step, targets, weights, pace=pace)
         return Report(logs | {"Q/value": scale.in_reward_units(logs["Q/value"])}, errors)
 
+    def delayed(self, delay: int, improve_actor: Callable[[], Logs], critic_logs: Logs) -> Logs:
+        """Calls `improve_actor` after every `delay` steps of the critics, and returns its logs with `critic_logs`."""
+
+        @tf.function(autograph=False)
+        def scaled() -> Logs:  # Logs are averaged over all updates, but only one in `delay` has these.
+            return {name: x if name == SKIPPED else delay * x for name, x in improve_actor().items()}
+
+        if delay == 1:
+            return merged(critic_logs, improve_actor())
+        due = (self.descent.steps % delay == 0) & (critic_logs[SKIPPED] == 0)
+        no_logs = dict.fromkeys(scaled.get_concrete_function().structured_outputs, 0.0)
+        return merged(critic_logs, tf.cond(due, scaled, lambda: no_logs))
+
     def features(self, step: Unroll) -> tf.Tensor | None:
         """Returns the features [1, B, F] for the add-ons' losses, or None unless the critics train the encoder."""
         return self._policy.features(step.now) if self._shares else None
+
+    def _network(self, config: CriticConfig, setup: Setup, size: int) -> tuple[Encoder, list[Any]]:
+        """Makes one critic's encoder, and the layers of its head."""
+        mixes = setup.encoder is not None or not config.mlp_sizes
+        head = [*[dense(CUSTOM_HIDDEN, config.activation) for _ in range(mixes)], dense(size, gain=1.0)]
+        return Encoder(setup.spaces, config, setup.encoder, is_critic=True), head
+
+    def _followed(self, networks: dict[str, object]) -> dict[str, Any]:
+        """Returns the variables of which the target networks have their own copies."""
+        return trainable(networks)
 
     def _loss(self, step: Unroll, targets: tf.Tensor, weights: tf.Tensor) -> Loss:
         values = self.values(step.now, step.actions)

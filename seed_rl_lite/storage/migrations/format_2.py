@@ -22,6 +22,7 @@ _ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags th
     ("vtrace ppo", {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}),
     ("vtrace", {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"}),
     ("ppo", {"std_fraction": "none"}),
+    ("sac", {"critic": "plain", "policy_delay": "1"}),
     ("dqn c51 r2d2", {"exploration_persistence": "1", "exploration_temperature": "0.0"}),
     ("dqn c51 r2d2 sac ddpg naf", {"normalize_values": "false"}),
 ]

@@ -36,6 +36,8 @@ LATER_SETTINGS = {
     "reward_centering": "0.0",
     "adapt_discounting": "false",
     "held_noise": "0.0",
+    "critic": "plain",
+    "policy_delay": "1",
 }
 
 

@@ -1,0 +1,131 @@
+"""SAC's default critics, which follow CrossQ (Bhatt et al., 2024) and XQC (Palenicek et al., 2025)."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from seed_rl_lite.networks.encoders import Encoder
+from seed_rl_lite.networks.statistics import statistic
+
+from ..extend import History, Loss, Part, Report, Setup, Unroll, trainable
+from ..parts.off_policy.categorical import categorical_loss, project
+from ..parts.off_policy.config import CriticConfig
+from ..parts.off_policy.critics import CUSTOM_HIDDEN, Backup, Critics
+from ..parts.off_policy.scale import Scale
+from ..parts.off_policy.transitions import Steps
+from .batch_norm import BatchNormLayer, unit_dense
+
+_ATOMS = np.linspace(-1, 1, 51, dtype=np.float32)
+_ROOM = 1.5  # The support widens until it reaches this multiple of the largest mean target.
+_WIDENING = 0.01  # The most by which one update widens it, as a logarithm, so that the networks can keep up.
+
+
+class CategoricalHead(Part):
+    """Maps features [N, F] to the logits of a distribution of returns, and those to its mean.
+
+    Attributes:
+        log_reach: The logarithm of the largest return on the support, which is symmetric about 0.
+    """
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        self.hidden, self.last = [BatchNormLayer(size) for size in sizes], unit_dense(len(_ATOMS), use_bias=True)
+        self.log_reach = statistic(math.log(5.0))
+
+    @property
+    def support(self) -> tf.Tensor:
+        return tf.exp(self.log_reach.value) * _ATOMS
+
+    def __call__(self, x: tf.Tensor) -> tf.Tensor:
+        """Returns the Q values [N, 1], with the running statistics."""
+        for layer in self.hidden:
+            x = layer(x)
+        return self.mean(tf.nn.softmax(self.last(x)))[:, None]
+
+    def on_batch(self, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Returns the logits [N, atoms] with the batch's own statistics, and those of each layer, [2, units]."""
+        moments = []
+        for layer in self.hidden:
+            x, own = layer.on_batch(x)
+            moments.append(own)
+        return self.last(x), moments
+
+    def mean(self, probs: tf.Tensor) -> tf.Tensor:
+        """Returns the means [...] of the distributions `probs` [..., atoms]."""
+        return tf.reduce_sum(probs * self.support, -1)
+
+
+class NormalizedCritics(Critics):
+    """Critics with batch normalisation, weights of unit norm, and a categorical distribution of returns.
+
+    The replayed actions and the policy's later ones come from different distributions. Both kinds therefore pass
+    through a network as one batch, in the target networks too, so that they are normalised alike.
+    """
+
+    def learn(
+        self, steps: Steps, later_draws: tf.Tensor, backup: Backup, weights: tf.Tensor, pace: tf.Tensor, scale: Scale
+    ) -> Report:
+        """Takes one gradient step towards the distribution of the target critic that has the lower mean."""
+        step, later, head = steps.learned, (steps.later, later_draws), self.heads[0][0]
+        with self.target.in_use():
+            probs = tf.nn.softmax(self._on_batch(step, later)[0][:, 1])  # [critics, B, atoms]
+            means, support = head.mean(probs), head.support
+        probs = tf.where((means[0] <= means[1])[:, None], probs[0], probs[1])[None]
+        returns = tf.transpose(backup(support[:, None, None]), [1, 2, 0])  # [1, B, atoms]
+        self._widen(tf.reduce_max(tf.abs(tf.reduce_sum(probs * returns, -1))))
+        targets = project(probs, returns, head.support)
+        logs, (errors, moments) = self.descent.step(self._categorical_loss, step, later, targets, weights, pace=pace)
+        layers = (layer for (head,) in self.heads for layer in head.hidden)
+        for layer, of_devices in zip(layers, moments, strict=True):
+            layer.observe(tf.reduce_mean(of_devices, -1))
+        return Report(logs | {"Q/value": scale.in_reward_units(logs["Q/value"])}, errors)
+
+    def rescale(self, factor: tf.Tensor) -> None:
+        copies: Mapping[str, Any] = self.target.members()
+        for name, log_reach in self._reaches().items():
+            for variable in (log_reach, copies[name]):
+                variable.assign_add(tf.math.log(factor))
+
+    def _network(self, config: CriticConfig, setup: Setup, size: int) -> tuple[Encoder, list[Any]]:
+        """Makes the head from `--mlp_sizes` and one more layer, and leaves the encoder only its CNNs and sets."""
+        encoder = Encoder(setup.spaces, dataclasses.replace(config, mlp_sizes=()), setup.encoder, is_critic=True)
+        sizes = config.mlp_sizes or (CUSTOM_HIDDEN,)
+        return encoder, [CategoricalHead((*sizes, sizes[-1]))]
+
+    def _followed(self, networks: dict[str, object]) -> dict[str, Any]:
+        """Gives the target networks supports of their own, so that a wider one does not inflate their values."""
+        return trainable(networks) | self._reaches()
+
+    def _reaches(self) -> dict[str, Any]:
+        return {f"heads/{index}/0/log_reach": head.log_reach for index, (head,) in enumerate(self.heads)}
+
+    def _widen(self, largest: tf.Tensor) -> None:
+        for log_reach in self._reaches().values():
+            lacking = tf.math.log(_ROOM * largest) - log_reach
+            log_reach.assign_add(tf.where(lacking > 0, tf.minimum(lacking, _WIDENING), 0.0))
+
+    def _on_batch(self, step: Unroll, later: tuple[History, tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """Returns the logits [critics, 2, B, atoms] of the steps and the `later` actions, and the moments."""
+        logits, moments = [], []
+        features = zip(self.encoded(step.now, step.actions), self.encoded(*later), strict=True)
+        for (now, after), (head,) in zip(features, self.heads, strict=True):
+            both, own = head.on_batch(tf.concat([now, tf.stop_gradient(after)], 0))
+            logits.append(tf.reshape(both, [2, -1, len(_ATOMS)]))
+            moments += own
+        return tf.stack(logits), moments
+
+    def _categorical_loss(
+        self, step: Unroll, later: tuple[History, tf.Tensor], targets: tf.Tensor, weights: tf.Tensor
+    ) -> Loss:
+        """Returns the KL from the `targets` [1, B, atoms], summed over the critics.
+
+        Its feedback is the absolute TD errors [B], and each layer's moments, [2, units, 1].
+        """
+        (logits, moments), head = self._on_batch(step, later), self.heads[0][0]
+        loss = tf.reduce_sum(tf.reduce_mean(weights * categorical_loss(logits[:, 0], targets), -1))
+        values = head.mean(tf.nn.softmax(logits[:, 0]))
+        feedback = tf.reduce_mean(tf.abs(values - head.mean(targets)), 0), [x[..., None] for x in moments]
+        return Loss(loss, {"losses/Q": loss, "Q/value": tf.reduce_mean(values)}, self.features(step), feedback)

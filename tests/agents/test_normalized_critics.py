@@ -1,0 +1,121 @@
+"""SAC's default critics, against their formulas in NumPy."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from seed_rl_lite.agents import SACConfig, UserError, preset
+from seed_rl_lite.envs.spaces import Spaces
+from seed_rl_lite.feeds.replay.feed import Sample
+from tests.harness import BOX, make_agent, random_unroll, resolved, update
+
+ACTIONS = spaces.Box(-1, 1, (2,))
+WEIGHTS = np.float32([[0.2, 0.5, 1.0, 0.7]])
+GAMMA, ALPHA = 0.9, 0.3
+
+
+def make(**settings):
+    agent = make_agent(BOX, ACTIONS, "sac", discounting=GAMMA, entropy_cost=ALPHA, normalize_values=False, **settings)
+    unroll = random_unroll(agent, length=1, done=False)
+    return agent, unroll._replace(terminated=tf.constant([[False, True, False, False]]))
+
+
+def learn(agent, unroll):
+    return update(agent, Sample(unroll, tf.constant(WEIGHTS)), (1, 2))
+
+
+def softmax(logits):
+    return np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+
+
+def probabilities(head, x):
+    """Of each atom, for a batch that is normalised by its own statistics."""
+    for layer in head.hidden:
+        x = x @ np.array(layer.projection.kernel.value)
+        x = np.maximum((x - x.mean(0)) / np.sqrt(x.var(0) + 1e-3) * np.array(layer.gain.value) + layer.bias.value, 0)
+    return softmax(x @ np.array(head.last.kernel.value) + np.array(head.last.bias.value))
+
+
+def test_the_loss_is_the_kl_from_the_lower_targets_shifted_distribution():
+    agent, unroll = make()
+    noise, policy, heads = np.random.default_rng(1), agent.policy, [head for (head,) in agent.critics.heads]
+    for name, variable in agent.critics.target.members().items():
+        variable.assign_add(np.float32(-0.7) if "log_reach" in name else noise.normal(0, 0.5, variable.shape))
+    parameters = policy.parameters(unroll.history.rows(1, 2))[0]
+    later = policy.distribution.draw(parameters, policy.distribution.noise([2, 1, 4], [1, 2])[1])
+    bonus = -ALPHA * policy.distribution.draw_log_prob(parameters, later).numpy()[0]
+    actions = np.tanh(np.concatenate([unroll.actions, later]))
+    both = np.concatenate([unroll.history.observation[0], actions], -1).reshape(8, 5)
+    support = np.linspace(-5, 5, 51)
+    with agent.critics.target.in_use():
+        later_probs = np.array([probabilities(head, both)[4:] for head in heads])
+    lower, targets = (later_probs @ support).argmin(0), np.zeros((4, 51))
+    assert set(lower) == {0, 1}
+    for b, discount in enumerate(GAMMA * np.array([1, 0, 1, 1])):
+        for atom, probability in zip(support * np.exp(-0.7), later_probs[lower[b], b], strict=True):
+            below, share = divmod((float(unroll.rewards[0, b]) + discount * (atom + bonus[b]) + 5) / 0.2, 1)
+            targets[b, int(below) : int(below) + 2] += probability * np.array([1 - share, share])
+    probs = np.array([probabilities(head, both)[:4] for head in heads])
+    divergences = (targets * np.log(np.maximum(targets, 1e-30) / probs)).sum(-1)
+
+    logs, errors = learn(agent, unroll)
+    assert float(logs["losses/Q"]) == pytest.approx((WEIGHTS * divergences).mean(-1).sum(), rel=1e-3)
+    np.testing.assert_allclose(errors, np.abs((probs - targets) @ support).mean(0), atol=1e-3)
+
+
+def test_each_units_weights_keep_a_norm_of_one():
+    agent, unroll = make(learning_rate=0.1)
+    kernels = [x for x in agent.critics.heads[0][0].weights if x.name == "kernel"]
+    before = [x.numpy() for x in kernels]
+    learn(agent, unroll)
+    assert len(kernels) == 3
+    for old, new in zip(before, kernels, strict=True):
+        assert np.abs(old - new).max() > 0.05
+        np.testing.assert_allclose(np.linalg.norm([old, new], axis=1), 1, rtol=1e-5)
+
+
+def test_the_running_statistics_come_to_give_the_values_of_the_batchs_own():
+    agent, unroll = make(learning_rate=0.0)
+    step = tf.function(
+        lambda: agent.update(Sample(unroll, tf.constant(WEIGHTS)), tf.constant(0.0), tf.constant([1, 2]))
+    )
+    agent.critics.rescale(tf.constant(10.0))  # The support is then wide enough to stay as it is.
+    gaps = []
+    for _ in range(100):
+        value = np.mean(agent.critics.values(unroll.history.rows(0, 1), unroll.actions))
+        gaps.append(abs(value - float(step().logs["Q/value"])))
+    assert gaps[-1] < 0.01 * gaps[0]
+
+
+def test_the_support_widens_to_a_large_reward_and_leaves_the_targets_values_alone():
+    agent, unroll = make(learning_rate=0.0, polyak=1.0)
+    (head,), now = agent.critics.heads[0], unroll.history.rows(0, 1)
+    unroll = unroll._replace(rewards=tf.fill([1, 4], -6.0), terminated=tf.ones([1, 4], tf.bool))
+    step = tf.function(
+        lambda: agent.update(Sample(unroll, tf.constant(WEIGHTS)), tf.constant(0.0), tf.constant([1, 2]))
+    )
+    for _ in range(100):
+        step()
+    assert float(head.support[0]) == pytest.approx(-9, rel=1e-4)
+    ratios = agent.critics.lowest(now, unroll.actions) / agent.critics.target_value(now, unroll.actions)
+    np.testing.assert_allclose(ratios, 9 / 5, rtol=1e-3)
+
+
+def test_plain_critics_bring_back_the_papers_settings():
+    both = Spaces(BOX, ACTIONS)
+    default, plain, papers = (
+        resolved(config, both) for config in (SACConfig(), SACConfig(critic="plain"), preset("mujoco", SACConfig))
+    )
+    assert (default.critic, default.target_entropy) == ("normalized", -1.0)
+    for config in (plain, papers):
+        assert (config.critic, config.batch_size, config.polyak, config.target_entropy) == ("plain", 256, 0.995, None)
+
+
+def test_a_memory_gets_plain_critics_and_refuses_the_others():
+    config, both = SACConfig(core="gru"), Spaces(BOX, ACTIONS)
+    assert resolved(config, both).critic == "plain"
+    with pytest.raises(UserError, match="use --critic=plain"):
+        resolved(dataclasses.replace(config, critic="normalized"), both)
