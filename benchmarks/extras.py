@@ -92,7 +92,7 @@ def saved_replay(root: Path) -> None:
     from seed_rl_lite.training.saving import Saver
 
     configs = {
-        "sac on HalfCheetah": SACConfig(env_name="HalfCheetah-v5", total_environment_frames=25_000),
+        "sac on HalfCheetah": SACConfig(critic="plain", env_name="HalfCheetah-v5", total_environment_frames=25_000),
         "dqn on Pong": preset("atari", DQNConfig, env_name="ALE/Pong-v5", total_environment_frames=100_000),
     }
     rows = []

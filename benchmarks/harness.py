@@ -110,9 +110,12 @@ def _rate(begin: dict[str, Any], end: dict[str, Any]) -> float:
     return float((end["steps"] - begin["steps"]) / (end["seconds"] - begin["seconds"]))
 
 
+def table_lines(header: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
+    return ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
+    print(*table_lines(header, rows), sep="\n")
     print(f"\n{usable_cores()} cores, {platform.machine()}, Python {platform.python_version()}\n", flush=True)
 
 

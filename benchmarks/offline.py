@@ -120,7 +120,9 @@ def replay(root: Path) -> Dataset:
         table, actions = root / "replay.csv", [f"a{index}" for index in range(6)]
         table.write_text(",".join(["episode", *(f"s{index}" for index in range(17)), *actions, "reward"]) + "\n")
         with tempfile.TemporaryDirectory() as logdir:
-            config = agents.SACConfig(logdir=logdir, total_environment_frames=REPLAY_STEPS + 64, seed=101, num_actors=0)
+            config = agents.SACConfig(
+                critic="plain", logdir=logdir, total_environment_frames=REPLAY_STEPS + 64, seed=101, num_actors=0
+            )
             agents.train(config, lambda: Logged(gym.make(CHEETAH), table))
         note(agents.import_table(table, "cheetah-replay-v0", episode="episode", action=actions, reward="reward"))
     dataset = Dataset("cheetah-replay-v0")

@@ -6,21 +6,21 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
 from benchmarks import demonstrations
-from benchmarks.harness import TRAIN, note
+from benchmarks.harness import ROOT, TRAIN, note
+from seed_rl_lite.envs import lookup
 from seed_rl_lite.storage.folder import RunFolder
 
 EPISODES = 100
-_SETTLED = 32_000  # Steps: a whole episode of LunarLander in each environment.
 # By the start of a task's name, packages that go in a folder of their own, ahead of the installed ones.
 _PACKAGES = {
     "FetchReach": "gymnasium-robotics==1.4.2 mujoco==3.3.7 pettingzoo==1.25.0",  # It fails on MuJoCo 4.
-    "DoorKey": "minigrid==3.0.0",
+    "MinAtar": "minatar==1.0.15",
     "MiniGrid": "minigrid==3.3.0",
     "simple_spread": "mpe2==1.2.0",
     "popgym": "popgym==1.0.7 mazelib==0.9.16 cython==3.3.2",
@@ -60,7 +60,7 @@ def _homes(row: Row) -> list[str]:
 
 def random_score(row: Row) -> float:
     sys.path += _homes(row)
-    with gym.wrappers.RecordEpisodeStatistics(gym.make(row.env), EPISODES) as env:
+    with gym.wrappers.RecordEpisodeStatistics(gym.make(lookup.find(row.env)), EPISODES) as env:
         env.reset(seed=0)
         env.action_space.seed(0)
         while env.episode_count < EPISODES:
@@ -69,24 +69,29 @@ def random_score(row: Row) -> float:
         return float(np.mean(env.return_queue))
 
 
-def run(row: Row, seed: int, root: Path) -> dict[str, float]:
+def run(row: Row, seed: int, root: Path) -> None:
+    """Trains and scores one seed of the row under `root`, unless that has been done."""
     logdir = root / row.name / f"seed-{seed}"
-    result = logdir / "score.json"
-    if not result.exists():
-        flags = [f"--agent={row.agent}", f"--env_name={row.env}", *demonstrations.prepare(row.flags, root).split()]
-        flags += [f"--total_environment_frames={row.frames}"] if row.frames else []
-        path = os.pathsep.join(filter(None, [*_homes(row), os.getenv("PYTHONPATH")]))
-        variables, run_flag = os.environ | {"PYTHONPATH": path}, f"--logdir={logdir}"
-        subprocess.run([*TRAIN, *flags, f"--seed={seed}", run_flag], env=variables, check=True)
-        if row.score == "unseen_success":
-            scores = {row.score: demonstrations.unseen_success(logdir)}
-        else:
-            evaluate = [TRAIN[0], "evaluate", f"--num_episodes={row.episodes}", run_flag]
-            scores = json.loads(subprocess.check_output(evaluate, env=variables))
-        rows = RunFolder(logdir).read_metrics()
-        scores |= {"minutes": rows[-1]["seconds"] / 60, "steps": rows[-1]["steps"]}
-        # The first episodes to end are the short ones, so the mean counts only once there are enough to be fair.
-        returns = [x["episode_return"] for x in rows if x["steps"] >= _SETTLED and x["episode_return"] is not None]
-        result.write_text(json.dumps(scores | {"lowest_return": min(returns, default=None)}))
-        note(f"{row.name} seed {seed}: {result.read_text()}")
-    return json.loads(result.read_text())
+    if (result := logdir / "score.json").exists():
+        return
+    commit = subprocess.check_output(["git", "describe", "--always", "--dirty", "--exclude=*"], cwd=ROOT, text=True)
+    flags = [f"--agent={row.agent}", f"--env_name={row.env}", *demonstrations.prepare(row.flags, root).split()]
+    flags += [f"--total_environment_frames={row.frames}"] if row.frames else []
+    path = os.pathsep.join(filter(None, [*_homes(row), os.getenv("PYTHONPATH")]))
+    variables, run_flag = os.environ | {"PYTHONPATH": path}, f"--logdir={logdir}"
+    subprocess.run([*TRAIN, *flags, f"--seed={seed}", run_flag], env=variables, check=True)
+    if row.score == "unseen_success":
+        score = demonstrations.unseen_success(logdir)
+    else:
+        evaluate = [TRAIN[0], "evaluate", f"--num_episodes={row.episodes}", run_flag]
+        score = json.loads(subprocess.check_output(evaluate, env=variables))[row.score] / row.unit
+    last = RunFolder(logdir).read_metrics()[-1]
+    figures = {"score": round(score, 3), "minutes": round(last["seconds"] / 60, 1), "steps": last["steps"]}
+    result.write_text(json.dumps(figures | {"commit": commit.strip()}))
+    note(f"{row.name} seed {seed}: {result.read_text()}")
+
+
+def finished(row: Row, root: Path) -> dict[str, Any]:
+    """Returns the result of each seed of the row that has been scored under `root`."""
+    paths = sorted((root / row.name).glob("seed-*/score.json"))
+    return {path.parent.name.removeprefix("seed-"): json.loads(path.read_text()) for path in paths}

@@ -1,6 +1,5 @@
 """Small tasks that isolate one ability. Use them as `--env_name=benchmarks.tasks:Recall-v0`."""
 
-import importlib
 import time
 from typing import Any
 
@@ -190,12 +189,6 @@ def paying(name: str, factor: float) -> gym.Env:
     return gym.wrappers.TransformReward(gym.make(name, disable_env_checker=True), lambda x: float(x) * factor)
 
 
-def door_key() -> gym.Env:
-    """MiniGrid's DoorKey-8x8, with the 7 x 7 view alone."""
-    wrappers = importlib.import_module("minigrid.wrappers")
-    return wrappers.ImgObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0", disable_env_checker=True))
-
-
 class Dispatch(gym.Env):
     """A courier picks the next of 2 to `max_jobs` jobs, and earns its fee less the distance to it.
 
@@ -345,7 +338,6 @@ gym.register("Recall-v0", "benchmarks.tasks:Recall")
 gym.register("LongRecall-v0", "benchmarks.tasks:Recall", kwargs={"delay": 40})
 gym.register("Lure-v0", "benchmarks.tasks:Lure", max_episode_steps=100)
 gym.register("BitFlip-v0", "benchmarks.tasks:BitFlip")
-gym.register("DoorKey-v0", lambda: door_key())
 gym.register("HiddenGoal-v0", "benchmarks.tasks:HiddenGoal")
 gym.register("Catch-v0", "benchmarks.tasks:Catch")
 gym.register("Centre-v0", "benchmarks.tasks:Centre", max_episode_steps=10)
