@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import tensorflow as tf
 
-from seed_rl_lite.learner.reports import SKIPPED, Logs
+from seed_rl_lite.learner.reports import Logs
 
 from ..extend import Agent, Loss, Replay, Report, Sample, Setup, Unroll, WeightCopy, trainable
 from ..parts.off_policy.critics import Critics
@@ -70,9 +70,8 @@ class DDPG(Agent[Sample]):
 
         def improve_actor() -> Logs:
             logs, _ = self.descent.step(self._actor_loss, step, pace=pace)
-            rate = (1 - config.polyak) * (1 - critic_logs[SKIPPED])
-            self.target_actor.follow(rate)
-            self.critics.target.follow(rate)
+            self.target_actor.follow(1 - config.polyak)
+            self.critics.target.follow(1 - config.polyak)
             return logs
 
         return Report(self.critics.delayed(config.policy_delay, improve_actor, critic_logs), errors)

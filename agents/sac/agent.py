@@ -5,7 +5,7 @@ import numpy as np
 import tensorflow as tf
 
 from seed_rl_lite.config.runtime import asks_for_memory
-from seed_rl_lite.learner.reports import SKIPPED, Logs
+from seed_rl_lite.learner.reports import SKIPPED, Logs, merged
 from seed_rl_lite.networks.heads import PolicyHead
 
 from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll, masked_mean
@@ -18,6 +18,7 @@ from ..parts.off_policy.transitions import Steps, without_padding
 from .config import SACConfig, free_dimensions
 from .costs import CostCritic
 from .critics import NormalizedCritics
+from .lookahead import Lookahead
 from .loss import actor_loss, soft_targets, temperature_loss
 
 
@@ -46,6 +47,7 @@ class SAC(Agent[Sample]):
         policy.carry(self.critics.first(), functools.partial(self.critics.first_value, policy.scale))
         self.temperature = Multiplier(config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed)
         self.descent = self.critics.actor_descent(config, self.add_ons, temperature=self.temperature)
+        self.lookahead = Lookahead(config, setup.spaces)
         dimensions = free_dimensions(setup.spaces)
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 
@@ -68,7 +70,7 @@ class SAC(Agent[Sample]):
 
         1. The policy samples an action n steps later. The target is the n-step reward plus the discounted soft value of
            that action: the smaller of the two target critics' values, minus temperature * log-probability.
-           With normalised critics, the target is the whole distribution of that critic, shifted in the same way.
+           With normalised critics, the target is the mixture of their distributions, shifted in the same way.
         2. The critics take a gradient step towards the targets. With `--cost_limit`, so does the cost's critic.
         3. Every `--policy_delay` updates, the actor and the temperature take a gradient step on `actor_loss` and
            `temperature_loss`.
@@ -89,7 +91,8 @@ class SAC(Agent[Sample]):
         factor = scale.follow_rewards()
         self.critics.rescale(factor)
         self.temperature.multiply(factor)
-        steps = Steps(batch.unroll, self.policy, config.discounting, config.n_steps, config.burn_in)
+        unroll = self.lookahead.shortened(batch.unroll)
+        steps = Steps(unroll, self.policy, config.discounting, config.n_steps, config.burn_in)
         step, length = steps.learned, steps.reward.shape[0]
         noise, later_noise = tf.unstack(self.policy.distribution.noise([2, *steps.later.done.shape], seed))
         later_draws, later_log_probs, _ = self._sample(steps.later, later_noise)
@@ -107,16 +110,20 @@ class SAC(Agent[Sample]):
         def improve_actor() -> Logs:
             return self.descent.step(self._actor_loss, step, noise[:length], pace=pace).logs
 
-        logs = self.critics.delayed(config.policy_delay, improve_actor, critic_logs)
+        if config.policy_delay > 1:
+            logs = self.critics.delayed(config.policy_delay, improve_actor, critic_logs)
+        else:  # A branch in the graph would slow small networks down.
+            logs = merged(critic_logs, improve_actor())
         self.critics.target.follow((1 - config.polyak) * (1 - critic_logs[SKIPPED]))
         self.policy.copy_critic()
         logs["policy/entropy"] = -masked_mean(later_log_probs, step.real)
-        return Report(logs | {"policy/entropy_cost": scale.in_reward_units(self.temperature.cost)}, errors)
+        logs["policy/entropy_cost"] = scale.in_reward_units(self.temperature.cost)
+        return Report(logs | self.lookahead.logs(), errors)
 
     def _actor_loss(self, step: Unroll, noise: tf.Tensor) -> Loss:
         """Returns the sum of the actor's and the temperature's losses, for actions sampled with `noise`."""
         draws, log_probs, features = self._sample(step.now, noise)
-        temperature, values = self.temperature.cost, self.critics.lowest(step.now, draws)
+        temperature, values = self.temperature.cost, self.critics.pooled(step.now, draws)
         if self.costs:
             values = self.costs.penalised(values, step, draws)
         if self.policy.has_memory:

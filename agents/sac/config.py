@@ -42,6 +42,9 @@ class SACConfig(CriticConfig):
         Literal["normalized", "plain"],
         About("normalized has batch normalisation and a categorical loss. plain is the paper's.", fixed=True),
     ] = AUTO
+    adapt_n_steps: Annotated[
+        bool, About("Use one-step targets until an episode terminates. auto does, unless you choose --n_steps.")
+    ] = AUTO
     policy_delay: Annotated[int, About("Critic updates for each update of the actor.", least=1)] = AUTO
     entropy_cost: Annotated[float, About("The initial temperature, alpha, in the unit of the values.", above=0)] = AUTO
     target_entropy: Annotated[float | None, About("The entropy to hold. none is -1 for each action dimension.")] = AUTO
@@ -56,13 +59,14 @@ class SACConfig(CriticConfig):
         )
         return {
             "replay_buffer_min_size": 1_000 if plain else max(random_steps, 1_000),
+            "adapt_n_steps": self.n_steps == AUTO and not plain,
             "policy_delay": 1 if plain else 3,
             "critic": "plain" if plain else "normalized",
             "batch_size": 16 if remembers else 256 if plain else 128,
             "unroll_length": 16 if remembers else 8,
             "updates_per_step": 0.5 if remembers else 1.0,
             "learning_rate_schedule": "constant" if plain else "linear",
-            "polyak": 0.995 if plain else 0.99,
+            "polyak": 0.995 if plain else 0.98,
             "entropy_cost": 1.0 if plain else 0.1,
             "target_entropy": None if plain else -free_dimensions(spaces) / 2,
         }
@@ -75,6 +79,10 @@ class SACConfig(CriticConfig):
         require(
             self.critic == "plain" or not asks_for_memory(self),
             "batch normalisation needs independent steps, and a memory replays sequences: use --critic=plain",
+        )
+        require(
+            not (self.adapt_n_steps and asks_for_memory(self)),
+            "sequences keep the length of their targets: pass --noadapt_n_steps",
         )
         require(
             self.cost_limit is None or not self.dataset,

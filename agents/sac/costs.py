@@ -50,11 +50,11 @@ class CostCritic(Part):
     def compare(self, reward_critics: Critics, step: Unroll, draws: tf.Tensor) -> None:
         """Measures how much each kind of value differs between the policy's actions `draws` and the replayed ones."""
         of_reward, of_cost = (
-            critics.lowest(step.now, draws) - critics.lowest(step.now, step.actions)
+            critics.pooled(step.now, draws) - critics.pooled(step.now, step.actions)
             for critics in (reward_critics, self.critics)
         )
         self.limit.observe_advantages(of_reward, of_cost, step.real)
 
     def penalised(self, values: tf.Tensor, step: Unroll, draws: tf.Tensor) -> tf.Tensor:
         """Returns the `values` [T, B] of the actions `draws`, less the multiplier times their cost."""
-        return self.limit.penalised(values, self.critics.lowest(step.now, draws))
+        return self.limit.penalised(values, self.critics.pooled(step.now, draws))

@@ -20,8 +20,10 @@ from ..parts.off_policy.transitions import Steps
 from .batch_norm import BatchNormLayer, unit_dense
 
 _ATOMS = np.linspace(-1, 1, 51, dtype=np.float32)
-_ROOM = 1.5  # The support widens until it reaches this multiple of the largest mean target.
-_WIDENING = 0.01  # The most by which one update widens it, as a logarithm, so that the networks can keep up.
+_ROOM = 1.5  # The support reaches this multiple of the largest recent mean target.
+_FIRST_REACH = 5.0  # In the unit of the values, which is the size of the rewards.
+# As logarithms, the most by which an update moves the support, so that the networks keep up, and forgets a target.
+_PACE, _FORGETTING = 0.05, 1e-4
 
 
 class CategoricalHead(Part):
@@ -29,11 +31,13 @@ class CategoricalHead(Part):
 
     Attributes:
         log_reach: The logarithm of the largest return on the support, which is symmetric about 0.
+        log_needed: What `log_reach` is moving to.
     """
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         self.hidden, self.last = [BatchNormLayer(size) for size in sizes], unit_dense(len(_ATOMS), use_bias=True)
-        self.log_reach = statistic(math.log(5.0))
+        self.log_reach = statistic(math.log(_FIRST_REACH))
+        self.log_needed = statistic(math.log(_FIRST_REACH))
 
     @property
     def support(self) -> tf.Tensor:
@@ -57,6 +61,13 @@ class CategoricalHead(Part):
         """Returns the means [...] of the distributions `probs` [..., atoms]."""
         return tf.reduce_sum(probs * self.support, -1)
 
+    def cover(self, largest: tf.Tensor) -> None:
+        """Moves the support towards one that has room for the scalar `largest`, and for recent ones."""
+        needed = tf.maximum(self.log_needed - _FORGETTING, 0.0)
+        seen = tf.math.log(_ROOM * largest)
+        self.log_needed.assign(tf.where(tf.math.is_finite(seen), tf.maximum(needed, seen), needed))
+        self.log_reach.assign_add(tf.clip_by_value(self.log_needed - self.log_reach, -_PACE, _PACE))
+
 
 class NormalizedCritics(Critics):
     """Critics with batch normalisation, weights of unit norm, and a categorical distribution of returns.
@@ -68,14 +79,14 @@ class NormalizedCritics(Critics):
     def learn(
         self, steps: Steps, later_draws: tf.Tensor, backup: Backup, weights: tf.Tensor, pace: tf.Tensor, scale: Scale
     ) -> Report:
-        """Takes one gradient step towards the distribution of the target critic that has the lower mean."""
+        """Takes one gradient step towards the `backup` of the mixture of the target critics' distributions."""
         step, later, head = steps.learned, (steps.later, later_draws), self.heads[0][0]
         with self.target.in_use():
-            probs = tf.nn.softmax(self._on_batch(step, later)[0][:, 1])  # [critics, B, atoms]
-            means, support = head.mean(probs), head.support
-        probs = tf.where((means[0] <= means[1])[:, None], probs[0], probs[1])[None]
+            probs = tf.reduce_mean(tf.nn.softmax(self._on_batch(step, later)[0][:, 1]), 0, keepdims=True)
+            support = head.support
         returns = tf.transpose(backup(support[:, None, None]), [1, 2, 0])  # [1, B, atoms]
-        self._widen(tf.reduce_max(tf.abs(tf.reduce_sum(probs * returns, -1))))
+        for (each,) in self.heads:
+            each.cover(tf.reduce_max(tf.abs(tf.reduce_sum(probs * returns, -1))))
         targets = project(probs, returns, head.support)
         logs, (errors, moments) = self.descent.step(self._categorical_loss, step, later, targets, weights, pace=pace)
         layers = (layer for (head,) in self.heads for layer in head.hidden)
@@ -83,10 +94,14 @@ class NormalizedCritics(Critics):
             layer.observe(tf.reduce_mean(of_devices, -1))
         return Report(logs | {"Q/value": scale.in_reward_units(logs["Q/value"])}, errors)
 
+    def pooled(self, history: History, draws: tf.Tensor) -> tf.Tensor:
+        """Returns the mean of the critics' Q values, [1, B]. Their minimum would keep the policy from trying things."""
+        return tf.reduce_mean(self.values(history, draws), 0, keepdims=True)
+
     def rescale(self, factor: tf.Tensor) -> None:
         copies: Mapping[str, Any] = self.target.members()
-        for name, log_reach in self._reaches().items():
-            for variable in (log_reach, copies[name]):
+        for (name, log_reach), (head,) in zip(self._reaches().items(), self.heads, strict=True):
+            for variable in (log_reach, head.log_needed, copies[name]):
                 variable.assign_add(tf.math.log(factor))
 
     def _network(self, config: CriticConfig, setup: Setup, size: int) -> tuple[Encoder, list[Any]]:
@@ -101,11 +116,6 @@ class NormalizedCritics(Critics):
 
     def _reaches(self) -> dict[str, Any]:
         return {f"heads/{index}/0/log_reach": head.log_reach for index, (head,) in enumerate(self.heads)}
-
-    def _widen(self, largest: tf.Tensor) -> None:
-        for log_reach in self._reaches().values():
-            lacking = tf.math.log(_ROOM * largest) - log_reach
-            log_reach.assign_add(tf.where(lacking > 0, tf.minimum(lacking, _WIDENING), 0.0))
 
     def _on_batch(self, step: Unroll, later: tuple[History, tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Returns the logits [critics, 2, B, atoms] of the steps and the `later` actions, and the moments."""

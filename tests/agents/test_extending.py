@@ -63,7 +63,7 @@ class Probe(AddOn):
 
 @pytest.mark.parametrize(("name", "shared"), [*((name, False) for name in AGENTS), ("sac", True)])
 def test_an_add_ons_loss_trains_its_own_variables_and_the_agents_encoder(name, shared):
-    options = {"r2d2": {"burn_in": 2}, "ddpg": {"policy_delay": 1}}.get(name, {})
+    options = {"r2d2": {"burn_in": 2}, "ddpg": {"policy_delay": 1}, "sac": {"policy_delay": 1}}.get(name, {})
     results = []
     for add_ons in ([], [Probe()]):
         encoder = keras.layers.Dense(4, kernel_initializer="identity") if shared else None

@@ -27,6 +27,10 @@ def learn(agent, unroll):
     return update(agent, Sample(unroll, tf.constant(WEIGHTS)), (1, 2))
 
 
+def stepper(agent):
+    return tf.function(lambda x: agent.update(Sample(x, tf.constant(WEIGHTS)), tf.constant(0.0), tf.constant([1, 2])))
+
+
 def softmax(logits):
     return np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
 
@@ -39,7 +43,7 @@ def probabilities(head, x):
     return softmax(x @ np.array(head.last.kernel.value) + np.array(head.last.bias.value))
 
 
-def test_the_loss_is_the_kl_from_the_lower_targets_shifted_distribution():
+def test_the_loss_is_the_kl_from_the_target_critics_shifted_mixture():
     agent, unroll = make()
     noise, policy, heads = np.random.default_rng(1), agent.policy, [head for (head,) in agent.critics.heads]
     for name, variable in agent.critics.target.members().items():
@@ -52,10 +56,9 @@ def test_the_loss_is_the_kl_from_the_lower_targets_shifted_distribution():
     support = np.linspace(-5, 5, 51)
     with agent.critics.target.in_use():
         later_probs = np.array([probabilities(head, both)[4:] for head in heads])
-    lower, targets = (later_probs @ support).argmin(0), np.zeros((4, 51))
-    assert set(lower) == {0, 1}
+    targets = np.zeros((4, 51))
     for b, discount in enumerate(GAMMA * np.array([1, 0, 1, 1])):
-        for atom, probability in zip(support * np.exp(-0.7), later_probs[lower[b], b], strict=True):
+        for atom, probability in zip(support * np.exp(-0.7), later_probs.mean(0)[b], strict=True):
             below, share = divmod((float(unroll.rewards[0, b]) + discount * (atom + bonus[b]) + 5) / 0.2, 1)
             targets[b, int(below) : int(below) + 2] += probability * np.array([1 - share, share])
     probs = np.array([probabilities(head, both)[:4] for head in heads])
@@ -79,29 +82,44 @@ def test_each_units_weights_keep_a_norm_of_one():
 
 def test_the_running_statistics_come_to_give_the_values_of_the_batchs_own():
     agent, unroll = make(learning_rate=0.0)
-    step = tf.function(
-        lambda: agent.update(Sample(unroll, tf.constant(WEIGHTS)), tf.constant(0.0), tf.constant([1, 2]))
-    )
-    agent.critics.rescale(tf.constant(10.0))  # The support is then wide enough to stay as it is.
+    step = stepper(agent)
     gaps = []
     for _ in range(100):
         value = np.mean(agent.critics.values(unroll.history.rows(0, 1), unroll.actions))
-        gaps.append(abs(value - float(step().logs["Q/value"])))
+        gaps.append(abs(value - float(step(unroll).logs["Q/value"])))
     assert gaps[-1] < 0.01 * gaps[0]
 
 
-def test_the_support_widens_to_a_large_reward_and_leaves_the_targets_values_alone():
+def test_the_support_widens_to_a_reward_seen_once_and_leaves_the_targets_values_alone():
     agent, unroll = make(learning_rate=0.0, polyak=1.0)
-    (head,), now = agent.critics.heads[0], unroll.history.rows(0, 1)
-    unroll = unroll._replace(rewards=tf.fill([1, 4], -6.0), terminated=tf.ones([1, 4], tf.bool))
-    step = tf.function(
-        lambda: agent.update(Sample(unroll, tf.constant(WEIGHTS)), tf.constant(0.0), tf.constant([1, 2]))
-    )
+    (head,), now, step = agent.critics.heads[0], unroll.history.rows(0, 1), stepper(agent)
+    unroll = unroll._replace(terminated=tf.ones([1, 4], tf.bool))
+    step(unroll._replace(rewards=tf.fill([1, 4], -60.0)))
     for _ in range(100):
-        step()
-    assert float(head.support[0]) == pytest.approx(-9, rel=1e-4)
-    ratios = agent.critics.lowest(now, unroll.actions) / agent.critics.target_value(now, unroll.actions)
-    np.testing.assert_allclose(ratios, 9 / 5, rtol=1e-3)
+        step(unroll)
+    assert float(head.support[0]) == pytest.approx(-90 * np.exp(-0.01), rel=1e-3)
+    ratios = agent.critics.pooled(now, unroll.actions) / agent.critics.target_value(now, unroll.actions)
+    np.testing.assert_allclose(ratios, head.support[-1] / 5, rtol=1e-3)
+
+
+def test_another_unit_rescales_the_values_of_the_critics_and_of_their_targets():
+    agent, unroll = make()
+    critics, now = agent.critics, unroll.history.rows(0, 1)
+    before = critics.pooled(now, unroll.actions)
+    critics.rescale(tf.constant(0.01))
+    for after in (critics.pooled(now, unroll.actions), critics.target_value(now, unroll.actions)):
+        np.testing.assert_allclose(after, 0.01 * before, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "lengths"),
+    [({}, [1, 3, 3]), ({"n_steps": 3}, [3] * 3), ({"n_steps": 2, "adapt_n_steps": True}, [2] * 3)],
+)
+def test_targets_have_one_step_until_an_episode_terminates_unless_their_length_is_chosen(settings, lengths):
+    agent = make(**settings)[0]
+    endless = random_unroll(agent, length=agent.config.n_steps, done=False)
+    ending = endless._replace(terminated=tf.tensor_scatter_nd_update(endless.terminated, [[1, 2]], [True]))
+    assert [np.sum(agent.lookahead.shortened(x).real[:, 0]) for x in (endless, ending, endless)] == lengths
 
 
 def test_plain_critics_bring_back_the_papers_settings():

@@ -141,7 +141,7 @@ def test_r2d2s_update_equals_the_papers_loss_and_priority_worked_out_step_by_ste
     done[5, 0] = done[6, 1] = done[1, 2] = True
     unroll = random_unroll(agent, length, done=done)
     terminated = done[1:] & [True, False, False, False]
-    history = unroll.history._replace(state=tf.constant(rng.normal(size=(1, 4, 16)), tf.float32))
+    history = unroll.history._replace(state=tf.constant(rng.normal(size=(1, 4, 8)), tf.float32))
     unroll = unroll._replace(history=history, terminated=tf.constant(terminated))
 
     def action_values():

@@ -26,7 +26,7 @@ def test_the_targets_are_the_n_step_returns_of_the_steps_after_the_burn_in(agent
 def test_the_critics_remember_the_episode_and_no_earlier_one(agent):
     history = random_unroll(agent, length=3, width=1, done=[[False], [True], [False], [False]]).history
     other = history._replace(observation=[history.observation[0] + np.float32([1, 0, 0, 0])[:, None, None]])
-    changes = np.abs(agent.critics.lowest(history, history.action) - agent.critics.lowest(other, history.action))
+    changes = np.abs(agent.critics.pooled(history, history.action) - agent.critics.pooled(other, history.action))
     assert (changes[:2] > 0).all() and not changes[2:].any()
 
 

@@ -118,7 +118,7 @@ def test_values_reach_the_returns_in_reward_units_after_the_rewards_grow(name):
 
 @pytest.mark.parametrize("name", CRITIC_AGENTS)
 def test_a_huge_reward_moves_the_unit_but_no_value_and_does_not_swamp_the_optimizer(name):
-    agent = replay_agent(name, learning_rate=0, clip_norm=None)
+    agent = replay_agent(name, learning_rate=0, clip_norm=None, **({"critic": "plain"} if name == "sac" else {}))
     step = stepper(agent)
     first, before = step(3.0), value_of(agent.policy)
     logs = step([3e9] + [3.0] * 15)

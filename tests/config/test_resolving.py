@@ -148,14 +148,14 @@ def test_what_vtrace_derives(config_of, flags, expected):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ([], (0.008, 0.97, 64, 1.0)),
+        ([], (0.008, 0.96, 64, 1.0)),
         (["--env_name=CartPole-v1"], (0.0, 0.95, 32, None)),
         (["--env_name=CartPole-v1", "--entropy_cost=0.1"], (0.1, 0.95, 32, None)),
         (["--env_name=CartPole-v1", "--preset=atari", "--num_action_repeats=1"], (0.01, 0.95, 64, None)),
-        (["--entropy_cost=0", "--unroll_length=32", "--std_fraction=none"], (0.0, 0.97, 32, None)),
-        (["--core=gru", "--minibatch_size=32", "--target_entropy=-2"], (0.008, 0.97, 32, None)),
+        (["--entropy_cost=0", "--unroll_length=32", "--std_fraction=none"], (0.0, 0.96, 32, None)),
+        (["--core=gru", "--minibatch_size=32", "--target_entropy=-2"], (0.008, 0.96, 32, None)),
         (["--preset=atari", "--num_action_repeats=1"], (0.01, 0.95, 64, 1.0)),
-        (["--preset=mujoco", "--lambda_=auto"], (0.002, 0.97, 64, 1.0)),
+        (["--preset=mujoco", "--lambda_=auto"], (0.002, 0.96, 64, 1.0)),
     ],
 )
 def test_what_ppo_derives(config_of, flags, expected):
@@ -175,7 +175,7 @@ def test_derived_values_give_way_to_a_subclass_which_may_derive_its_own(config_o
     x = config_of(Mine(), "Pendulum-v1")
     assert (x.lambda_, x.value_speed, x.width) == (0.5, 2.0, 6)
     assert config_of(Mine(width=1, lambda_=AUTO), "Pendulum-v1") == dataclasses.replace(
-        x, width=1, lambda_=0.97, adapt_lambda=True
+        x, width=1, lambda_=0.96, adapt_lambda=True
     )
 
 

@@ -143,14 +143,14 @@ class Critics(Part):
             context = [tf.reshape(x, [-1, x.shape[-1]]) for x in (self._policy.distribution.features(draws), memory)]
         return [encoder.encode(inputs, context) for encoder in self.encoders[:count]]
 
-    def lowest(self, history: History, draws: tf.Tensor) -> tf.Tensor:
+    def pooled(self, history: History, draws: tf.Tensor) -> tf.Tensor:
         """Returns the minimum over the critics' Q values, [T, B]. The arguments are those of `values`."""
         return tf.reshape(tf.reduce_min(self.values(history, draws), 0), history.done.shape)
 
     def target_value(self, history: History, draws: tf.Tensor) -> tf.Tensor:
-        """Returns the minimum over the target critics' Q values, [T, B]. The arguments are those of `values`."""
+        """Returns the `pooled` Q values of the target critics, [T, B]. The arguments are those of `values`."""
         with self.target.in_use():
-            return self.lowest(history, draws)
+            return self.pooled(history, draws)
 
     def learn(
         self, steps: Steps, later_draws: tf.Tensor, backup: Backup, weights: tf.Tensor, pace: tf.Tensor, scale: Scale
@@ -182,8 +182,6 @@ class Critics(Part):
         def scaled() -> Logs:  # Logs are averaged over all updates, but only one in `delay` has these.
             return {name: x if name == SKIPPED else delay * x for name, x in improve_actor().items()}
 
-        if delay == 1:
-            return merged(critic_logs, improve_actor())
         due = (self.descent.steps % delay == 0) & (critic_logs[SKIPPED] == 0)
         no_logs = dict.fromkeys(scaled.get_concrete_function().structured_outputs, 0.0)
         return merged(critic_logs, tf.cond(due, scaled, lambda: no_logs))

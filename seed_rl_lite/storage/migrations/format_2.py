@@ -22,12 +22,12 @@ _ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags th
     ("vtrace ppo", {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}),
     ("vtrace", {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"}),
     ("ppo", {"std_fraction": "none"}),
-    ("sac", {"critic": "plain", "policy_delay": "1"}),
+    ("sac", {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false"}),
     ("dqn c51 r2d2", {"exploration_persistence": "1", "exploration_temperature": "0.0"}),
     ("dqn c51 r2d2 sac ddpg naf", {"normalize_values": "false"}),
 ]
 _ADDED_VARIABLES = {
-    r".*/preprocessor/amplified/amount|policy/temperature/amount|warm_start/left|horizon/.*": 0.0,
+    r".*/preprocessor/amplified/amount|policy/temperature/amount|warm_start/left|(horizon|lookahead)/.*": 0.0,
     # Values stay in the units of the rewards, as if one reward of 1 had set their unit. So does the last reward.
     r"policy/scale/(unit|rewards/count|rewards/mean|targets/variance)": 1.0,
     # Observations keep their own units and origin, and an image keeps one range for all its channels.

@@ -37,6 +37,7 @@ LATER_SETTINGS = {
     "adapt_discounting": "false",
     "held_noise": "0.0",
     "critic": "plain",
+    "adapt_n_steps": "false",
     "policy_delay": "1",
 }
 
