@@ -90,7 +90,7 @@ def graphs(runs: Runs) -> Iterator[Row]:
 
 def limits(runs: Runs) -> Iterator[Row]:
     best = math.sqrt(50 * 2 * math.log(16) / 3.75)
-    small = {"mlp_sizes": (64, 64), "batch_size": 128}
+    small = {"critic": "plain", "mlp_sizes": (64, 64), "batch_size": 128}
     for agent, frames, settings in (("ppo", 150_000, {}), ("vtrace", 150_000, {}), ("sac", 20_000, small)):
         for unit in (1, 1000):
             own = {"cost_limit": 2 * unit, "env_kwargs": {"cost_unit": unit}, "discounting": 0.9, **settings}

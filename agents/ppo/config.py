@@ -57,6 +57,7 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
         # With Box actions and short credit assignment, a policy learns to stand still.
         box, competitive = has_continuous_actions(spaces), self.competitive is True
         grids, inputs = self.reads_grids(spaces), len(spaces.observation_leaves) - len(spaces.mask_leaves)
+        inputs += self.use_last_action + self.use_last_reward + self.use_time_step
         # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
         hidden = (256, 256) if competitive else (64, 64)
         return {

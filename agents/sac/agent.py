@@ -47,7 +47,7 @@ class SAC(Agent[Sample]):
         policy.carry(self.critics.first(), functools.partial(self.critics.first_value, policy.scale))
         self.temperature = Multiplier(config.entropy_cost, learned=True, speed=config.entropy_cost_adjustment_speed)
         self.descent = self.critics.actor_descent(config, self.add_ons, temperature=self.temperature)
-        self.lookahead = Lookahead(config, setup.spaces)
+        self.lookahead = Lookahead(config)
         dimensions = free_dimensions(setup.spaces)
         self._target_entropy = -dimensions if config.target_entropy is None else config.target_entropy
 

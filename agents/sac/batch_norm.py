@@ -16,13 +16,13 @@ class _UnitColumns(keras.initializers.Orthogonal):
         return keras.constraints.UnitNorm()(super().__call__(shape, dtype))
 
 
-def unit_dense(units: int, use_bias: bool) -> keras.Layer:
-    """Creates a linear layer in which the weights of each unit keep a norm of 1.
+def unit_dense(units: int) -> keras.Layer:
+    """Creates a linear layer without a bias, in which the weights of each unit keep a norm of 1.
 
     Under batch normalisation their norm changes no output. If it could grow, each step would turn them less and less.
     """
     return keras.layers.Dense(
-        units, use_bias=use_bias, kernel_initializer=_UnitColumns(), kernel_constraint=keras.constraints.UnitNorm()
+        units, use_bias=False, kernel_initializer=_UnitColumns(), kernel_constraint=keras.constraints.UnitNorm()
     )
 
 
@@ -34,7 +34,7 @@ class BatchNormLayer(Part):
     """
 
     def __init__(self, units: int) -> None:
-        self.projection = unit_dense(units, use_bias=False)
+        self.projection = unit_dense(units)
         self.gain, self.bias = keras.Variable(tf.ones(units)), keras.Variable(tf.zeros(units))
         self.moments = statistic(1.0, (2, units))
         self.moments.assign(self.moments * [[0.0], [1.0]])

@@ -78,7 +78,8 @@ class SACConfig(CriticConfig):
         super().check()
         require(
             self.critic == "plain" or not asks_for_memory(self),
-            "batch normalisation needs independent steps, and a memory replays sequences: use --critic=plain",
+            "batch normalisation needs independent steps, and --core, --use_last_action and --use_time_step replay "
+            "sequences: use --critic=plain",
         )
         require(
             not (self.adapt_n_steps and asks_for_memory(self)),

@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -12,32 +13,31 @@ from seed_rl_lite.networks.encoders import Encoder
 from seed_rl_lite.networks.statistics import statistic
 
 from ..extend import History, Loss, Part, Report, Setup, Unroll, trainable
-from ..parts.off_policy.categorical import categorical_loss, project
+from ..parts.off_policy.categorical import categorical_loss, project_unevenly
 from ..parts.off_policy.config import CriticConfig
 from ..parts.off_policy.critics import CUSTOM_HIDDEN, Backup, Critics
 from ..parts.off_policy.scale import Scale
 from ..parts.off_policy.transitions import Steps
 from .batch_norm import BatchNormLayer, unit_dense
 
-_ATOMS = np.linspace(-1, 1, 51, dtype=np.float32)
-_ROOM = 1.5  # The support reaches this multiple of the largest recent mean target.
+_TAIL = 2.0 * 4.0 ** np.arange(5)  # Rare, large returns fall on these atoms, and leave the others their fine spacing.
+_ATOMS = np.concatenate([-_TAIL[::-1], np.linspace(-1, 1, 51), _TAIL], dtype=np.float32)
 _FIRST_REACH = 5.0  # In the unit of the values, which is the size of the rewards.
-# As logarithms, the most by which an update moves the support, so that the networks keep up, and forgets a target.
-_PACE, _FORGETTING = 0.05, 1e-4
+_ROOM, _RARE = 1.5, 0.05  # The even atoms reach this multiple of all mean targets but this share of the largest.
+_WIDENING = 0.01  # The most by which an update widens the support, as a logarithm, so that the networks keep up.
 
 
 class CategoricalHead(Part):
     """Maps features [N, F] to the logits of a distribution of returns, and those to its mean.
 
     Attributes:
-        log_reach: The logarithm of the largest return on the support, which is symmetric about 0.
-        log_needed: What `log_reach` is moving to.
+        log_reach: The logarithm of the largest of the evenly spaced atoms. The support is symmetric about 0.
     """
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
-        self.hidden, self.last = [BatchNormLayer(size) for size in sizes], unit_dense(len(_ATOMS), use_bias=True)
+        self.hidden, self.last = [BatchNormLayer(size) for size in sizes], unit_dense(len(_ATOMS))
+        self.bias = keras.Variable(-2 * np.log(np.maximum(np.abs(_ATOMS), 1)))  # The tails start out improbable.
         self.log_reach = statistic(math.log(_FIRST_REACH))
-        self.log_needed = statistic(math.log(_FIRST_REACH))
 
     @property
     def support(self) -> tf.Tensor:
@@ -47,7 +47,7 @@ class CategoricalHead(Part):
         """Returns the Q values [N, 1], with the running statistics."""
         for layer in self.hidden:
             x = layer(x)
-        return self.mean(tf.nn.softmax(self.last(x)))[:, None]
+        return self.mean(tf.nn.softmax(self.last(x) + self.bias))[:, None]
 
     def on_batch(self, x: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
         """Returns the logits [N, atoms] with the batch's own statistics, and those of each layer, [2, units]."""
@@ -55,18 +55,17 @@ class CategoricalHead(Part):
         for layer in self.hidden:
             x, own = layer.on_batch(x)
             moments.append(own)
-        return self.last(x), moments
+        return self.last(x) + self.bias, moments
 
     def mean(self, probs: tf.Tensor) -> tf.Tensor:
         """Returns the means [...] of the distributions `probs` [..., atoms]."""
         return tf.reduce_sum(probs * self.support, -1)
 
-    def cover(self, largest: tf.Tensor) -> None:
-        """Moves the support towards one that has room for the scalar `largest`, and for recent ones."""
-        needed = tf.maximum(self.log_needed - _FORGETTING, 0.0)
-        seen = tf.math.log(_ROOM * largest)
-        self.log_needed.assign(tf.where(tf.math.is_finite(seen), tf.maximum(needed, seen), needed))
-        self.log_reach.assign_add(tf.clip_by_value(self.log_needed - self.log_reach, -_PACE, _PACE))
+    def cover(self, targets: tf.Tensor) -> None:
+        """Widens the support if its even atoms lack room for the usual ones of the mean `targets` [B]."""
+        usual = tf.math.top_k(tf.abs(targets), 1 + int(_RARE * targets.shape[0])).values[-1]
+        lacking = tf.math.log(_ROOM * usual) - self.log_reach
+        self.log_reach.assign_add(tf.where(lacking > 0, tf.minimum(lacking, _WIDENING), 0.0))
 
 
 class NormalizedCritics(Critics):
@@ -86,8 +85,8 @@ class NormalizedCritics(Critics):
             support = head.support
         returns = tf.transpose(backup(support[:, None, None]), [1, 2, 0])  # [1, B, atoms]
         for (each,) in self.heads:
-            each.cover(tf.reduce_max(tf.abs(tf.reduce_sum(probs * returns, -1))))
-        targets = project(probs, returns, head.support)
+            each.cover(tf.reduce_sum(probs * returns, -1)[0])
+        targets = project_unevenly(probs, returns / tf.exp(head.log_reach.value), _ATOMS)
         logs, (errors, moments) = self.descent.step(self._categorical_loss, step, later, targets, weights, pace=pace)
         layers = (layer for (head,) in self.heads for layer in head.hidden)
         for layer, of_devices in zip(layers, moments, strict=True):
@@ -100,8 +99,8 @@ class NormalizedCritics(Critics):
 
     def rescale(self, factor: tf.Tensor) -> None:
         copies: Mapping[str, Any] = self.target.members()
-        for (name, log_reach), (head,) in zip(self._reaches().items(), self.heads, strict=True):
-            for variable in (log_reach, head.log_needed, copies[name]):
+        for name, log_reach in self._reaches().items():
+            for variable in (log_reach, copies[name]):
                 variable.assign_add(tf.math.log(factor))
 
     def _network(self, config: CriticConfig, setup: Setup, size: int) -> tuple[Encoder, list[Any]]:

@@ -1,12 +1,7 @@
 """The number of rewards in SAC's targets, which may follow the episodes that a run sees."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from seed_rl_lite.config.fields import AUTO
-from seed_rl_lite.config.resolving import derived_values
-from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.statistics import statistic
 
@@ -21,10 +16,8 @@ class Lookahead(Part):
     episode, and elsewhere only holds the policy back.
     """
 
-    def __init__(self, config: SACConfig, spaces: Spaces) -> None:
-        # A resumed run has stored that it adapts. A value that the user then chooses still stands.
-        usual = derived_values(dataclasses.replace(config, n_steps=AUTO), spaces)["n_steps"]
-        self._adapts, self._longest = config.adapt_n_steps and config.n_steps == usual, config.n_steps
+    def __init__(self, config: SACConfig) -> None:
+        self._adapts, self._longest = config.adapt_n_steps, config.n_steps
         self.terminates = statistic(0.0)
 
     def shortened(self, unroll: Unroll) -> Unroll:

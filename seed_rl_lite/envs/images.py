@@ -12,6 +12,7 @@ from seed_rl_lite.errors import require
 
 _SMALLEST_IMAGE, _SMALLEST_GRID = 16, 3  # The shortest side. An image below the first is better served by the MLP.
 _BOARD_SIDES = range(5, 33)  # Below these an MLP sees enough, and above them a stride of 1 costs too much.
+_BYTE, _WIDEST_FLOATS = 255, 2.0  # The widest ranges of a board's integers and floats.
 _FEW_CHANNELS = 4  # An axis of at most this length holds channels, unless the shape allows nothing else.
 _FAR_SHORTER = 3  # So does an axis that is this many times shorter than two neighbouring ones.
 
@@ -44,20 +45,15 @@ def grid_layout(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
 def has_boards(spaces: Spaces, channels: str = "auto") -> bool:
     """Returns whether the observation has a board, and nothing that `--cnn=grid` would read badly or refuse.
 
-    A board is a grid with sides of 5 to 32 cells. A matrix of floats is more likely a table, and an array of an image's
-    size is a picture unless it holds small integers.
+    A board is a grid with sides of 5 to 32 cells, whose cells are all alike.
     """
-    found = False
+    sides = []
     for leaf in spaces.observation_leaves:
-        if not (layouts := _grid_layouts(leaf, channels)):
-            continue
-        space, sides = leaf.space, (layouts[0].height, layouts[0].width)
-        is_discrete = space.dtype.kind != "f"
-        is_picture = image_layout(space) and not (is_discrete and space.high.max() < np.iinfo(np.uint8).max)
-        if len(layouts) > 1 or is_picture or max(sides) > _BOARD_SIDES[-1]:
-            return False
-        found |= min(sides) in _BOARD_SIDES and (is_discrete or len(space.shape) > 2)
-    return found
+        if layouts := _grid_layouts(leaf, channels):
+            if len(layouts) > 1 or not _has_like_cells(leaf.space, layouts[0]):
+                return False
+            sides.append(sorted((layouts[0].height, layouts[0].width)))
+    return all(long <= _BOARD_SIDES[-1] for _, long in sides) and any(short in _BOARD_SIDES for short, _ in sides)
 
 
 def layout_of(config: RuntimeConfig, leaf: Leaf) -> ImageLayout | None:
@@ -83,6 +79,19 @@ def has_images(spaces: Spaces) -> bool:
 def has_convolutions(config: RuntimeConfig, spaces: Spaces) -> bool:
     """Returns whether the default encoder applies a CNN to any leaf, as an image or as a grid."""
     return has_images(spaces) or any(grid_layout(config, leaf) for leaf in spaces.observation_leaves)
+
+
+def _has_like_cells(space: gym.Space, layout: ImageLayout) -> bool:
+    """Returns whether an array is neither a picture nor a table, whose columns could not share a normaliser."""
+    if isinstance(space, gym.spaces.MultiBinary):
+        return True
+    low, high = (np.reshape(x, layout).astype(float) for x in (space.low, space.high))
+    if any((x != x[:, :1, :1]).any() for x in (low, high)):
+        return False
+    span = np.max(high - low)
+    if space.dtype.kind == "f":
+        return len(space.shape) > 2 and span <= _WIDEST_FLOATS and not image_layout(space)
+    return bool(span < _BYTE if image_layout(space) else span <= _BYTE)
 
 
 def _image_layouts(space: gym.Space, channels: str) -> list[ImageLayout]:

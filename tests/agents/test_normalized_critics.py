@@ -40,7 +40,7 @@ def probabilities(head, x):
     for layer in head.hidden:
         x = x @ np.array(layer.projection.kernel.value)
         x = np.maximum((x - x.mean(0)) / np.sqrt(x.var(0) + 1e-3) * np.array(layer.gain.value) + layer.bias.value, 0)
-    return softmax(x @ np.array(head.last.kernel.value) + np.array(head.last.bias.value))
+    return softmax(x @ np.array(head.last.kernel.value) + np.array(head.bias.value))
 
 
 def test_the_loss_is_the_kl_from_the_target_critics_shifted_mixture():
@@ -53,18 +53,22 @@ def test_the_loss_is_the_kl_from_the_target_critics_shifted_mixture():
     bonus = -ALPHA * policy.distribution.draw_log_prob(parameters, later).numpy()[0]
     actions = np.tanh(np.concatenate([unroll.actions, later]))
     both = np.concatenate([unroll.history.observation[0], actions], -1).reshape(8, 5)
-    support = np.linspace(-5, 5, 51)
+    tail = np.array([10, 40, 160, 640, 2560])
+    support = np.concatenate([-tail[::-1], np.linspace(-5, 5, 51), tail])
     with agent.critics.target.in_use():
         later_probs = np.array([probabilities(head, both)[4:] for head in heads])
-    targets = np.zeros((4, 51))
+    targets = np.zeros((4, 61))
     for b, discount in enumerate(GAMMA * np.array([1, 0, 1, 1])):
         for atom, probability in zip(support * np.exp(-0.7), later_probs.mean(0)[b], strict=True):
-            below, share = divmod((float(unroll.rewards[0, b]) + discount * (atom + bonus[b]) + 5) / 0.2, 1)
+            below, share = divmod(
+                np.interp(float(unroll.rewards[0, b]) + discount * (atom + bonus[b]), support, range(61)), 1
+            )
             targets[b, int(below) : int(below) + 2] += probability * np.array([1 - share, share])
     probs = np.array([probabilities(head, both)[:4] for head in heads])
     divergences = (targets * np.log(np.maximum(targets, 1e-30) / probs)).sum(-1)
 
     logs, errors = learn(agent, unroll)
+    assert float(heads[0].support[-1]) == pytest.approx(2560)
     assert float(logs["losses/Q"]) == pytest.approx((WEIGHTS * divergences).mean(-1).sum(), rel=1e-3)
     np.testing.assert_allclose(errors, np.abs((probs - targets) @ support).mean(0), atol=1e-3)
 
@@ -90,16 +94,29 @@ def test_the_running_statistics_come_to_give_the_values_of_the_batchs_own():
     assert gaps[-1] < 0.01 * gaps[0]
 
 
-def test_the_support_widens_to_a_reward_seen_once_and_leaves_the_targets_values_alone():
+def test_the_support_widens_to_the_usual_targets_and_leaves_the_target_networks_values_alone():
     agent, unroll = make(learning_rate=0.0, polyak=1.0)
     (head,), now, step = agent.critics.heads[0], unroll.history.rows(0, 1), stepper(agent)
-    unroll = unroll._replace(terminated=tf.ones([1, 4], tf.bool))
-    step(unroll._replace(rewards=tf.fill([1, 4], -60.0)))
     for _ in range(100):
-        step(unroll)
-    assert float(head.support[0]) == pytest.approx(-90 * np.exp(-0.01), rel=1e-3)
+        step(unroll._replace(rewards=tf.fill([1, 4], -6.0), terminated=tf.ones([1, 4], tf.bool)))
+    assert float(head.support[5]) == pytest.approx(-9, rel=1e-3)
     ratios = agent.critics.pooled(now, unroll.actions) / agent.critics.target_value(now, unroll.actions)
-    np.testing.assert_allclose(ratios, head.support[-1] / 5, rtol=1e-3)
+    np.testing.assert_allclose(ratios, 9 / 5, rtol=1e-3)
+
+
+def test_a_rare_large_reward_is_learned_and_leaves_the_other_values_alone():
+    agent = make(learning_rate=0.01, mlp_sizes=(32,))[0]
+    rewards = np.float32([[1000] + [-1] * 31])
+    unroll = random_unroll(agent, length=1, width=32, done=False)
+    batch = Sample(
+        unroll._replace(rewards=tf.constant(rewards), terminated=tf.ones([1, 32], tf.bool)), tf.ones([1, 32])
+    )
+    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
+    for progress in tf.linspace(0.0, 1.0, 600):
+        step(progress)
+    values = agent.critics.pooled(unroll.history.rows(0, 1), unroll.actions).numpy()[0]
+    assert float(agent.critics.heads[0][0].support[5]) == pytest.approx(-5)
+    assert values[0] == pytest.approx(1000, rel=0.2) and np.median(values[1:]) == pytest.approx(-1, abs=0.3)
 
 
 def test_another_unit_rescales_the_values_of_the_critics_and_of_their_targets():
@@ -113,7 +130,7 @@ def test_another_unit_rescales_the_values_of_the_critics_and_of_their_targets():
 
 @pytest.mark.parametrize(
     ("settings", "lengths"),
-    [({}, [1, 3, 3]), ({"n_steps": 3}, [3] * 3), ({"n_steps": 2, "adapt_n_steps": True}, [2] * 3)],
+    [({}, [1, 3, 3]), ({"n_steps": 3}, [3] * 3), ({"n_steps": 2, "adapt_n_steps": True}, [1, 2, 2])],
 )
 def test_targets_have_one_step_until_an_episode_terminates_unless_their_length_is_chosen(settings, lengths):
     agent = make(**settings)[0]

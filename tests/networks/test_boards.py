@@ -34,6 +34,10 @@ BOARDS = {
 OTHERS = {
     "tic-tac-toe": box((3, 3, 2), np.int8),
     "a table": box((5, 7)),
+    "a table of integers": spaces.Box(0, np.tile([100, 50, 1, 10, 5], (6, 1)), dtype=np.int64),
+    "large integers": box((8, 10), np.int32, 10_000),
+    "a stack of tables": spaces.Box(-np.inf, np.inf, (4, 5, 5)),
+    "beside a table": spaces.Dict(board=BOARD, table=box((6, 5))),
     "a small picture": box((32, 32, 3), np.uint8, 255),
     "a picture of floats": box((24, 24, 1)),
     "a large map": box((40, 40), np.int32, 5),

@@ -24,6 +24,15 @@ def project(probs: tf.Tensor, returns: tf.Tensor, support: tf.Tensor) -> tf.Tens
     return tf.reduce_sum(tf.nn.relu(1 - distances) * probs[..., None, :], -1)
 
 
+def project_unevenly(probs: tf.Tensor, returns: tf.Tensor, support: np.ndarray) -> tf.Tensor:
+    """Does what `project` does, for a constant, increasing `support` [atoms] with any spacing."""
+    gaps = np.diff(support)
+    below, above = (np.concatenate(x)[:, None] for x in ((gaps[:1], gaps), (gaps, gaps[-1:])))
+    offsets = tf.clip_by_value(returns, support[0], support[-1])[..., None, :] - support[:, None]
+    distances = tf.maximum(offsets * (1 / above), offsets * (-1 / below))
+    return tf.reduce_sum(tf.nn.relu(1 - distances) * probs[..., None, :], -1)
+
+
 def categorical_loss(logits: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
     """Returns KL(targets || softmax(logits)), which is the paper's cross-entropy loss minus a constant.
 

@@ -22,7 +22,6 @@ _ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags th
     ("vtrace ppo", {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}),
     ("vtrace", {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"}),
     ("ppo", {"std_fraction": "none"}),
-    ("sac", {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false"}),
     ("dqn c51 r2d2", {"exploration_persistence": "1", "exploration_temperature": "0.0"}),
     ("dqn c51 r2d2 sac ddpg naf", {"normalize_values": "false"}),
 ]
@@ -47,6 +46,8 @@ def flags(stored: dict[str, str]) -> dict[str, str]:
     added |= {"curiosity_weight": "1.5", "competitive": "false", "past_opponents": "0.0", "critic_keys": ""}
     for agents, values in _ADDED_SETTINGS:
         added |= values if stored.get("agent") in agents.split() else {}
+    if {"polyak", "entropy_cost_adjustment_speed"} <= stored.keys():  # It is sac, or a user's agent derived from that.
+        added |= {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false"}
     if stored.get("target_entropy", "none") != "none" and "entropy_fraction" in stored and stored["agent"] == "vtrace":
         stored = stored | {"entropy_fraction": "none"}  # It had no effect beside a target, and is now refused there.
     return stored | {name: text for name, text in added.items() if name not in stored}

@@ -14,7 +14,7 @@ from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.named_state import Part, named, walk
 from seed_rl_lite.storage import checkpoints
 from seed_rl_lite.storage.folder import FORMAT_VERSION, RunFolder, checkpoint_steps
-from seed_rl_lite.storage.migrations import format_1
+from seed_rl_lite.storage.migrations import format_1, format_2
 from seed_rl_lite.storage.state import RunState
 from tests.harness import checkpoint, flat, saved, train
 from tests.storage.migrations import first_release
@@ -158,3 +158,10 @@ def test_init_checkpoint_takes_the_critics_of_a_format_1_run_by_name(tmp_path, t
     assert len(taken) == 2 + 4 * (1 + twin)
     for name, array in taken.items():
         np.testing.assert_array_equal(array, opened.variables[name])
+
+
+def test_an_earlier_run_of_an_agent_derived_from_sac_keeps_its_plain_critics():
+    stored = dict(
+        line[2:].split("=", 1) for line in (FOLDER / "format-2/sac/flags.cfg").read_text().split() if "=" in line
+    )
+    assert format_2.flags(stored | {"agent": "mine:Mine"})["critic"] == "plain"
