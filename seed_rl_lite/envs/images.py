@@ -1,7 +1,7 @@
 """Decides which observation spaces are images or grids, and finds their spatial axes."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -81,7 +81,7 @@ def has_convolutions(config: RuntimeConfig, spaces: Spaces) -> bool:
     return has_images(spaces) or any(grid_layout(config, leaf) for leaf in spaces.observation_leaves)
 
 
-def _has_like_cells(space: gym.Space, layout: ImageLayout) -> bool:
+def _has_like_cells(space: Any, layout: ImageLayout) -> bool:
     """Returns whether an array is neither a picture nor a table, whose columns could not share a normaliser."""
     if isinstance(space, gym.spaces.MultiBinary):
         return True
