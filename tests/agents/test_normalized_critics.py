@@ -119,6 +119,17 @@ def test_a_rare_large_reward_is_learned_and_leaves_the_other_values_alone():
     assert values[0] == pytest.approx(1000, rel=0.2) and np.median(values[1:]) == pytest.approx(-1, abs=0.3)
 
 
+def test_two_devices_learn_the_values_with_statistics_from_both():
+    agent = make(learning_rate=0.01, mlp_sizes=(32,), device="cpu:0,cpu:1")[0]
+    unroll = random_unroll(agent, length=1, width=64, done=False)
+    rewards = unroll.history.observation[0][:1, :, 0]
+    batch = Sample(unroll._replace(rewards=rewards, terminated=tf.ones([1, 64], tf.bool)), tf.ones([1, 64]))
+    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
+    for progress in tf.linspace(0.0, 1.0, 200):
+        step(progress)
+    assert np.abs(agent.critics.pooled(unroll.history.rows(0, 1), unroll.actions) - rewards).mean() < 0.25
+
+
 def test_another_unit_rescales_the_values_of_the_critics_and_of_their_targets():
     agent, unroll = make()
     critics, now = agent.critics, unroll.history.rows(0, 1)

@@ -86,7 +86,7 @@ def test_repeat_averages_over_the_passes_that_ran():
         ("vtrace", {"core": "gru", "target_entropy": 0.0}),
         ("ppo", {"minibatch_size": 15, "num_epochs": 2, "policy_loss": "vmpo"}),
         ("r2d2", {"burn_in": 2}),
-        ("sac", {}),
+        ("sac", {"critic": "plain"}),
         ("ddpg", {}),
     ],
 )
