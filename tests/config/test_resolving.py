@@ -86,7 +86,11 @@ def random_configs(agent, config_of, count):
 
 
 # Left at `auto`, these go on adapting during the run, so a chosen value also has to switch that off.
-STOPS_ADAPTING = {"discounting": ("adapt_discounting", "adapt_lambda"), "lambda_": ("adapt_lambda",)}
+STOPS_ADAPTING = {
+    "n_steps": ("adapt_n_steps",),
+    "discounting": ("adapt_discounting", "adapt_lambda"),
+    "lambda_": ("adapt_lambda",),
+}
 
 
 @pytest.mark.parametrize("agent", catalog.AGENTS)
