@@ -69,7 +69,7 @@ class SAC(Agent[Sample]):
         """Makes one SAC update on a batch of replayed transitions, or with a memory, of sequences.
 
         1. The policy samples an action n steps later. The target is the n-step reward plus the discounted soft value of
-           that action: the smaller of the two target critics' values, minus temperature * log-probability.
+           that action: the `pooled` value of the target critics, minus temperature * log-probability.
            With normalised critics, the target is the mixture of their distributions, shifted in the same way.
         2. The critics take a gradient step towards the targets. With `--cost_limit`, so does the cost's critic.
         3. Every `--policy_delay` updates, the actor and the temperature take a gradient step on `actor_loss` and

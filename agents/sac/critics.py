@@ -84,8 +84,9 @@ class NormalizedCritics(Critics):
             probs = tf.reduce_mean(tf.nn.softmax(self._on_batch(step, later)[0][:, 1]), 0, keepdims=True)
             support = head.support
         returns = tf.transpose(backup(support[:, None, None]), [1, 2, 0])  # [1, B, atoms]
+        means = tf.reduce_sum(probs * returns, -1)[0]
         for (each,) in self.heads:
-            each.cover(tf.reduce_sum(probs * returns, -1)[0])
+            each.cover(means)
         targets = project_unevenly(probs, returns / tf.exp(head.log_reach.value), _ATOMS)
         logs, (errors, moments) = self.descent.step(self._categorical_loss, step, later, targets, weights, pace=pace)
         layers = (layer for (head,) in self.heads for layer in head.hidden)
@@ -110,7 +111,7 @@ class NormalizedCritics(Critics):
         return encoder, [CategoricalHead((*sizes, sizes[-1]))]
 
     def _followed(self, networks: dict[str, object]) -> dict[str, Any]:
-        """Gives the target networks supports of their own, so that a wider one does not inflate their values."""
+        """Gives the target networks supports of their own, which follow a wider one as slowly as their weights."""
         return trainable(networks) | self._reaches()
 
     def _reaches(self) -> dict[str, Any]:
