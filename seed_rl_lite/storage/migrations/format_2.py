@@ -17,14 +17,22 @@ import numpy as np
 
 from seed_rl_lite import fingerprints
 
-_ADDED_SETTINGS = [  # Each entry names some agents, and the values for flags that their runs may lack.
-    ("vtrace ppo a2c vpg trpo feudal", {"barrier_cost": "0.0", "reward_centering": "0.0"}),
-    ("vtrace ppo", {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}),
-    ("vtrace", {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"}),
-    ("ppo", {"std_fraction": "none"}),
-    ("dqn c51 r2d2", {"exploration_persistence": "1", "exploration_temperature": "0.0"}),
-    ("dqn c51 r2d2 sac ddpg naf", {"normalize_values": "false"}),
-]
+_FIXED_HORIZON = {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}
+_PLAIN_VALUES = {"normalize_values": "false"}
+# The values for flags that a run may lack. An agent is known by flags that only it has, not by its name, so that this
+# also holds for a user's agent that derives from it.
+_ADDED_SETTINGS = {
+    "baseline_cost lambda_": {"barrier_cost": "0.0", "reward_centering": "0.0"},  # The actor-critics.
+    "baseline_cost clip_pg_rho_threshold": _FIXED_HORIZON  # vtrace
+    | {"entropy_fraction": "none", "num_epochs": "1", "minibatch_size": "none"},
+    "policy_loss vmpo_epsilon": _FIXED_HORIZON | {"std_fraction": "none"},  # ppo
+    "dueling eval_epsilon": _PLAIN_VALUES  # dqn, c51 and r2d2
+    | {"exploration_persistence": "1", "exploration_temperature": "0.0"},
+    "polyak entropy_cost_adjustment_speed": _PLAIN_VALUES  # sac
+    | {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false"},
+    "polyak target_noise_clip": _PLAIN_VALUES,  # ddpg
+    "polyak diagonal": _PLAIN_VALUES,  # naf
+}
 _ADDED_VARIABLES = {
     r".*/preprocessor/amplified/amount|policy/temperature/amount|warm_start/left|(horizon|lookahead)/.*": 0.0,
     # Values stay in the units of the rewards, as if one reward of 1 had set their unit. So does the last reward.
@@ -44,11 +52,9 @@ def flags(stored: dict[str, str]) -> dict[str, str]:
     """Returns a run's stored flags, with a value for each one that was added later."""
     added = {"atari_mode": "standard", "env_mode": "as_given", "normalize_images": "false", "image_channels": "widest"}
     added |= {"curiosity_weight": "1.5", "competitive": "false", "past_opponents": "0.0", "critic_keys": ""}
-    for agents, values in _ADDED_SETTINGS:
-        added |= values if stored.get("agent") in agents.split() else {}
-    if {"polyak", "entropy_cost_adjustment_speed"} <= stored.keys():  # It is sac, or a user's agent derived from that.
-        added |= {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false"}
-    if stored.get("target_entropy", "none") != "none" and "entropy_fraction" in stored and stored["agent"] == "vtrace":
+    for marks, values in _ADDED_SETTINGS.items():
+        added |= values if stored.keys() >= set(marks.split()) else {}
+    if stored.get("target_entropy", "none") != "none" and stored.keys() >= {"entropy_fraction", "clip_rho_threshold"}:
         stored = stored | {"entropy_fraction": "none"}  # It had no effect beside a target, and is now refused there.
     return stored | {name: text for name, text in added.items() if name not in stored}
 

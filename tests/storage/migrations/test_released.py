@@ -14,7 +14,7 @@ from seed_rl_lite.agents.commands.export import export
 from seed_rl_lite.named_state import Part, named, walk
 from seed_rl_lite.storage import checkpoints
 from seed_rl_lite.storage.folder import FORMAT_VERSION, RunFolder, checkpoint_steps
-from seed_rl_lite.storage.migrations import format_1, format_2
+from seed_rl_lite.storage.migrations import format_1
 from seed_rl_lite.storage.state import RunState
 from tests.harness import checkpoint, flat, saved, train
 from tests.storage.migrations import first_release
@@ -160,8 +160,9 @@ def test_init_checkpoint_takes_the_critics_of_a_format_1_run_by_name(tmp_path, t
         np.testing.assert_array_equal(array, opened.variables[name])
 
 
-def test_an_earlier_run_of_an_agent_derived_from_sac_keeps_its_plain_critics():
-    stored = dict(
-        line[2:].split("=", 1) for line in (FOLDER / "format-2/sac/flags.cfg").read_text().split() if "=" in line
-    )
-    assert format_2.flags(stored | {"agent": "mine:Mine"})["critic"] == "plain"
+@pytest.mark.parametrize("released", RELEASED, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_an_earlier_run_of_a_derived_agent_gets_the_later_settings_of_its_base(released, tmp_path):
+    run = Path(shutil.copytree(released, tmp_path / "run", ignore=shutil.ignore_patterns("*_model", "checkpoints")))
+    base, text = RunFolder(run).read_flags(), (run / "flags.cfg").read_text()
+    (run / "flags.cfg").write_text(text.replace(f"--agent={base['agent']}\n", "--agent=mine:Mine\n"))
+    assert RunFolder(run).read_flags() == base | {"agent": "mine:Mine"}
