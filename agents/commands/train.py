@@ -97,7 +97,7 @@ def train_from(
     with _serving(sources, factory) as simulators:
         played = simulators.source() if simulators else _own_environment(sources, factory)
         sources, env = games.for_training(sources, played, has_encoder=encoder is not None)
-        sources = _with_fitting_cnn(sources, env, has_encoder=encoder is not None)
+        sources = with_fitting_cnn(sources, env, has_encoder=encoder is not None)
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
@@ -122,10 +122,10 @@ def resolved_for_environment(
 ) -> tuple[EnvSource, RunConfig, RunConfig]:
     """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
     sources, env = games.for_training(sources, _own_environment(sources, factory))
-    return env, *_settings_for(_with_fitting_cnn(sources, env), env)
+    return env, *_settings_for(with_fitting_cnn(sources, env), env)
 
 
-def _with_fitting_cnn(sources: Sources[RunConfig], env: EnvSource, has_encoder: bool = False) -> Sources[RunConfig]:
+def with_fitting_cnn(sources: Sources[RunConfig], env: EnvSource, has_encoder: bool = False) -> Sources[RunConfig]:
     """Keeps boards as they are if the user's encoder reads them, or if some team of a game has none."""
     merged = sources.merged()
     if merged.cnn != AUTO or (not has_encoder and all(merged.reads_grids(team.spaces) for team in env.teams)):
@@ -188,7 +188,7 @@ def _check_for_any_spaces(sources: Sources[RunConfig]) -> None:
 
 
 def _check_simulator(sources: Sources[RunConfig], env: EnvSource) -> None:
-    _, config = _settings_for(sources, env)
+    _, config = _settings_for(with_fitting_cnn(sources, env), env)
     check_memory(plan(config, env, 1), env)
 
 

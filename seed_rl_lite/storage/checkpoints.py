@@ -159,7 +159,7 @@ def find(name: str) -> tuple[Checkpoint, bool]:
     if path.name in ("best_model", "last_model"):
         return checkpoint, path.name == "best_model" and checkpoint.has_other_best()
     if collapse := checkpoint.collapse():
-        say(f"Taking the best policy, as the last is clearly worse: {collapse}. Name {name}/last_model for the last.")
+        say(f"Taking the best policy. The last, in {name}/last_model, is not the default one: {collapse}.")
     return checkpoint, bool(collapse)
 
 

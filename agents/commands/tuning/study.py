@@ -32,6 +32,7 @@ from .. import games
 from ..children import child_run
 from ..children.side_by_side import runs_at_once, side_by_side
 from ..sources import environment_of
+from ..train import with_fitting_cnn
 from ..train_flags import TrainFlags
 from . import pruning
 from .search import Search, extremes, read_search, suggest
@@ -86,7 +87,8 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
 
     def resolved(own: Mapping[str, str]) -> RunConfig:
         typed = train_flags.texts([f"--{name}={text}" for name, text in {**shared, **own}.items()])
-        return resolve(dataclasses.replace(train_flags.sources(typed), observed=sources.observed), env.spaces)
+        trial = dataclasses.replace(train_flags.sources(typed), observed=sources.observed)
+        return resolve(with_fitting_cnn(trial, env), env.spaces)
 
     def at_once(*candidates: Mapping[str, str]) -> int:
         """Returns how many runs may train side by side if each has the most demanding of these flags."""
