@@ -69,7 +69,8 @@ PRESETS: dict[str, dict[str, dict[str, Any]]] = {
         "vpg": _MUJOCO_ACTOR_CRITIC,
         "trpo": _MUJOCO_ACTOR_CRITIC,
         "ppo": _MUJOCO_ACTOR_CRITIC
-        | {"learning_rate": 5e-4, "entropy_cost": 0.002, "lambda_": 0.97, "value_speed": 4.0},
+        | {"learning_rate": 5e-4, "entropy_cost": 0.002, "lambda_": 0.97, "value_speed": 4.0}
+        | {"recompute_advantages": False},
         "sac": _MUJOCO_REPLAY | {"critic": "plain", "mlp_sizes": (256, 256), "activation": "relu", "n_steps": 1},
         "ddpg": _MUJOCO_REPLAY,
     },

@@ -51,7 +51,7 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
     vmpo_epsilon: Annotated[float, About("The KL bound that sets the temperature of vmpo.", above=0)] = 0.1
     value_clip: Annotated[float | None, About("Clip the change of a value in one update to this.", above=0)] = None
     early_stop_kl: Annotated[float | None, About("End an update once a minibatch's KL exceeds this.", above=0)] = None
-    recompute_advantages: Annotated[bool, About("Estimate the advantages again before each epoch.")] = False
+    recompute_advantages: Annotated[bool, About("Estimate the advantages again before each epoch.")] = AUTO
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         # With Box actions and short credit assignment, a policy learns to stand still.
@@ -67,6 +67,7 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
             "num_epochs": 3 if grids else 4 if competitive else 10,
             "unroll_length": 64 if box and not asks_for_memory(self) else 32,  # With memory, it must fit a minibatch.
             "lambda_": 0.96 if box else 0.95,
+            "recompute_advantages": box,
             "value_speed": 2.0 if box else 1.0,
             "entropy_cost": 0.008 if box else 0.15 if competitive else 0.0,
             "std_fraction": 1.0 if box and self.target_entropy is None else None,

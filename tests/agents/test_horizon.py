@@ -42,8 +42,8 @@ def test_centering_alone_brings_the_values_to_their_level_where_all_episodes_are
     assert load_policy(tmp_path, last=True).inspect([0])["value"] == pytest.approx(value, abs=5)
 
 
-def horizon_after(length, terminates, episodes=50, **settings):
-    agent = make_agent(BOX, spaces.Discrete(2), "ppo", **settings)
+def horizon_after(length, terminates, episodes=50, actions=None, **settings):
+    agent = make_agent(BOX, actions or spaces.Discrete(2), "ppo", **settings)
     done = np.arange(length + 1)[:, None] == length
     unroll = random_unroll(agent, length, episodes, done=done)
     agent.horizon.observe(unroll._replace(terminated=unroll.history.done[1:] & terminates))
@@ -58,6 +58,10 @@ def horizon_after(length, terminates, episodes=50, **settings):
         (500, True, {}, [0.998, 0.95]),
         (2000, False, {}, [0.999, 0.95]),
         (2, False, {}, [0.9, 0.6]),
+        (500, True, {"actions": BOX}, [0.998, 0.96]),
+        (500, False, {"actions": BOX}, [0.998, 0.96 - 0.04 * 50 / 51]),
+        (500, False, {"actions": BOX, "lambda_": 0.96}, [0.998, 0.96]),
+        (25, False, {"actions": BOX}, [0.96, 0.84]),
         (25, False, {"lambda_": 0.95}, [0.96, 0.95]),
         (25, False, {"discounting": 0.995}, [0.995, 0.95]),
         (25, False, {"discounting": 0.99, "adapt_discounting": True}, [0.99, 0.95]),

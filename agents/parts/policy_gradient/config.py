@@ -86,7 +86,7 @@ class AdaptiveConfig(ActorCriticConfig):
         bool, About("Fit the discount to the episodes' length. auto does, unless you choose --discounting.")
     ] = AUTO
     adapt_lambda: Annotated[
-        bool, About("Lower lambda along with an adapted discount. auto does, unless you choose --lambda_.")
+        bool, About("Fit lambda to the episodes, as the discount is. auto does, unless you choose --lambda_.")
     ] = AUTO
     held_noise: Annotated[
         float, About("The share of the environments that hold their sampling noise for several steps.", least=0, most=1)

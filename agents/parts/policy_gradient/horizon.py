@@ -11,7 +11,7 @@ from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.statistics import count, statistic
 
 from ...extend import Part, Unroll
-from .config import ActorCriticConfig, AdaptiveConfig
+from .config import ActorCriticConfig, AdaptiveConfig, has_continuous_actions
 
 _SHORTEST, _LONGEST = 10.0, 1000.0  # The limits of the horizon, 1 / (1 - discount), in steps.
 _TRACES_IN_A_HORIZON = 4.0  # The trace's own horizon, 1 / (1 - lambda), is at most the discount's divided by this.
@@ -23,10 +23,13 @@ class Horizon(Part):
     The horizon is the mean length of an episode, since every reward until its end counts in the return. Episodes that
     terminate never bring it below that of `--discounting`, or an agent that learned to end them early would lose sight
     of later rewards.
+
+    With Box actions, lambda is high so that a fall is blamed on the steps that led to it. Where episodes do not
+    terminate, that only adds variance, and the trace is half as long.
     """
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces) -> None:
-        self._config = config
+        self._config, self._is_continuous = config, has_continuous_actions(spaces)
         self._adapts_discounting, self._adapts_lambda = _adapting(config, spaces)
         self.steps, self.episodes, self.terminations = (statistic(0.0, dtype="float64") for _ in range(3))
 
@@ -42,15 +45,22 @@ class Horizon(Part):
         if not self._adapts_discounting:
             return self._config.discounting
         length = self.steps / tf.maximum(self.episodes.value, self._config.num_envs)
-        terminating = (self.terminations + 1) / (self.episodes + 1)
-        horizon = tf.maximum(length, terminating / (1 - self._config.discounting))
+        horizon = tf.maximum(length, self._terminating / (1 - self._config.discounting))
         return 1 - 1 / tf.clip_by_value(tf.cast(horizon, tf.float32), _SHORTEST, _LONGEST)
 
     @property
     def lambda_(self) -> tf.Tensor | float:
         if not self._adapts_lambda:
             return self._config.lambda_
-        return tf.minimum(1 - _TRACES_IN_A_HORIZON * (1 - self.discounting), self._config.lambda_)
+        usual = self._config.lambda_
+        if self._is_continuous:
+            usual -= (1 - usual) * tf.cast(1 - self._terminating, tf.float32)
+        return tf.minimum(1 - _TRACES_IN_A_HORIZON * (1 - self.discounting), usual)
+
+    @property
+    def _terminating(self) -> tf.Tensor:
+        """The share of the episodes that terminate, which is 1 until one has ended."""
+        return (self.terminations + 1) / (self.episodes + 1)
 
     @property
     def termination_rate(self) -> tf.Tensor:
