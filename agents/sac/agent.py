@@ -92,7 +92,7 @@ class SAC(Agent[Sample]):
         self.critics.rescale(factor)
         self.temperature.multiply(factor)
         unroll = self.lookahead.shortened(batch.unroll)
-        steps = Steps(unroll, self.policy, config.discounting, config.n_steps, config.burn_in)
+        steps = Steps(unroll, self.policy, self.lookahead.discounting, config.n_steps, config.burn_in)
         step, length = steps.learned, steps.reward.shape[0]
         noise, later_noise = tf.unstack(self.policy.distribution.noise([2, *steps.later.done.shape], seed))
         later_draws, later_log_probs, _ = self._sample(steps.later, later_noise)

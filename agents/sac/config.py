@@ -12,6 +12,8 @@ from seed_rl_lite.training.health_checks import Review
 from ..health_checks import collapse
 from ..parts.off_policy.config import BurnIn, CriticConfig, NormalizeValues, SequenceSizes
 
+DISCOUNT, DISCOUNT_WITH_TERMINATIONS = 0.99, 0.995
+
 
 def free_dimensions(spaces: Spaces) -> int:
     """Returns the number of entries of an action whose bounds differ."""
@@ -30,6 +32,7 @@ class SACConfig(CriticConfig):
     feed_sizes = SequenceSizes
 
     activation: Activation = "relu_norm"
+    discounting: float = AUTO
     batch_size: int = AUTO
     updates_per_step: float = AUTO
     unroll_length: int = AUTO
@@ -44,6 +47,9 @@ class SACConfig(CriticConfig):
     ] = AUTO
     adapt_n_steps: Annotated[
         bool, About("Use one-step targets until an episode terminates. auto does, unless you choose --n_steps.")
+    ] = AUTO
+    adapt_discounting: Annotated[
+        bool, About("Use a discount of 0.99 until an episode terminates. auto does, unless you choose --discounting.")
     ] = AUTO
     policy_delay: Annotated[int, About("Critic updates for each update of the actor.", least=1)] = AUTO
     entropy_cost: Annotated[float, About("The initial temperature, alpha, in the unit of the values.", above=0)] = AUTO
@@ -60,6 +66,8 @@ class SACConfig(CriticConfig):
         return {
             "replay_buffer_min_size": 1_000 if plain else max(random_steps, 1_000),
             "adapt_n_steps": self.n_steps == AUTO and not plain,
+            "discounting": DISCOUNT if plain else DISCOUNT_WITH_TERMINATIONS,
+            "adapt_discounting": self.discounting == AUTO and not plain,
             "policy_delay": 1 if plain else 3,
             "critic": "plain" if plain else "normalized",
             "batch_size": 16 if remembers else 256 if plain else 128,

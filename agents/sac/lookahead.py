@@ -1,4 +1,4 @@
-"""The number of rewards in SAC's targets, which may follow the episodes that a run sees."""
+"""The number of rewards in SAC's targets and their discount, which may follow the episodes that a run sees."""
 
 import tensorflow as tf
 
@@ -6,28 +6,38 @@ from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.statistics import statistic
 
 from ..extend import Part, Unroll
-from .config import SACConfig
+from .config import DISCOUNT, DISCOUNT_WITH_TERMINATIONS, SACConfig
 
 
 class Lookahead(Part):
-    """Cuts the targets to one step until a replayed episode has terminated.
+    """Keeps the targets to one step, and the horizon short, until a replayed episode has terminated.
 
-    A longer target values the later actions of older policies. That teaches caution sooner where a mistake ends the
-    episode, and elsewhere only holds the policy back.
+    Where a mistake ends the episode, looking further ahead teaches caution sooner, and makes a fall cost more than a
+    lunge gains. Elsewhere it only holds the policy back, since a longer target values the actions of older policies.
     """
 
     def __init__(self, config: SACConfig) -> None:
-        self._adapts, self._longest = config.adapt_n_steps, config.n_steps
+        self._config = config
+        # A resumed run has stored that the discount adapts. One that the user then chooses still stands.
+        self._adapts_discounting = config.adapt_discounting and config.discounting == DISCOUNT_WITH_TERMINATIONS
         self.terminates = statistic(0.0)
 
     def shortened(self, unroll: Unroll) -> Unroll:
         """Notes any termination in a batch [n, B], and returns the batch with the steps to leave out as padding."""
-        if not self._adapts:
+        if self._config.adapt_n_steps or self._adapts_discounting:
+            seen = tf.cast(tf.reduce_any(unroll.terminated & unroll.real), tf.float32)
+            self.terminates.assign(tf.maximum(self.terminates.value, seen))
+        if not self._config.adapt_n_steps:
             return unroll
-        seen = tf.cast(tf.reduce_any(unroll.terminated & unroll.real), tf.float32)
-        self.terminates.assign(tf.maximum(self.terminates.value, seen))
         is_first = tf.range(unroll.real.shape[0])[:, None] == 0
         return unroll._replace(real=unroll.real & (is_first | (self.terminates.value > 0)))
 
+    @property
+    def discounting(self) -> tf.Tensor | float:
+        if not self._adapts_discounting:
+            return self._config.discounting
+        return tf.where(self.terminates.value > 0, DISCOUNT_WITH_TERMINATIONS, DISCOUNT)
+
     def logs(self) -> Logs:
-        return {"n_steps": 1 + self.terminates * (self._longest - 1.0)} if self._adapts else {}
+        logs = {"n_steps": 1 + self.terminates * (self._config.n_steps - 1.0)} if self._config.adapt_n_steps else {}
+        return logs | ({"discounting": self.discounting} if self._adapts_discounting else {})

@@ -17,7 +17,7 @@ class Transitions(NamedTuple):
     later: History
 
 
-def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
+def n_step_transitions(unroll: Unroll, discounting: tf.Tensor | float) -> Transitions:
     """Turns each unroll into one n-step transition that starts at its first row.
 
     Args:
@@ -30,7 +30,7 @@ def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
     """
     n, width = unroll.real.shape
     counted = tf.math.cumprod(tf.cast(unroll.real, tf.float32), axis=0)  # [n, B]: 1 until the first padding.
-    powers = tf.constant([[discounting**k] for k in range(n)], tf.float32)
+    powers = tf.cast([[discounting**k] for k in range(n)], tf.float32)
     reward = tf.reduce_sum(counted * powers * unroll.rewards, 0, keepdims=True)
     kept = tf.where(counted > 0, tf.where(unroll.terminated, 0.0, discounting), 1.0)
     length = tf.cast(tf.reduce_sum(counted, 0), tf.int32)
@@ -44,7 +44,7 @@ def n_step_transitions(unroll: Unroll, discounting: float) -> Transitions:
     return Transitions(reward, tf.reduce_prod(kept, 0, keepdims=True), later)
 
 
-def n_step_sequences(unroll: Unroll, discounting: float, n: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+def n_step_sequences(unroll: Unroll, discounting: tf.Tensor | float, n: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """Starts an n-step transition at each step. It is shorter where the episode or the unroll ends sooner.
 
     Args:
@@ -86,7 +86,7 @@ class Steps:
         discount: The discount on each step's bootstrap value, [T, B].
     """
 
-    def __init__(self, unroll: Unroll, policy: TowerPolicy, discounting: float, n: int, burn_in: int) -> None:
+    def __init__(self, unroll: Unroll, policy: TowerPolicy, discounting: tf.Tensor | float, n: int, burn_in: int) -> None:
         self._discounting, self._n, self._rows = discounting, n, None
         if policy.has_memory:
             self.later = policy.burnt_in(unroll.history, burn_in)

@@ -29,7 +29,7 @@ _ADDED_SETTINGS = {
     "dueling eval_epsilon": _PLAIN_VALUES  # dqn, c51 and r2d2
     | {"exploration_persistence": "1", "exploration_temperature": "0.0"},
     "polyak entropy_cost_adjustment_speed": _PLAIN_VALUES  # sac
-    | {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false"},
+    | {"critic": "plain", "policy_delay": "1", "adapt_n_steps": "false", "adapt_discounting": "false"},
     "polyak target_noise_clip": _PLAIN_VALUES,  # ddpg
     "polyak diagonal": _PLAIN_VALUES,  # naf
 }
