@@ -200,7 +200,7 @@ class SavedRun:
     def _wants_best(self, best: bool, last: bool) -> bool:
         require(not (best and last), "--best and --last contradict each other: pass one of them")
         if not best and not last and self.checkpoint and (collapse := self.checkpoint.collapse()):
-            say(f"Using the run's best policy. The last is not the default one: {collapse}. --last gives it.")
+            say(f"Using the run's best policy. --last gives the last, which is passed over because {collapse}.")
             return True
         return best
 

@@ -96,8 +96,7 @@ def train_from(
     """Does the work of `train`, for Python and the command line alike."""
     with _serving(sources, factory) as simulators:
         played = simulators.source() if simulators else _own_environment(sources, factory)
-        sources, env = games.for_training(sources, played, has_encoder=encoder is not None)
-        sources = with_fitting_cnn(sources, env, has_encoder=encoder is not None)
+        sources, env = with_observed(sources, played, has_encoder=encoder is not None)
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}
@@ -121,16 +120,22 @@ def resolved_for_environment(
     sources: Sources[RunConfig], factory: EnvFactory | None = None
 ) -> tuple[EnvSource, RunConfig, RunConfig]:
     """Returns a run's environment, its resolved settings, and those adjusted to the environment. It writes nothing."""
-    sources, env = games.for_training(sources, _own_environment(sources, factory))
-    return env, *_settings_for(with_fitting_cnn(sources, env), env)
+    sources, env = with_observed(sources, _own_environment(sources, factory))
+    return env, *_settings_for(sources, env)
 
 
-def with_fitting_cnn(sources: Sources[RunConfig], env: EnvSource, has_encoder: bool = False) -> Sources[RunConfig]:
-    """Keeps boards as they are if the user's encoder reads them, or if some team of a game has none."""
+def with_observed(
+    sources: Sources[RunConfig], env: EnvSource, has_encoder: bool = False
+) -> tuple[Sources[RunConfig], EnvSource]:
+    """Returns `sources` with the settings that one team's spaces cannot decide, and the environment to train on.
+
+    Boards are kept as they are if the user's encoder reads them, or if some team of a game has none.
+    """
+    sources, env = games.for_training(sources, env, has_encoder)
     merged = sources.merged()
-    if merged.cnn != AUTO or (not has_encoder and all(merged.reads_grids(team.spaces) for team in env.teams)):
-        return sources
-    return dataclasses.replace(sources, observed={**sources.observed, "cnn": "nature"})
+    if merged.cnn == AUTO and (has_encoder or not all(merged.reads_grids(team.spaces) for team in env.teams)):
+        sources = dataclasses.replace(sources, observed={**sources.observed, "cnn": "nature"})
+    return sources, env
 
 
 def _own_environment(sources: Sources[RunConfig], factory: EnvFactory | None) -> EnvSource:
@@ -188,7 +193,7 @@ def _check_for_any_spaces(sources: Sources[RunConfig]) -> None:
 
 
 def _check_simulator(sources: Sources[RunConfig], env: EnvSource) -> None:
-    _, config = _settings_for(with_fitting_cnn(sources, env), env)
+    _, config = _settings_for(*with_observed(sources, env))
     check_memory(plan(config, env, 1), env)
 
 

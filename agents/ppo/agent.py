@@ -48,7 +48,8 @@ class PPO(ActorCriticAgent):
         1. `baseline.targets` computes GAE from the current values: with delta[t] = r[t] + gamma V[t + 1] - V[t], the
            advantage is A[t] = delta[t] + gamma lambda A[t + 1], and the value target is V[t] + A[t]. It then
            standardises the advantages.
-        2. `epochs` shuffles the batch, and takes a gradient step on `loss` for each minibatch.
+        2. `epochs` shuffles the batch, and takes a gradient step on `loss` for each minibatch. With
+           `--recompute_advantages`, it repeats step 1 between epochs.
         3. PopArt's statistics and the observation normalisers are updated, and any KL penalty adapts.
 
         Args:
@@ -66,12 +67,10 @@ class PPO(ActorCriticAgent):
             loss = functools.partial(self.loss, whole=Scored(targets.advantages, targets.weights, minibatch.real))
             return self.descent.step(loss, minibatch, targets, pace=pace)
 
-        def targets_of_epoch() -> Targets:
-            return self.baseline.targets(unroll) if config.recompute_advantages else targets
-
+        recompute = self.baseline.targets if config.recompute_advantages else None
         sizes = config.num_epochs, config.minibatch_size
         with self._std_floor(progress):
-            logs = epochs(step, unroll, targets_of_epoch, self.policy, *sizes, seed, config.early_stop_kl)
+            logs = epochs(step, unroll, targets, self.policy, *sizes, seed, config.early_stop_kl, recompute)
         self.baseline.adapt(unroll, targets)
         desired_kl = config.desired_kl if config.policy_loss in ("kl_penalty", "vmpo") else None
         self.policy.observe_within(unroll, config.target_kl, config.early_stop_kl, desired_kl)

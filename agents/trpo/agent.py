@@ -62,7 +62,7 @@ class TRPO(ActorCriticAgent):
         logs = self._improve_policy(unroll, targets, before.parameters[:-1], self._own_share * max_kl)
         fit = functools.partial(self.descent.step, self.loss, pace=pace)
         sizes = self.config.num_epochs, self.config.minibatch_size
-        logs |= epochs(fit, unroll, lambda: targets, self.policy, *sizes, seed)
+        logs |= epochs(fit, unroll, targets, self.policy, *sizes, seed)
         self.baseline.adapt(unroll, targets)
         return Report(logs | diagnostics(self.policy.distribution, unroll, targets))
 

@@ -64,7 +64,7 @@ class VTrace(ActorCriticAgent):
             logs, targets = one_step(loss, unroll, self.policy, self.baseline, self.descent, pace)
         else:
             targets, size = self.baseline.targets(unroll), config.minibatch_size or math.prod(unroll.real.shape)
-            logs = epochs(step, unroll, lambda: self.baseline.targets(unroll), self.policy, self._epochs, size, seed)
+            logs = epochs(step, unroll, targets, self.policy, self._epochs, size, seed, recompute=self.baseline.targets)
         self.baseline.adapt(unroll, targets)
         self.policy.observe(unroll.now.observation, unroll.real)
         self.warm_start.advance(unroll)

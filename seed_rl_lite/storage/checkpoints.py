@@ -159,7 +159,7 @@ def find(name: str) -> tuple[Checkpoint, bool]:
     if path.name in ("best_model", "last_model"):
         return checkpoint, path.name == "best_model" and checkpoint.has_other_best()
     if collapse := checkpoint.collapse():
-        say(f"Taking the best policy. The last, in {name}/last_model, is not the default one: {collapse}.")
+        say(f"Taking the best policy. The last, in {name}/last_model, is passed over because {collapse}.")
     return checkpoint, bool(collapse)
 
 

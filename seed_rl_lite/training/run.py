@@ -229,7 +229,7 @@ class Training:
         ending = "Finished." if finished else "Stopped; the same command resumes."
         which = "best policy" if self._collapse else f"policy at step {stats.steps:,}"
         if self._collapse:
-            alert(f"The last policy, in {self._folder.model('last')}, is not the default one: {self._collapse}.")
+            alert(f"The last policy, in {self._folder.model('last')}, is passed over because {self._collapse}.")
         each = f", for each of the teams {', '.join(self._state.teams)}," * (len(self._state.teams) > 1)
         say(f"{ending} The {which}{each} is in {self._folder.model()}")
 

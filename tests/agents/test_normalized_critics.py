@@ -150,6 +150,36 @@ def test_targets_have_one_step_until_an_episode_terminates_unless_their_length_i
     assert [np.sum(agent.lookahead.shortened(x).real[:, 0]) for x in (endless, ending, endless)] == lengths
 
 
+@pytest.mark.parametrize(
+    ("settings", "discounts"),
+    [
+        ({}, [0.99, 0.995, 0.995]),
+        ({"n_steps": 3}, [0.99, 0.995, 0.995]),
+        ({"discounting": 0.995}, [0.995] * 3),
+        ({"discounting": 0.9, "adapt_discounting": True}, [0.9] * 3),  # As when a resumed run is given a discount.
+        ({"critic": "plain"}, [0.99] * 3),
+    ],
+)
+def test_the_discount_rises_once_an_episode_terminates_unless_it_is_chosen(settings, discounts):
+    agent, seen = make_agent(BOX, ACTIONS, "sac", **settings), []
+    endless = random_unroll(agent, length=agent.config.n_steps, done=False)
+    ending = endless._replace(terminated=tf.tensor_scatter_nd_update(endless.terminated, [[1, 2]], [True]))
+    for unroll in (endless, ending, endless):
+        agent.lookahead.shortened(unroll)
+        seen.append(agent.lookahead.logs().get("discounting", agent.lookahead.discounting))
+    np.testing.assert_allclose(seen, discounts, rtol=1e-6)
+
+
+def test_the_targets_use_the_lower_discount_before_any_termination():
+    def loss(**settings):
+        agent = make_agent(BOX, ACTIONS, "sac", **settings)
+        return float(learn(agent, random_unroll(agent, length=3, done=False)).logs["losses/Q"])
+
+    adapted, lower, higher = loss(), loss(discounting=0.99), loss(discounting=0.995)
+    assert adapted == pytest.approx(lower, rel=1e-6)
+    assert adapted != pytest.approx(higher, rel=1e-5)
+
+
 def test_plain_critics_bring_back_the_papers_settings():
     both = Spaces(BOX, ACTIONS)
     default, plain, papers = (

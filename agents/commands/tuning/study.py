@@ -28,11 +28,10 @@ from seed_rl_lite.storage.folder import RunFolder
 from seed_rl_lite.storage.migrations import searches
 
 from ...config import RunConfig
-from .. import games
 from ..children import child_run
 from ..children.side_by_side import runs_at_once, side_by_side
 from ..sources import environment_of
-from ..train import with_fitting_cnn
+from ..train import with_observed
 from ..train_flags import TrainFlags
 from . import pruning
 from .search import Search, extremes, read_search, suggest
@@ -82,13 +81,12 @@ def tune(how: TuneConfig, train_flags: TrainFlags, texts: Mapping[str, str]) -> 
     require(not folder.flags.exists(), f"{folder.path} is a run's folder: give the search a --logdir of its own")
 
     sources = train_flags.sources(shared)
-    sources, env = games.for_training(sources, environment_of(sources.merged()))
+    sources, env = with_observed(sources, environment_of(sources.merged()))
     config = sources.merged()
 
     def resolved(own: Mapping[str, str]) -> RunConfig:
         typed = train_flags.texts([f"--{name}={text}" for name, text in {**shared, **own}.items()])
-        trial = dataclasses.replace(train_flags.sources(typed), observed=sources.observed)
-        return resolve(with_fitting_cnn(trial, env), env.spaces)
+        return resolve(dataclasses.replace(train_flags.sources(typed), observed=sources.observed), env.spaces)
 
     def at_once(*candidates: Mapping[str, str]) -> int:
         """Returns how many runs may train side by side if each has the most demanding of these flags."""

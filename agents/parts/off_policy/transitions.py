@@ -86,7 +86,9 @@ class Steps:
         discount: The discount on each step's bootstrap value, [T, B].
     """
 
-    def __init__(self, unroll: Unroll, policy: TowerPolicy, discounting: tf.Tensor | float, n: int, burn_in: int) -> None:
+    def __init__(
+        self, unroll: Unroll, policy: TowerPolicy, discounting: tf.Tensor | float, n: int, burn_in: int
+    ) -> None:
         self._discounting, self._n, self._rows = discounting, n, None
         if policy.has_memory:
             self.later = policy.burnt_in(unroll.history, burn_in)

@@ -57,12 +57,13 @@ def one_step(
 def epochs(
     step: Callable[[Unroll, Targets], Report],
     unroll: Unroll,
-    targets: Callable[[], Targets],
+    targets: Targets,
     policy: ActorCritic,
     num_epochs: int,
     minibatch_size: int,
     seed: tf.Tensor,
     stop_kl: float | None = None,
+    recompute: Callable[[Unroll], Targets] | None = None,
 ) -> Logs:
     """Trains on a batch for several epochs of shuffled minibatches, all in one graph.
 
@@ -72,12 +73,13 @@ def epochs(
     Args:
         step: Takes a gradient step on a minibatch and its targets.
         unroll: The batch, of [T, B] steps.
-        targets: Returns the targets of the whole batch. It is called before each epoch.
+        targets: The targets of the whole batch.
         policy: The network, which determines whether unrolls are kept whole.
         num_epochs: The number of epochs.
         minibatch_size: The number of transitions in a minibatch.
         seed: The seed of the shuffles, int32 [2].
         stop_kl: If given, training on this batch stops once a minibatch's KL exceeds it.
+        recompute: If given, it computes the batch's targets again before each epoch but the first.
 
     Returns:
         The logs, averaged over the steps that were taken.
@@ -96,7 +98,8 @@ def epochs(
 
     def epoch(number: tf.Tensor) -> Report:
         stateless = unroll._replace(history=unroll.history._replace(state=tf.zeros([length, width, 0])))
-        data = (unroll if policy.has_memory else stateless, targets())
+        latest = tf.cond(number > 0, lambda: recompute(unroll), lambda: targets) if recompute else targets
+        data = (unroll if policy.has_memory else stateless, latest)
         order = tf.argsort(tf.random.stateless_uniform([count * size], seed + [0, 1] * number[None]))
 
         def minibatch(index: tf.Tensor) -> Report:
