@@ -15,6 +15,7 @@ from .config import ActorCriticConfig, AdaptiveConfig, has_continuous_actions
 
 _SHORTEST, _LONGEST = 10.0, 1000.0  # The limits of the horizon, 1 / (1 - discount), in steps.
 _TRACES_IN_A_HORIZON = 4.0  # The trace's own horizon, 1 / (1 - lambda), is at most the discount's divided by this.
+_EARLY = 0.3  # With Box actions, the least horizon doubles over this fraction of the run.
 
 
 class Horizon(Part):
@@ -23,6 +24,9 @@ class Horizon(Part):
     The horizon is the mean length of an episode, since every reward until its end counts in the return. Episodes that
     terminate never bring it below that of `--discounting`, or an agent that learned to end them early would lose sight
     of later rewards.
+
+    With Box actions, that floor starts at half its height. A new policy that looks far ahead learns to keep still so as
+    not to fall, and stays so. One that first learns to move can learn to stay up afterwards.
 
     With Box actions, lambda is high so that a fall is blamed on the steps that led to it. Where episodes do not
     terminate, that only adds variance, and the trace is half as long.
@@ -45,8 +49,11 @@ class Horizon(Part):
         if not self._adapts_discounting:
             return self._config.discounting
         length = self.steps / tf.maximum(self.episodes.value, self._config.num_envs)
-        horizon = tf.maximum(length, self._terminating / (1 - self._config.discounting))
-        return 1 - 1 / tf.clip_by_value(tf.cast(horizon, tf.float32), _SHORTEST, _LONGEST)
+        least = self._terminating / (1 - self._config.discounting)
+        if self._is_continuous and not self._config.init_checkpoint:
+            progress = self.steps * self._config.num_action_repeats / self._config.total_environment_frames
+            least *= (1 + tf.minimum(progress / _EARLY, 1.0)) / 2
+        return 1 - 1 / tf.clip_by_value(tf.cast(tf.maximum(length, least), tf.float32), _SHORTEST, _LONGEST)
 
     @property
     def lambda_(self) -> tf.Tensor | float:
