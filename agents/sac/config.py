@@ -72,7 +72,7 @@ class SACConfig(CriticConfig):
             "critic": "plain" if plain else "normalized",
             "batch_size": 16 if remembers else 256 if plain else 128,
             "unroll_length": 16 if remembers else 8,
-            "updates_per_step": 0.5 if remembers else 1.0,
+            "updates_per_step": 0.5 if remembers else 1.0 if plain else 2.0,
             "learning_rate_schedule": "constant" if plain else "linear",
             "polyak": 0.995 if plain else 0.98,
             "entropy_cost": 1.0 if plain else 0.1,
