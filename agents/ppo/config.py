@@ -1,18 +1,24 @@
+import math
 from typing import Annotated, Any, Literal
 
 from seed_rl_lite.config.fields import AUTO, About, settings
 from seed_rl_lite.config.runtime import Activation, asks_for_memory
+from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 
-from ..parts.policy_gradient.config import (
-    AdaptiveConfig,
-    Epochs,
-    MinibatchSize,
-    OnPolicyConfig,
-    check_minibatches,
-    has_continuous_actions,
-)
+from ..parts.dimensions import continuous_inputs, free_dimensions, has_continuous_actions
+from ..parts.policy_gradient.config import AdaptiveConfig, Epochs, MinibatchSize, OnPolicyConfig, check_minibatches
+
+
+def _learning_rate(inputs: int) -> float:
+    """Adam moves every weight about equally, so a wider first layer changes the policy more at the same rate."""
+    return round(max(1e-3 * math.sqrt(32 / max(inputs, 32)), 2.5e-4), 5)
+
+
+def _entropy_cost(dimensions: int) -> float:
+    """The bonus pulls on each dimension of an action alike, while they all share one standardised advantage."""
+    return round(0.008 * 6 / max(dimensions, 6), 5)
 
 
 @settings
@@ -25,7 +31,7 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
     takes_cost_limit = True
 
     discounting: float = AUTO
-    learning_rate: float = 1e-3
+    learning_rate: float = AUTO
     barrier_cost: float = 0.01
     mlp_sizes: tuple[int, ...] = AUTO
     activation: Activation = AUTO
@@ -58,10 +64,13 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
         box, competitive = has_continuous_actions(spaces), self.competitive is True
         grids, inputs = self.reads_grids(spaces), len(spaces.observation_leaves) - len(spaces.mask_leaves)
         inputs += self.use_last_action + self.use_last_reward + self.use_time_step
+        critic_keys = () if self.critic_keys == AUTO else self.critic_keys
+        width = continuous_inputs(spaces, critic_keys) if box and not grids and not has_images(spaces) else 0
         # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
         hidden = (256, 256) if competitive else (64, 64)
         return {
             "discounting": 0.995,
+            "learning_rate": _learning_rate(width),
             "mlp_sizes": () if grids and inputs == 1 else hidden,  # The CNN ends in a hidden layer of its own.
             "activation": "relu" if competitive or grids else "tanh",  # A CNN's features would saturate a tanh.
             "num_epochs": 3 if grids else 4 if competitive else 10,
@@ -69,7 +78,7 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
             "lambda_": 0.96 if box else 0.95,
             "recompute_advantages": box,
             "value_speed": 2.0 if box else 1.0,
-            "entropy_cost": 0.008 if box else 0.15 if competitive else 0.0,
+            "entropy_cost": _entropy_cost(free_dimensions(spaces)) if box else 0.15 if competitive else 0.0,
             "std_fraction": 1.0 if box and self.target_entropy is None else None,
         }
 

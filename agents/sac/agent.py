@@ -9,13 +9,14 @@ from seed_rl_lite.learner.reports import SKIPPED, Logs, merged
 from seed_rl_lite.networks.heads import PolicyHead
 
 from ..extend import Agent, History, Loss, Replay, Report, Sample, Setup, Unroll, masked_mean
+from ..parts.dimensions import free_dimensions
 from ..parts.multiplier import Multiplier
 from ..parts.off_policy.actor import Actor
 from ..parts.off_policy.critics import Critics
 from ..parts.off_policy.exploration import random_until_learning
 from ..parts.off_policy.scale import Scale
 from ..parts.off_policy.transitions import Steps, without_padding
-from .config import SACConfig, free_dimensions
+from .config import SACConfig
 from .costs import CostCritic
 from .critics import NormalizedCritics
 from .lookahead import Lookahead

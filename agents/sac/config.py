@@ -1,8 +1,6 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-import gymnasium as gym
-
 from seed_rl_lite.config.fields import AUTO, About, settings
 from seed_rl_lite.config.runtime import Activation, Schedule, asks_for_memory
 from seed_rl_lite.envs.spaces import Spaces
@@ -10,15 +8,10 @@ from seed_rl_lite.errors import require
 from seed_rl_lite.training.health_checks import Review
 
 from ..health_checks import collapse
+from ..parts.dimensions import free_dimensions
 from ..parts.off_policy.config import BurnIn, CriticConfig, NormalizeValues, SequenceSizes
 
 DISCOUNT, DISCOUNT_WITH_TERMINATIONS = 0.99, 0.995
-
-
-def free_dimensions(spaces: Spaces) -> int:
-    """Returns the number of entries of an action whose bounds differ."""
-    boxes = [leaf.space for leaf in spaces.action_leaves if isinstance(leaf.space, gym.spaces.Box)]
-    return sum(int((box.low != box.high).sum()) for box in boxes)
 
 
 @settings

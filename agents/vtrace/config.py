@@ -5,7 +5,8 @@ from seed_rl_lite.config.runtime import Activation
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.errors import require
 
-from ..parts.policy_gradient.config import AdaptiveConfig, has_continuous_actions
+from ..parts.dimensions import has_continuous_actions
+from ..parts.policy_gradient.config import AdaptiveConfig
 
 
 @settings

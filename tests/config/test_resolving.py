@@ -167,6 +167,32 @@ def test_what_ppo_derives(config_of, flags, expected):
     assert (x.entropy_cost, x.lambda_, x.unroll_length, x.std_fraction) == expected
 
 
+def box(*shape):
+    return gym.spaces.Box(-1, 1, shape)
+
+
+@pytest.mark.parametrize(
+    ("observation", "action", "chosen", "expected"),
+    [
+        (box(32), box(6), {}, (1e-3, 0.008)),
+        (box(128), box(12), {}, (5e-4, 0.004)),
+        (box(10_000), box(2, 12), {}, (2.5e-4, 0.002)),
+        (box(2, 64), box(1), {}, (5e-4, 0.008)),
+        (box(128), gym.spaces.Discrete(12), {}, (1e-3, 0.0)),
+        (gym.spaces.Discrete(500), box(1), {}, (1e-3, 0.008)),
+        (gym.spaces.Box(0, 255, (64, 64, 3), np.uint8), box(1), {}, (1e-3, 0.008)),
+        (box(10, 10, 4), box(1), {"cnn": "grid"}, (1e-3, 0.008)),
+        (gym.spaces.Dict(a=box(28), world=box(100)), box(1), {}, (5e-4, 0.008)),
+        (gym.spaces.Dict(arm=box(28), world=box(100)), box(1), {"critic_keys": ("world",)}, (1e-3, 0.008)),
+    ],
+)
+def test_ppo_takes_smaller_steps_with_many_inputs_and_a_smaller_bonus_with_many_actions(
+    observation, action, chosen, expected
+):
+    derived = derived_values(agents.PPOConfig(**chosen), Spaces(observation, action))
+    assert (derived["learning_rate"], derived["entropy_cost"]) == expected
+
+
 def test_derived_values_give_way_to_a_subclass_which_may_derive_its_own(config_of):
     @settings
     class Mine(agents.PPOConfig):

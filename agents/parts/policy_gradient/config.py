@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-import gymnasium as gym
-
 from seed_rl_lite.config.fields import AUTO, About, settings
 from seed_rl_lite.config.runtime import asks_for_memory, devices_of
 from seed_rl_lite.envs.columns import Column, FromPolicy
@@ -14,13 +12,9 @@ from seed_rl_lite.training.health_checks import Review
 
 from ...config import RunConfig
 from ...health_checks import collapse
+from ..dimensions import has_continuous_actions
 
 BEHAVIOUR = "behaviour"  # The column with the parameters of the distribution that each action was drawn from.
-
-
-def has_continuous_actions(spaces: Spaces) -> bool:
-    """Returns whether any part of the action space is a Box."""
-    return any(isinstance(leaf.space, gym.spaces.Box) for leaf in spaces.action_leaves)
 
 
 @settings

@@ -11,7 +11,8 @@ from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.statistics import count, statistic
 
 from ...extend import Part, Unroll
-from .config import ActorCriticConfig, AdaptiveConfig, has_continuous_actions
+from ..dimensions import has_continuous_actions
+from .config import ActorCriticConfig, AdaptiveConfig
 
 _SHORTEST, _LONGEST = 10.0, 1000.0  # The limits of the horizon, 1 / (1 - discount), in steps.
 _TRACES_IN_A_HORIZON = 4.0  # The trace's own horizon, 1 / (1 - lambda), is at most the discount's divided by this.
