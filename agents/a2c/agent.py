@@ -35,7 +35,7 @@ class A2C(ActorCriticAgent):
         Returns:
             A report with the update's logs.
         """
-        unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
+        unroll, pace = self.baseline.prepared(batch, progress), self.descent.schedule(progress)
         logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)
         self.policy.observe_within(unroll, self.config.target_kl)

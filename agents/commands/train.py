@@ -11,7 +11,14 @@ import gymnasium as gym
 
 from seed_rl_lite.config.fields import AUTO
 from seed_rl_lite.config.flags import flags_text
-from seed_rl_lite.config.resolving import Sources, changed_fields, derived_values, kept_values, resolve
+from seed_rl_lite.config.resolving import (
+    Sources,
+    changed_fields,
+    derived_values,
+    kept_values,
+    resolve,
+    with_choices_standing,
+)
 from seed_rl_lite.config.runtime import check_serving, values_of
 from seed_rl_lite.envs.critic_keys import acting_spaces
 from seed_rl_lite.envs.images import has_convolutions
@@ -97,6 +104,7 @@ def train_from(
     with _serving(sources, factory) as simulators:
         played = simulators.source() if simulators else _own_environment(sources, factory)
         sources, env = with_observed(sources, played, has_encoder=encoder is not None)
+        sources = with_choices_standing(sources, env.spaces)
         resolved, config = _settings_for(sources, env)
         games.check_encoder(encoder, env)
         derived = {**sources.observed, **derived_values(sources.merged(), env.spaces)}

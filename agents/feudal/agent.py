@@ -68,7 +68,7 @@ class Feudal(ActorCriticAgent):
             A report with the update's logs.
         """
         config, policy = self.config, self.policy
-        unroll = self.baseline.prepared(batch._replace(real=self._last(batch.real[config.horizon :])))
+        unroll = self.baseline.prepared(batch._replace(real=self._last(batch.real[config.horizon :])), progress)
         self.manager.prime(batch)
         outputs = policy.evaluate(unroll.history)
         own, targets = policy.core_output(outputs.features), self.baseline.targets(unroll, outputs)

@@ -60,7 +60,7 @@ class PPO(ActorCriticAgent):
         Returns:
             A report with the update's logs.
         """
-        config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
+        config, unroll, pace = self.config, self.baseline.prepared(batch, progress), self.descent.schedule(progress)
         targets = self.baseline.targets(unroll)
 
         def step(minibatch: Unroll, targets: Targets) -> Report:

@@ -39,10 +39,18 @@ class SACConfig(CriticConfig):
         About("normalized has batch normalisation and a categorical loss. plain is the paper's.", fixed=True),
     ] = AUTO
     adapt_n_steps: Annotated[
-        bool, About("Use one-step targets until an episode terminates. auto does, unless you choose --n_steps.")
+        bool,
+        About(
+            "Use one-step targets until an episode terminates. auto does, unless you choose --n_steps.",
+            adapts=("n_steps",),
+        ),
     ] = AUTO
     adapt_discounting: Annotated[
-        bool, About("Use a discount of 0.99 until an episode terminates. auto does, unless you choose --discounting.")
+        bool,
+        About(
+            "Use a discount of 0.99 until an episode terminates. auto does, unless you choose --discounting.",
+            adapts=("discounting",),
+        ),
     ] = AUTO
     policy_delay: Annotated[int, About("Critic updates for each update of the actor.", least=1)] = AUTO
     entropy_cost: Annotated[float, About("The initial temperature, alpha, in the unit of the values.", above=0)] = AUTO
@@ -59,7 +67,7 @@ class SACConfig(CriticConfig):
         return {
             "replay_buffer_min_size": 1_000 if plain else max(random_steps, 1_000),
             "adapt_n_steps": self.n_steps == AUTO and not plain,
-            "discounting": DISCOUNT if plain else DISCOUNT_WITH_TERMINATIONS,
+            "discounting": DISCOUNT if plain and self.adapt_discounting is not True else DISCOUNT_WITH_TERMINATIONS,
             "adapt_discounting": self.discounting == AUTO and not plain,
             "policy_delay": 1 if plain else 3,
             "critic": "plain" if plain else "normalized",

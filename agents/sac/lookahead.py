@@ -6,7 +6,7 @@ from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.statistics import statistic
 
 from ..extend import Part, Unroll
-from .config import DISCOUNT, DISCOUNT_WITH_TERMINATIONS, SACConfig
+from .config import DISCOUNT, SACConfig
 
 
 class Lookahead(Part):
@@ -18,13 +18,11 @@ class Lookahead(Part):
 
     def __init__(self, config: SACConfig) -> None:
         self._config = config
-        # A resumed run has stored that the discount adapts. One that the user then chooses still stands.
-        self._adapts_discounting = config.adapt_discounting and config.discounting == DISCOUNT_WITH_TERMINATIONS
         self.terminates = statistic(0.0)
 
     def shortened(self, unroll: Unroll) -> Unroll:
         """Notes any termination in a batch [n, B], and returns the batch with the steps to leave out as padding."""
-        if self._config.adapt_n_steps or self._adapts_discounting:
+        if self._config.adapt_n_steps or self._config.adapt_discounting:
             seen = tf.cast(tf.reduce_any(unroll.terminated & unroll.real), tf.float32)
             self.terminates.assign(tf.maximum(self.terminates.value, seen))
         if not self._config.adapt_n_steps:
@@ -34,10 +32,11 @@ class Lookahead(Part):
 
     @property
     def discounting(self) -> tf.Tensor | float:
-        if not self._adapts_discounting:
-            return self._config.discounting
-        return tf.where(self.terminates.value > 0, DISCOUNT_WITH_TERMINATIONS, DISCOUNT)
+        final = self._config.discounting
+        if not self._config.adapt_discounting:
+            return final
+        return tf.where(self.terminates.value > 0, final, min(final, DISCOUNT))
 
     def logs(self) -> Logs:
         logs = {"n_steps": 1 + self.terminates * (self._config.n_steps - 1.0)} if self._config.adapt_n_steps else {}
-        return logs | ({"discounting": self.discounting} if self._adapts_discounting else {})
+        return logs | ({"discounting": self.discounting} if self._config.adapt_discounting else {})

@@ -53,7 +53,7 @@ class TRPO(ActorCriticAgent):
         Returns:
             A report with the update's logs.
         """
-        unroll, pace = self.baseline.prepared(batch), self.descent.schedule(progress)
+        unroll, pace = self.baseline.prepared(batch, progress), self.descent.schedule(progress)
         before = self.policy.evaluate(unroll.history)
         targets = self.baseline.targets(unroll, before)
         max_kl = self.config.max_kl * pace

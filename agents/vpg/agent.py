@@ -57,7 +57,7 @@ class VPG(ActorCriticAgent):
         Returns:
             A report with the update's logs.
         """
-        unroll, desired_kl = self.baseline.prepared(batch), self.config.desired_kl
+        unroll, desired_kl = self.baseline.prepared(batch, progress), self.config.desired_kl
         pace = self.descent.schedule(progress) * (1.0 if desired_kl is None else self.rate_factor.value)
         logs, targets = one_step(self.loss, unroll, self.policy, self.baseline, self.descent, pace)
         self.baseline.adapt(unroll, targets)

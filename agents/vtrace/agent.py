@@ -51,7 +51,7 @@ class VTrace(ActorCriticAgent):
         Returns:
             A report with the update's logs.
         """
-        config, unroll, pace = self.config, self.baseline.prepared(batch), self.descent.schedule(progress)
+        config, unroll, pace = self.config, self.baseline.prepared(batch, progress), self.descent.schedule(progress)
         fraction = config.entropy_fraction
         loss = functools.partial(self.loss, fade=tf.maximum(1 - progress / fraction, 0.0) if fraction else 1.0)
 

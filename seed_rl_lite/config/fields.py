@@ -30,6 +30,8 @@ class About:
         above: A number that the value must exceed.
         most: The largest number allowed.
         fixed: Whether the checkpoint depends on the setting, so that a resumed run may not change it.
+        adapts: For a derived switch, the setting that it lets the run adapt, and then any others that must be left at
+            `auto` for that. Choosing one of them turns the switch off, even if it was stored or copied.
     """
 
     help: str
@@ -37,6 +39,7 @@ class About:
     above: float | None = None
     most: float | None = None
     fixed: bool = False
+    adapts: tuple[str, ...] = ()
 
 
 class Heading(str):

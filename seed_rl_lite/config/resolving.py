@@ -43,10 +43,28 @@ class Sources(Generic[_C]):
 
 def resolve(sources: Sources[_C], spaces: "Spaces") -> _C:
     """Returns a run's settings: the merged sources, with each `auto` filled, and checked against each other."""
-    merged = sources.merged()
+    merged = with_choices_standing(sources, spaces).merged()
     config = dataclasses.replace(merged, **derived_values(merged, spaces))
     config.check()
     return config
+
+
+def with_choices_standing(sources: Sources[_C], spaces: "Spaces") -> Sources[_C]:
+    """Returns `sources` with each switch back at `auto` that would otherwise overrule a passed setting.
+
+    A resumed run has stored its switches, and a copied flag file passes them beside the values that were derived. So a
+    passed switch stays only as long as its settings have those values.
+    """
+    passed, usual = dict(sources.passed), _implied(sources.merged(), spaces)
+    for name, setting in describe(sources.config_class).items():
+        chosen = [x for x in setting.about.adapts if passed.get(x, AUTO) != AUTO]
+        if name in passed:
+            is_outdated = any(passed[x] != usual.get(x) for x in chosen) and passed[name] is True
+        else:
+            is_outdated = bool(chosen) or any(x in passed for x in setting.about.adapts[:1])
+        if is_outdated:
+            passed[name] = AUTO
+    return dataclasses.replace(sources, passed=passed)
 
 
 def derived_values(config: RuntimeConfig, spaces: "Spaces") -> dict[str, Any]:

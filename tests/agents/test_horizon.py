@@ -42,11 +42,12 @@ def test_centering_alone_brings_the_values_to_their_level_where_all_episodes_are
     assert load_policy(tmp_path, last=True).inspect([0])["value"] == pytest.approx(value, abs=5)
 
 
-def horizon_after(length, terminates, episodes=50, actions=None, **settings):
+def horizon_after(length, terminates, episodes=50, actions=None, progress=(1.0,), **settings):
     agent = make_agent(BOX, actions or spaces.Discrete(2), "ppo", **settings)
     done = np.arange(length + 1)[:, None] == length
     unroll = random_unroll(agent, length, episodes, done=done)
-    agent.horizon.observe(unroll._replace(terminated=unroll.history.done[1:] & terminates))
+    for fraction in progress:
+        agent.horizon.observe(unroll._replace(terminated=unroll.history.done[1:] & terminates), fraction)
     return [float(x) for x in agent.horizon.logs().values()]
 
 
@@ -62,10 +63,11 @@ def horizon_after(length, terminates, episodes=50, actions=None, **settings):
         (500, False, {"actions": BOX}, [0.998, 0.96 - 0.04 * 50 / 51]),
         (500, False, {"actions": BOX, "lambda_": 0.96}, [0.998, 0.96]),
         (25, False, {"actions": BOX}, [0.96, 0.84]),
-        (25, True, {"actions": BOX, "total_environment_frames": 10**9}, [0.99, 0.96]),
-        (24, True, {"actions": BOX, "total_environment_frames": 8000}, [1 - 1 / 150, 0.96]),
-        (25, True, {"actions": BOX, "total_environment_frames": 4000}, [0.995, 0.96]),
-        (25, True, {"actions": BOX, "total_environment_frames": 10**9, "init_checkpoint": "run"}, [0.995, 0.96]),
+        (25, True, {"actions": BOX, "progress": [0.0]}, [0.99, 0.96]),
+        (24, True, {"actions": BOX, "progress": [0.15]}, [1 - 1 / 150, 0.96]),
+        (25, True, {"actions": BOX, "progress": [0.3]}, [0.995, 0.96]),
+        (25, True, {"actions": BOX, "progress": [1.0, 0.1]}, [0.995, 0.96]),  # A resume with ten times the budget.
+        (25, True, {"actions": BOX, "progress": [0.0], "init_checkpoint": "run"}, [0.995, 0.96]),
         (25, False, {"lambda_": 0.95}, [0.96, 0.95]),
         (25, False, {"discounting": 0.995}, [0.995, 0.95]),
         (25, False, {"discounting": 0.99, "adapt_discounting": True}, [0.99, 0.95]),
@@ -88,6 +90,7 @@ def test_the_horizon_is_logged_survives_a_resume_and_is_not_passed_to_another_ta
     assert (metrics(run)[-1]["discounting"], metrics(run)[-1]["lambda"]) == pytest.approx((0.95, 0.8), abs=0.01)
     train(run, short, agent, total_environment_frames=2200, discounting=0.8)
     assert metrics(run)[-1]["discounting"] == pytest.approx(0.8)
+    assert "--adapt_discounting=false --adapt_lambda=false" in capsys.readouterr().err
     train(tmp_path / "other", Counter, agent, init_checkpoint=run, total_environment_frames=1)
     assert metrics(tmp_path / "other")[-1]["discounting"] == pytest.approx(0.995)
 

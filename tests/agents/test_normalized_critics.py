@@ -141,7 +141,7 @@ def test_another_unit_rescales_the_values_of_the_critics_and_of_their_targets():
 
 @pytest.mark.parametrize(
     ("settings", "lengths"),
-    [({}, [1, 3, 3]), ({"n_steps": 3}, [3] * 3), ({"n_steps": 2, "adapt_n_steps": True}, [1, 2, 2])],
+    [({}, [1, 3, 3]), ({"n_steps": 3}, [3] * 3), ({"n_steps": 2, "adapt_n_steps": True}, [2] * 3)],
 )
 def test_targets_have_one_step_until_an_episode_terminates_unless_their_length_is_chosen(settings, lengths):
     agent = make(**settings)[0]
@@ -156,8 +156,9 @@ def test_targets_have_one_step_until_an_episode_terminates_unless_their_length_i
         ({}, [0.99, 0.995, 0.995]),
         ({"n_steps": 3}, [0.99, 0.995, 0.995]),
         ({"discounting": 0.995}, [0.995] * 3),
-        ({"discounting": 0.9, "adapt_discounting": True}, [0.9] * 3),  # As when a resumed run is given a discount.
+        ({"discounting": 0.9, "adapt_discounting": True}, [0.9] * 3),  # As when a flag file is overridden.
         ({"critic": "plain"}, [0.99] * 3),
+        ({"critic": "plain", "adapt_discounting": True}, [0.99, 0.995, 0.995]),
     ],
 )
 def test_the_discount_rises_once_an_episode_terminates_unless_it_is_chosen(settings, discounts):

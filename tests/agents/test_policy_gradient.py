@@ -168,6 +168,19 @@ def test_what_filler_rows_hold_changes_nothing(name, settings):
     np.testing.assert_array_equal(*results)
 
 
+def test_value_clipping_holds_for_the_whole_update_although_the_targets_are_computed_again():
+    def change(**settings):
+        steps = {"num_epochs": 30, "learning_rate": 1e-4, "minibatch_size": 256, "normalize_observations": False}
+        agent = make_agent(BOX, BOX, "ppo", normalize_values=False, mlp_sizes=(64, 64), **steps | settings)
+        unroll = random_unroll(agent, done=False)
+        unroll = unroll._replace(rewards=tf.ones_like(unroll.rewards))
+        before = agent.policy.evaluate(unroll.now).values
+        update(agent, unroll)
+        return np.mean(np.abs(agent.policy.evaluate(unroll.now).values - before))
+
+    assert change(value_clip=0.02) < 0.5 * change()
+
+
 def test_advantages_that_are_tiny_beside_the_rewards_are_not_stretched():
     agent = make_agent(BOX, spaces.Discrete(2), discounting=0.0, normalize_advantages=True)
     unroll = random_unroll(agent, length=2, width=1, done=False)
@@ -187,7 +200,7 @@ def test_rewards_are_scaled_by_the_deviation_of_returns():
     unroll = random_unroll(agent)
     update(agent, unroll)
     rewards = unroll.history.reward[1:][unroll.real].numpy()
-    targets = agent.baseline.targets(agent.baseline.prepared(unroll))
+    targets = agent.baseline.targets(agent.baseline.prepared(unroll, 0.0))
     np.testing.assert_allclose(
         (targets.task.values + targets.task.shift)[unroll.real], rewards / rewards.std(), atol=1e-5
     )

@@ -99,7 +99,8 @@ def test_equal_configs_resolve_alike_and_a_chosen_value_stands(agent, config_of)
         copies = [dataclasses.replace(config), copy.deepcopy(config), pickle.loads(pickle.dumps(config))]
         copies += [type(config)(**vars(config)), expected]
         assert all(config_of(other) == expected for other in copies)
-        assert all(getattr(expected, name) == x for name, x in chosen.items() if x != AUTO)
+        overruled = {flag for name in chosen for flag in STOPS_ADAPTING.get(name, ())}
+        assert all(getattr(expected, name) == x for name, x in chosen.items() if x != AUTO and name not in overruled)
         typed = [f"--{name}={flag_text(x)}" for name, x in values_of(config).items()]
         assert config_of(*typed) == expected
         for name, x in vars(expected).items():  # Choosing the value that would be derived changes no other.
@@ -117,6 +118,30 @@ def test_a_resume_with_no_flags_changes_no_setting(agent, config_of):
         assert config_of(f"--logdir={config.logdir}") == expected
         assert config_of(type(config)(logdir=config.logdir)) == config_of(config) == expected
         assert config_of(f"--logdir={config.logdir}", "--seed=77") == dataclasses.replace(expected, seed=77)
+
+
+@pytest.mark.parametrize(
+    ("agent", "first", "then", "adapting"),
+    [
+        ("ppo", [], [], {"adapt_discounting", "adapt_lambda"}),
+        ("ppo", [], ["--discounting=0.995"], set()),
+        ("ppo", [], ["--discounting=0.9"], set()),
+        ("ppo", [], ["--discounting=auto"], {"adapt_discounting", "adapt_lambda"}),
+        ("ppo", [], ["--lambda_=0.96"], {"adapt_discounting"}),
+        ("ppo", ["--lambda_=0.5"], ["--lambda_=auto"], {"adapt_discounting", "adapt_lambda"}),
+        ("vtrace", ["--discounting=0.9"], ["--discounting=auto"], {"adapt_discounting"}),
+        ("vtrace", ["--noadapt_discounting"], [], set()),
+        ("ppo", [], ["--flagfile=new/flags.cfg"], {"adapt_discounting", "adapt_lambda"}),
+        ("ppo", [], ["--flagfile=new/flags.cfg", "--discounting=0.9", "--logdir=other"], set()),
+        ("sac", [], ["--discounting=0.995"], {"adapt_n_steps"}),
+        ("sac", [], ["--n_steps=3"], {"adapt_discounting"}),
+        ("sac", [], ["--flagfile=new/flags.cfg", "--n_steps=5", "--logdir=other"], {"adapt_discounting"}),
+    ],
+)
+def test_a_value_passed_to_a_resumed_or_repeated_run_stops_its_adapting(config_of, agent, first, then, adapting):
+    as_if_trained(config_of(f"--agent={agent}", "--env_name=Pendulum-v1", *first))
+    config = config_of("--logdir=new", *then)
+    assert {name for name, x in vars(config).items() if name.startswith("adapt_") and x} == adapting
 
 
 @pytest.mark.parametrize("agent", catalog.AGENTS)

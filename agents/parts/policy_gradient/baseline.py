@@ -31,6 +31,16 @@ class Targets(NamedTuple):
     bonuses: dict[str, ValueTargets]
     cost: tuple[ValueTargets, ...] = ()  # It has one entry with `--cost_limit`.
 
+    def with_old_values_of(self, first: "Targets") -> "Targets":
+        """Returns these targets with the predictions of `first`, from which value clipping measures a change."""
+
+        def merged(own: ValueTargets, earlier: ValueTargets) -> ValueTargets:
+            return own._replace(old_values=earlier.old_values)
+
+        bonuses = {name: merged(own, first.bonuses[name]) for name, own in self.bonuses.items()}
+        cost = tuple(map(merged, self.cost, first.cost))
+        return self._replace(task=merged(self.task, first.task), bonuses=bonuses, cost=cost)
+
 
 class Baseline(Part):
     """Holds one value function for the task's rewards, and one for each reward bonus that has its own discount.
@@ -69,12 +79,12 @@ class Baseline(Part):
         for each in filter(None, (*self.bonuses.values(), self.costs)):
             each.head(policy.evaluate(policy.blank_history()).value_features)
 
-    def prepared(self, unroll: Unroll) -> Unroll:
+    def prepared(self, unroll: Unroll, progress: tf.Tensor) -> Unroll:
         """Updates the horizon and the reward statistics from a batch, and returns the batch to train on.
 
         With `--scale_rewards`, its rewards are divided by the running standard deviation of the returns.
         """
-        self._horizon.observe(unroll)
+        self._horizon.observe(unroll, progress)
         if self._config.scale_rewards:
             self.returns.observe(plain_returns(unroll, self._horizon.discounting), unroll.real)
             size = masked_mean(tf.abs(unroll.rewards), unroll.real)  # The fallback scale while all returns are equal.

@@ -77,10 +77,18 @@ class AdaptiveConfig(ActorCriticConfig):
     title = "Horizon and exploration"
 
     adapt_discounting: Annotated[
-        bool, About("Fit the discount to the episodes' length. auto does, unless you choose --discounting.")
+        bool,
+        About(
+            "Fit the discount to the episodes' length. auto does, unless you choose --discounting.",
+            adapts=("discounting",),
+        ),
     ] = AUTO
     adapt_lambda: Annotated[
-        bool, About("Fit lambda to the episodes, as the discount is. auto does, unless you choose --lambda_.")
+        bool,
+        About(
+            "Fit lambda to the episodes. auto does, unless you choose --lambda_ or --discounting.",
+            adapts=("lambda_", "discounting"),
+        ),
     ] = AUTO
     held_noise: Annotated[
         float, About("The share of the environments that hold their sampling noise for several steps.", least=0, most=1)
@@ -90,9 +98,10 @@ class AdaptiveConfig(ActorCriticConfig):
     ] = 0.5
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
+        adapts = self.discounting == AUTO if self.adapt_discounting == AUTO else self.adapt_discounting
         return {
             "adapt_discounting": self.discounting == AUTO,
-            "adapt_lambda": self.discounting == self.lambda_ == AUTO,
+            "adapt_lambda": adapts and self.lambda_ == AUTO,
             "held_noise": 0.25
             * (has_continuous_actions(spaces) and self.cost_limit is None and not self.init_checkpoint),
         }

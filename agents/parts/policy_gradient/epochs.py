@@ -98,7 +98,9 @@ def epochs(
 
     def epoch(number: tf.Tensor) -> Report:
         stateless = unroll._replace(history=unroll.history._replace(state=tf.zeros([length, width, 0])))
-        latest = tf.cond(number > 0, lambda: recompute(unroll), lambda: targets) if recompute else targets
+        latest = targets
+        if recompute:
+            latest = tf.cond(number > 0, lambda: recompute(unroll).with_old_values_of(targets), lambda: targets)
         data = (unroll if policy.has_memory else stateless, latest)
         order = tf.argsort(tf.random.stateless_uniform([count * size], seed + [0, 1] * number[None]))
 

@@ -1,11 +1,7 @@
 """The discount and the lambda in use, which may follow the episodes that a run sees."""
 
-import dataclasses
-
 import tensorflow as tf
 
-from seed_rl_lite.config.fields import AUTO
-from seed_rl_lite.config.resolving import derived_values
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.reports import Logs
 from seed_rl_lite.networks.statistics import count, statistic
@@ -35,11 +31,14 @@ class Horizon(Part):
 
     def __init__(self, config: ActorCriticConfig, spaces: Spaces) -> None:
         self._config, self._is_continuous = config, has_continuous_actions(spaces)
-        self._adapts_discounting, self._adapts_lambda = _adapting(config, spaces)
+        self._adapts_discounting = isinstance(config, AdaptiveConfig) and config.adapt_discounting
+        self._adapts_lambda = isinstance(config, AdaptiveConfig) and config.adapt_lambda
         self.steps, self.episodes, self.terminations = (statistic(0.0, dtype="float64") for _ in range(3))
+        self.progress = statistic(0.0)  # The furthest so far, since a resume with a larger budget sets the run's back.
 
-    def observe(self, unroll: Unroll) -> None:
+    def observe(self, unroll: Unroll, progress: tf.Tensor) -> None:
         """Counts the steps of a batch whose rewards are finite, and the episodes that end with them."""
+        self.progress.assign(tf.maximum(self.progress.value, progress))
         real = unroll.real & tf.math.is_finite(unroll.rewards)
         masks = real, real & unroll.history.done[1:], real & unroll.terminated
         for total, mask in zip((self.steps, self.episodes, self.terminations), masks, strict=True):
@@ -52,8 +51,7 @@ class Horizon(Part):
         length = self.steps / tf.maximum(self.episodes.value, self._config.num_envs)
         least = self._terminating / (1 - self._config.discounting)
         if self._is_continuous and not self._config.init_checkpoint:
-            progress = self.steps * self._config.num_action_repeats / self._config.total_environment_frames
-            least *= (1 + tf.minimum(progress / _EARLY, 1.0)) / 2
+            least *= tf.cast(1 + tf.minimum(self.progress / _EARLY, 1.0), tf.float64) / 2
         return 1 - 1 / tf.clip_by_value(tf.cast(tf.maximum(length, least), tf.float32), _SHORTEST, _LONGEST)
 
     @property
@@ -79,15 +77,3 @@ class Horizon(Part):
         return {
             name: tf.cast(x, tf.float32) for name, x in (("discounting", self.discounting), ("lambda", self.lambda_))
         }
-
-
-def _adapting(config: ActorCriticConfig, spaces: Spaces) -> tuple[bool, bool]:
-    """Returns whether the discount adapts, and whether lambda does.
-
-    A resumed run, or a copied flag file, has stored that they do. A value that the user then chooses still stands.
-    """
-    if not isinstance(config, AdaptiveConfig):
-        return False, False
-    usual = derived_values(dataclasses.replace(config, discounting=AUTO, lambda_=AUTO), spaces)
-    discounting = config.adapt_discounting and config.discounting == usual["discounting"]
-    return discounting, discounting and config.adapt_lambda and config.lambda_ == usual["lambda_"]

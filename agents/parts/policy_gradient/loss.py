@@ -62,7 +62,7 @@ def value_loss(
     Args:
         values: The predicted values, [T, B].
         targets: The value targets, [T, B].
-        old_values: The predictions at the time when the targets were computed, [T, B].
+        old_values: The predictions before the update, [T, B].
         real: The mask, which is false on padding, [T, B].
         unit: The scale by which errors are divided, a scalar or [T, B].
         huber_delta: The error at which the loss turns linear, or None for the squared error.

@@ -20,7 +20,7 @@ class ValueTargets(NamedTuple):
     """The constants in a value loss. Each is [T, B]."""
 
     values: tf.Tensor  # What the value function should predict.
-    old_values: tf.Tensor  # What it predicted when the targets were computed.
+    old_values: tf.Tensor  # What it predicted before the update.
     unit: tf.Tensor  # The scale by which its errors are divided. All entries are equal.
     shift: tf.Tensor  # What reward centering adds to all values after the update. All entries are equal.
 
