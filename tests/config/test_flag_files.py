@@ -63,8 +63,8 @@ def test_a_copied_run_resumes_where_it_is_and_names_what_changed(tmp_path, capsy
     main(["train", f"--flagfile={copy / 'flags.cfg'}", "--total_environment_frames=700", "--lambda_=0.5"])
     assert metrics(copy)[-1]["steps"] > steps == metrics(tmp_path / "original")[-1]["steps"]
     assert (
-        "Changed since the checkpoint: --total_environment_frames=600 (now 700); --lambda_=0.97 (now 0.5)\n"
-        in capsys.readouterr().err
+        "Changed since the checkpoint: --total_environment_frames=600 (now 700); --lambda_=0.97 (now 0.5); "
+        "--adapt_lambda=true (now false)\n" in capsys.readouterr().err
     )
     assert checkpoint(copy).record["best_return"] is not None
 
