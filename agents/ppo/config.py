@@ -1,7 +1,7 @@
 import math
 from typing import Annotated, Any, Literal
 
-from seed_rl_lite.config.fields import AUTO, About, settings
+from seed_rl_lite.config.fields import AUTO, About, settings, unless_auto
 from seed_rl_lite.config.runtime import Activation, asks_for_memory
 from seed_rl_lite.envs.images import has_images
 from seed_rl_lite.envs.spaces import Spaces
@@ -64,7 +64,7 @@ class PPOConfig(OnPolicyConfig, AdaptiveConfig):
         box, competitive = has_continuous_actions(spaces), self.competitive is True
         grids, inputs = self.reads_grids(spaces), len(spaces.observation_leaves) - len(spaces.mask_leaves)
         inputs += self.use_last_action + self.use_last_reward + self.use_time_step
-        critic_keys = () if self.critic_keys == AUTO else self.critic_keys
+        critic_keys = unless_auto(self.critic_keys) or ()
         width = continuous_inputs(spaces, critic_keys) if box and not grids and not has_images(spaces) else 0
         # In self-play, the task grows harder as the policy learns, and each batch is soon out of date.
         hidden = (256, 256) if competitive else (64, 64)
