@@ -99,7 +99,7 @@ def test_equal_configs_resolve_alike_and_a_chosen_value_stands(agent, config_of)
         copies = [dataclasses.replace(config), copy.deepcopy(config), pickle.loads(pickle.dumps(config))]
         copies += [type(config)(**vars(config)), expected]
         assert all(config_of(other) == expected for other in copies)
-        overruled = {flag for name in chosen for flag in STOPS_ADAPTING.get(name, ())}
+        overruled = {flag for name in chosen for flag in STOPS_ADAPTING.get(name, ()) if chosen.get(flag) is True}
         assert all(getattr(expected, name) == x for name, x in chosen.items() if x != AUTO and name not in overruled)
         typed = [f"--{name}={flag_text(x)}" for name, x in values_of(config).items()]
         assert config_of(*typed) == expected
