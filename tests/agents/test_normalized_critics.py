@@ -55,22 +55,22 @@ def test_the_loss_is_the_kl_from_the_target_critics_shifted_mixture():
     both = np.concatenate([unroll.history.observation[0], actions], -1).reshape(8, 5)
     tail = np.array([10, 40, 160, 640, 2560])
     support = np.concatenate([-tail[::-1], np.linspace(-5, 5, 51), tail])
+    values = np.minimum(support, 5)  # No reward is large enough to bring the upper tail into use.
     with agent.critics.target.in_use():
         later_probs = np.array([probabilities(head, both)[4:] for head in heads])
     targets = np.zeros((4, 61))
     for b, discount in enumerate(GAMMA * np.array([1, 0, 1, 1])):
-        for atom, probability in zip(support * np.exp(-0.7), later_probs.mean(0)[b], strict=True):
-            below, share = divmod(
-                np.interp(float(unroll.rewards[0, b]) + discount * (atom + bonus[b]), support, range(61)), 1
-            )
+        for atom, probability in zip(values * np.exp(-0.7), later_probs.mean(0)[b], strict=True):
+            target = min(float(unroll.rewards[0, b]) + discount * (atom + bonus[b]), 5)
+            below, share = divmod(np.interp(target, support, range(61)), 1)
             targets[b, int(below) : int(below) + 2] += probability * np.array([1 - share, share])
     probs = np.array([probabilities(head, both)[:4] for head in heads])
     divergences = (targets * np.log(np.maximum(targets, 1e-30) / probs)).sum(-1)
 
     logs, errors = learn(agent, unroll)
-    assert float(heads[0].support[-1]) == pytest.approx(2560)
+    np.testing.assert_allclose(heads[0].support, values, atol=1e-5, rtol=1e-5)
     assert float(logs["losses/Q"]) == pytest.approx((WEIGHTS * divergences).mean(-1).sum(), rel=1e-3)
-    np.testing.assert_allclose(errors, np.abs((probs - targets) @ support).mean(0), atol=1e-3)
+    np.testing.assert_allclose(errors, np.abs((probs - targets) @ values).mean(0), atol=1e-3)
 
 
 def test_each_units_weights_keep_a_norm_of_one():
@@ -117,6 +117,18 @@ def test_a_rare_large_reward_is_learned_and_leaves_the_other_values_alone():
     values = agent.critics.pooled(unroll.history.rows(0, 1), unroll.actions).numpy()[0]
     assert float(agent.critics.heads[0][0].support[5]) == pytest.approx(-5)
     assert values[0] == pytest.approx(1000, rel=0.2) and np.median(values[1:]) == pytest.approx(-1, abs=0.3)
+
+
+@pytest.mark.parametrize(("reward", "highest"), [(-1000, 5), (2, 5), (3, 10), (70, 160), (1e5, 2560)])
+def test_a_stray_probability_on_a_far_atom_is_worth_no_more_than_the_rewards_explain(reward, highest):
+    agent, unroll = make(learning_rate=0.0, polyak=1.0)
+    critics, now = agent.critics, unroll.history.rows(0, 1)
+    for (head,) in critics.heads:
+        head.bias.assign_add(100.0 * (np.arange(61) == 60))
+    learn(agent, unroll._replace(rewards=tf.constant([[reward, 0.0, 0.0, 0.0]]), terminated=tf.ones([1, 4], tf.bool)))
+    np.testing.assert_allclose(critics.pooled(now, unroll.actions), highest, rtol=0.011)  # The support may widen by 1%.
+    critics.rescale(tf.constant(100.0))
+    np.testing.assert_allclose(critics.pooled(now, unroll.actions), 100 * highest, rtol=0.011)
 
 
 def test_two_devices_learn_the_values_with_statistics_from_both():
