@@ -161,3 +161,31 @@ class Duel(pettingzoo.ParallelEnv):
 
     def _observe(self):
         return {x: np.float32([seat, self.tag]) for seat, x in enumerate(self.possible_agents)}
+
+
+class Crew(pettingzoo.ParallelEnv):
+    """Four rowers have Discrete actions, and one pilot has Box actions. Each game lasts 20 steps."""
+
+    metadata, possible_agents = {}, ["rower_0", "rower_1", "rower_2", "rower_3", "pilot_0"]
+
+    def __init__(self, terminates=False):
+        self.terminates = terminates
+
+    def observation_space(self, agent):
+        return spaces.Discrete(21)
+
+    def action_space(self, agent):
+        return spaces.Box(-1, 1, (1,)) if agent == "pilot_0" else spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents = 0, list(self.possible_agents)
+        return self._for_all(0), self._for_all({})
+
+    def step(self, actions):
+        self.time += 1
+        self.agents = self.agents if self.time < 20 else []
+        ends = [self._for_all(not self.agents and self.terminates == kind) for kind in (True, False)]
+        return self._for_all(self.time), self._for_all(1.0), *ends, self._for_all({})
+
+    def _for_all(self, value):
+        return dict.fromkeys(self.possible_agents, value)

@@ -96,6 +96,16 @@ def test_the_horizon_is_logged_survives_a_resume_and_is_not_passed_to_another_ta
 
 
 @pytest.mark.no_export
+@pytest.mark.parametrize(("terminates", "horizon", "lambda_"), [(False, 20, 0.8), (True, 200, 0.95)])
+def test_each_teams_horizon_adapts_in_full_whatever_its_size_and_actions(tmp_path, terminates, horizon, lambda_):
+    train(tmp_path, "tests.toy_games:Crew", "ppo", env_kwargs={"terminates": terminates}, total_environment_frames=4000)
+    last = metrics(tmp_path)[-1]
+    for team in ("rower", "pilot"):
+        assert 1 / (1 - last[f"discounting/{team}"]) == pytest.approx(horizon, rel=0.03)
+        assert last[f"lambda/{team}"] == pytest.approx(lambda_, abs=0.005)
+
+
+@pytest.mark.no_export
 def test_a_quarter_of_the_environments_hold_their_noise_at_first_and_keep_its_distribution(tmp_path):
     envs = []
 
