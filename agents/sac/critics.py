@@ -24,7 +24,7 @@ _TAIL = 2.0 * 4.0 ** np.arange(5)  # Rare, large returns fall on these atoms, an
 _ATOMS = np.concatenate([-_TAIL[::-1], np.linspace(-1, 1, 51), _TAIL], dtype=np.float32)
 _FIRST_REACH = 5.0  # In the unit of the values, which is the size of the rewards.
 _ROOM, _RARE = 1.5, 0.05  # The even atoms reach this multiple of all mean targets but this share of the largest.
-_REWARDS = 2.0  # A return above the even atoms may be the sum of this many of the largest rewards.
+_TAIL_ROOM = 1.25  # The upper tail is capped at the first atom that reaches this multiple of the largest mean target.
 _WIDENING = 0.01  # The most by which an update widens the support, as a logarithm, so that the networks keep up.
 
 
@@ -33,23 +33,23 @@ class CategoricalHead(Part):
 
     Attributes:
         log_reach: The logarithm of the largest of the evenly spaced atoms, which are symmetric about 0.
-        largest_reward: The largest n-step reward that has been replayed, or 0.
+        largest_target: The largest mean target so far, or 0.
     """
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         self.hidden, self.last = [BatchNormLayer(size) for size in sizes], unit_dense(len(_ATOMS))
         self.bias = keras.Variable(-2 * np.log(np.maximum(np.abs(_ATOMS), 1)))  # The tails start out improbable.
-        self.log_reach, self.largest_reward = statistic(math.log(_FIRST_REACH)), statistic(0.0)
+        self.log_reach, self.largest_target = statistic(math.log(_FIRST_REACH)), statistic(0.0)
 
     @property
     def support(self) -> tf.Tensor:
-        """The value of each atom, [atoms]. The upper tail rises only as far as the rewards can explain.
+        """The value of each atom, [atoms]. The upper tail is capped just above the targets so far.
 
         Otherwise the actor seeks out untried actions that have a stray probability on a far atom. The targets then
         spread that probability to other states, the support widens to cover them, and the values diverge.
         """
         reach = tf.exp(self.log_reach.value)
-        needed = tf.maximum(_REWARDS * self.largest_reward / reach, 1.0)
+        needed = tf.maximum(_TAIL_ROOM * self.largest_target / reach, 1.0)
         highest = tf.reduce_min(tf.where(needed <= _ATOMS, _ATOMS, _ATOMS[-1]))
         return reach * tf.minimum(_ATOMS, highest)
 
@@ -71,10 +71,10 @@ class CategoricalHead(Part):
         """Returns the means [...] of the distributions `probs` [..., atoms]."""
         return tf.reduce_sum(probs * self.support, -1)
 
-    def cover(self, targets: tf.Tensor, rewards: tf.Tensor) -> None:
-        """Makes room in the support for the usual ones of the mean `targets` [B], and for all the `rewards` [1, B]."""
-        largest = tf.reduce_max(tf.where(tf.math.is_finite(rewards), rewards, 0.0))
-        self.largest_reward.assign(tf.maximum(self.largest_reward.value, largest))
+    def cover(self, targets: tf.Tensor) -> None:
+        """Widens the even atoms to hold the usual ones of the mean `targets` [B], and the cap to hold the largest."""
+        largest = tf.reduce_max(tf.where(tf.math.is_finite(targets), targets, 0.0))
+        self.largest_target.assign(tf.maximum(self.largest_target.value, largest))
         usual = tf.math.top_k(tf.abs(targets), 1 + int(_RARE * targets.shape[0])).values[-1]
         lacking = tf.math.log(_ROOM * usual) - self.log_reach
         self.log_reach.assign_add(tf.where(lacking > 0, tf.minimum(lacking, _WIDENING), 0.0))
@@ -98,7 +98,7 @@ class NormalizedCritics(Critics):
         returns = tf.transpose(backup(support[:, None, None]), [1, 2, 0])  # [1, B, atoms]
         means = tf.reduce_sum(probs * returns, -1)[0]
         for (each,) in self.heads:
-            each.cover(means, scale.normalised(steps.reward))
+            each.cover(means)
         returns = tf.minimum(returns, head.support[-1])
         targets = project_unevenly(probs, returns / tf.exp(head.log_reach.value), _ATOMS)
         logs, (errors, moments) = self.descent.step(self._categorical_loss, step, later, targets, weights, pace=pace)
@@ -116,7 +116,7 @@ class NormalizedCritics(Critics):
         for name, log_reach in self._reaches().items():
             for variable in (log_reach, copies[name]):
                 variable.assign_add(tf.math.log(factor))
-        multiply((head.largest_reward for (head,) in self.heads), factor)
+        multiply((head.largest_target for (head,) in self.heads), factor)
 
     def _network(self, config: CriticConfig, setup: Setup, size: int) -> tuple[Encoder, list[Any]]:
         """Makes the head from `--mlp_sizes` and one more layer, and leaves the encoder only its CNNs and sets."""

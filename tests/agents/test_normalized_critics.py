@@ -55,7 +55,7 @@ def test_the_loss_is_the_kl_from_the_target_critics_shifted_mixture():
     both = np.concatenate([unroll.history.observation[0], actions], -1).reshape(8, 5)
     tail = np.array([10, 40, 160, 640, 2560])
     support = np.concatenate([-tail[::-1], np.linspace(-5, 5, 51), tail])
-    values = np.minimum(support, 5)  # No reward is large enough to bring the upper tail into use.
+    values = np.minimum(support, 5)  # No target is large enough to bring the upper tail into use.
     with agent.critics.target.in_use():
         later_probs = np.array([probabilities(head, both)[4:] for head in heads])
     targets = np.zeros((4, 61))
@@ -119,16 +119,31 @@ def test_a_rare_large_reward_is_learned_and_leaves_the_other_values_alone():
     assert values[0] == pytest.approx(1000, rel=0.2) and np.median(values[1:]) == pytest.approx(-1, abs=0.3)
 
 
-@pytest.mark.parametrize(("reward", "highest"), [(-1000, 5), (2, 5), (3, 10), (70, 160), (1e5, 2560)])
-def test_a_stray_probability_on_a_far_atom_is_worth_no_more_than_the_rewards_explain(reward, highest):
+def test_a_stray_probability_on_a_far_atom_is_worth_little_more_than_the_largest_target_so_far():
     agent, unroll = make(learning_rate=0.0, polyak=1.0)
-    critics, now = agent.critics, unroll.history.rows(0, 1)
+    critics, now, step = agent.critics, unroll.history.rows(0, 1), stepper(agent)
     for (head,) in critics.heads:
         head.bias.assign_add(100.0 * (np.arange(61) == 60))
-    learn(agent, unroll._replace(rewards=tf.constant([[reward, 0.0, 0.0, 0.0]]), terminated=tf.ones([1, 4], tf.bool)))
-    np.testing.assert_allclose(critics.pooled(now, unroll.actions), highest, rtol=0.011)  # The support may widen by 1%.
+    for reward, cap in [(-1000, 5), (3, 5), (6, 10), (70, 160), (0, 160), (np.nan, 160)]:
+        step(unroll._replace(rewards=tf.constant([[reward, 0.0, 0.0, 0.0]]), terminated=tf.ones([1, 4], tf.bool)))
+        np.testing.assert_allclose(critics.pooled(now, unroll.actions), cap, rtol=0.04)  # An update may widen by 1%.
     critics.rescale(tf.constant(100.0))
-    np.testing.assert_allclose(critics.pooled(now, unroll.actions), 100 * highest, rtol=0.011)
+    np.testing.assert_allclose(critics.pooled(now, unroll.actions), 16_000, rtol=0.04)
+
+
+def test_the_cap_rises_with_a_rare_streak_of_rewards():
+    agent = make(learning_rate=0.01, mlp_sizes=(32,), polyak=0.8, n_steps=1)[0]
+    unroll, stays = random_unroll(agent, length=1, width=32, done=False), np.arange(32)[None] == 0
+    observation = unroll.history.observation[0].numpy()
+    observation[:, 0] = 3.0
+    history = unroll.history._replace(observation=[tf.constant(observation)])
+    rewards = tf.where(stays, 10.0, -1.0)
+    batch = Sample(unroll._replace(history=history, rewards=rewards, terminated=tf.constant(~stays)), tf.ones([1, 32]))
+    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
+    for progress in tf.linspace(0.0, 1.0, 1000):
+        step(progress)
+    value = agent.critics.pooled(history.rows(0, 1), unroll.actions)[0, 0]
+    assert float(value) == pytest.approx(10 / (1 - GAMMA), rel=0.2)
 
 
 def test_two_devices_learn_the_values_with_statistics_from_both():
