@@ -112,7 +112,8 @@ def test_values_reach_the_returns_in_reward_units_after_the_rewards_grow(name):
     agent = replay_agent(name, learning_rate=0.03, n_steps=2, **({"entropy_cost": 1e-3} if name == "sac" else {}))
     step = stepper(agent)
     step(1e4)
-    values = [float(step(5e6, terminated=True)["Q/value"]) for _ in range(200)]
+    updates = 700 if name == "sac" else 200  # Its values swing until its support has widened, by 1% in each update.
+    values = [float(step(5e6, terminated=True)["Q/value"]) for _ in range(updates)]
     assert np.mean(values[-20:]) == pytest.approx(5e6 * (1 if name == "r2d2" else 1.99), rel=0.05)
 
 
