@@ -31,6 +31,12 @@ def stepper(agent):
     return tf.function(lambda x: agent.update(Sample(x, tf.constant(WEIGHTS)), tf.constant(0.0), tf.constant([1, 2])))
 
 
+def fit(agent, batch, updates):
+    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
+    for progress in tf.linspace(0.0, 1.0, updates):
+        step(progress)
+
+
 def softmax(logits):
     return np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
 
@@ -111,9 +117,7 @@ def test_a_rare_large_reward_is_learned_and_leaves_the_other_values_alone():
     batch = Sample(
         unroll._replace(rewards=tf.constant(rewards), terminated=tf.ones([1, 32], tf.bool)), tf.ones([1, 32])
     )
-    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
-    for progress in tf.linspace(0.0, 1.0, 600):
-        step(progress)
+    fit(agent, batch, updates=600)
     values = agent.critics.pooled(unroll.history.rows(0, 1), unroll.actions).numpy()[0]
     assert float(agent.critics.heads[0][0].support[5]) == pytest.approx(-5)
     assert values[0] == pytest.approx(1000, rel=0.2) and np.median(values[1:]) == pytest.approx(-1, abs=0.3)
@@ -129,6 +133,9 @@ def test_a_stray_probability_on_a_far_atom_is_worth_little_more_than_the_largest
         np.testing.assert_allclose(critics.pooled(now, unroll.actions), cap, rtol=0.04)  # An update may widen by 1%.
     critics.rescale(tf.constant(100.0))
     np.testing.assert_allclose(critics.pooled(now, unroll.actions), 16_000, rtol=0.04)
+    (head,) = critics.heads[0]
+    head.cover(tf.constant([1e9]))
+    assert float(head.support[-1] / head.support[-6]) == pytest.approx(512)
 
 
 def test_the_cap_rises_with_a_rare_streak_of_rewards():
@@ -139,9 +146,7 @@ def test_the_cap_rises_with_a_rare_streak_of_rewards():
     history = unroll.history._replace(observation=[tf.constant(observation)])
     rewards = tf.where(stays, 10.0, -1.0)
     batch = Sample(unroll._replace(history=history, rewards=rewards, terminated=tf.constant(~stays)), tf.ones([1, 32]))
-    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
-    for progress in tf.linspace(0.0, 1.0, 1000):
-        step(progress)
+    fit(agent, batch, updates=1000)
     value = agent.critics.pooled(history.rows(0, 1), unroll.actions)[0, 0]
     assert float(value) == pytest.approx(10 / (1 - GAMMA), rel=0.2)
 
@@ -151,9 +156,7 @@ def test_two_devices_learn_the_values_with_statistics_from_both():
     unroll = random_unroll(agent, length=1, width=64, done=False)
     rewards = unroll.history.observation[0][:1, :, 0]
     batch = Sample(unroll._replace(rewards=rewards, terminated=tf.ones([1, 64], tf.bool)), tf.ones([1, 64]))
-    step = tf.function(lambda progress: agent.update(batch, progress, tf.constant([1, 2])))
-    for progress in tf.linspace(0.0, 1.0, 200):
-        step(progress)
+    fit(agent, batch, updates=200)
     assert np.abs(agent.critics.pooled(unroll.history.rows(0, 1), unroll.actions) - rewards).mean() < 0.25
 
 
