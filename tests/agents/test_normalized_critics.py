@@ -74,7 +74,7 @@ def test_the_loss_is_the_kl_from_the_target_critics_shifted_mixture():
     divergences = (targets * np.log(np.maximum(targets, 1e-30) / probs)).sum(-1)
 
     logs, errors = learn(agent, unroll)
-    np.testing.assert_allclose(heads[0].support, values, atol=1e-5, rtol=1e-5)
+    np.testing.assert_allclose(agent.critics.support.values, values, atol=1e-5, rtol=1e-5)
     assert float(logs["losses/Q"]) == pytest.approx((WEIGHTS * divergences).mean(-1).sum(), rel=1e-3)
     np.testing.assert_allclose(errors, np.abs((probs - targets) @ values).mean(0), atol=1e-3)
 
@@ -102,10 +102,10 @@ def test_the_running_statistics_come_to_give_the_values_of_the_batchs_own():
 
 def test_the_support_widens_to_the_usual_targets_and_leaves_the_target_networks_values_alone():
     agent, unroll = make(learning_rate=0.0, polyak=1.0)
-    (head,), now, step = agent.critics.heads[0], unroll.history.rows(0, 1), stepper(agent)
+    now, step = unroll.history.rows(0, 1), stepper(agent)
     for _ in range(100):
         step(unroll._replace(rewards=tf.fill([1, 4], -6.0), terminated=tf.ones([1, 4], tf.bool)))
-    assert float(head.support[5]) == pytest.approx(-9, rel=1e-3)
+    assert float(agent.critics.support.values[5]) == pytest.approx(-9, rel=1e-3)
     ratios = agent.critics.pooled(now, unroll.actions) / agent.critics.target_value(now, unroll.actions)
     np.testing.assert_allclose(ratios, 9 / 5, rtol=1e-3)
 
@@ -119,7 +119,7 @@ def test_a_rare_large_reward_is_learned_and_leaves_the_other_values_alone():
     )
     fit(agent, batch, updates=600)
     values = agent.critics.pooled(unroll.history.rows(0, 1), unroll.actions).numpy()[0]
-    assert float(agent.critics.heads[0][0].support[5]) == pytest.approx(-5)
+    assert float(agent.critics.support.values[5]) == pytest.approx(-5)
     assert values[0] == pytest.approx(1000, rel=0.2) and np.median(values[1:]) == pytest.approx(-1, abs=0.3)
 
 
@@ -133,9 +133,8 @@ def test_a_stray_probability_on_a_far_atom_is_worth_little_more_than_the_largest
         np.testing.assert_allclose(critics.pooled(now, unroll.actions), cap, rtol=0.04)  # An update may widen by 1%.
     critics.rescale(tf.constant(100.0))
     np.testing.assert_allclose(critics.pooled(now, unroll.actions), 16_000, rtol=0.04)
-    (head,) = critics.heads[0]
-    head.cover(tf.constant([1e9]))
-    assert float(head.support[-1] / head.support[-6]) == pytest.approx(512)
+    critics.support.cover(tf.constant([1e9]))
+    assert float(critics.support.values[-1] / critics.support.values[-6]) == pytest.approx(512)
 
 
 def test_the_cap_rises_with_a_rare_streak_of_rewards():
