@@ -48,7 +48,7 @@ def horizon_after(length, terminates, episodes=50, actions=None, progress=(1.0,)
     unroll = random_unroll(agent, length, episodes, done=done)
     for fraction in progress:
         agent.horizon.observe(unroll._replace(terminated=unroll.history.done[1:] & terminates), fraction)
-    return [float(x) for x in agent.horizon.logs().values()]
+    return [float(agent.horizon.logs()[name]) for name in ("discounting", "lambda")]
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,34 @@ def horizon_after(length, terminates, episodes=50, actions=None, progress=(1.0,)
 )
 def test_the_horizon_follows_the_episodes_unless_a_value_was_chosen(length, terminates, settings, expected):
     assert horizon_after(length, terminates, **settings) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("last_rewards", "unit", "settings", "horizon", "held"),
+    [
+        ([-11] * 4, 1, {}, 200, 0),
+        ([-11] * 4, 1e-6, {}, 200, 0),
+        ([-11] * 2, 1, {}, 350, 0.45),
+        ([-9, 100] * 10, 1, {}, 500, 0.9),
+        ([-11] * 4, 1, {"held_noise": 0.25}, 200, 0.9),
+        ([-11] * 4, 1, {"discounting": 0.998}, 500, 0),
+    ],
+)
+def test_crashes_keep_the_horizon_short_and_stop_held_noise_unless_those_were_chosen(
+    last_rewards, unit, settings, horizon, held
+):
+    agent = make_agent(BOX, BOX, "ppo", **settings)
+    unroll = random_unroll(agent, 500, 20, done=np.arange(501)[:, None] == 500)
+    rewards, terminated = np.ones((500, 20), np.float32), np.zeros((500, 20), bool)
+    rewards[-1, : len(last_rewards)], terminated[-1, : len(last_rewards)] = last_rewards, True
+    for _ in range(2):
+        agent.horizon.observe(
+            unroll._replace(rewards=tf.constant(unit * rewards), terminated=tf.constant(terminated)), 1.0
+        )
+    logs, shares = agent.horizon.logs(), agent.held_noise(np.arange(8), 0)
+    assert float(logs["crash_share"]) == pytest.approx(last_rewards.count(-11) / 20)
+    assert 1 / (1 - float(logs["discounting"])) == pytest.approx(horizon, rel=1e-3)
+    assert (0 if shares is None else shares.max()) == pytest.approx(held, abs=1e-6)
 
 
 @pytest.mark.no_export

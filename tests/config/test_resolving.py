@@ -90,6 +90,7 @@ STOPS_ADAPTING = {
     "n_steps": ("adapt_n_steps",),
     "discounting": ("adapt_discounting", "adapt_lambda"),
     "lambda_": ("adapt_lambda",),
+    "held_noise": ("adapt_held_noise",),
 }
 
 
@@ -128,6 +129,7 @@ def test_a_resume_with_no_flags_changes_no_setting(agent, config_of):
         ("ppo", [], ["--discounting=0.9"], set()),
         ("ppo", [], ["--discounting=auto"], {"adapt_discounting", "adapt_lambda"}),
         ("ppo", [], ["--lambda_=0.96"], {"adapt_discounting"}),
+        ("ppo", [], ["--held_noise=0.25"], {"adapt_discounting", "adapt_lambda"}),
         ("ppo", ["--lambda_=0.5"], ["--lambda_=auto"], {"adapt_discounting", "adapt_lambda"}),
         ("vtrace", ["--discounting=0.9"], ["--discounting=auto"], {"adapt_discounting"}),
         ("vtrace", ["--noadapt_discounting"], [], set()),
@@ -141,7 +143,9 @@ def test_a_resume_with_no_flags_changes_no_setting(agent, config_of):
 def test_a_value_passed_to_a_resumed_or_repeated_run_stops_its_adapting(config_of, agent, first, then, adapting):
     as_if_trained(config_of(f"--agent={agent}", "--env_name=Pendulum-v1", *first))
     config = config_of("--logdir=new", *then)
-    assert {name for name, x in vars(config).items() if name.startswith("adapt_") and x} == adapting
+    switches = {name for name, x in vars(config).items() if name.startswith("adapt_") and x}
+    assert switches - {"adapt_held_noise"} == adapting
+    assert ("adapt_held_noise" in switches) == (agent != "sac" and "--held_noise=0.25" not in then)
 
 
 @pytest.mark.parametrize("agent", catalog.AGENTS)

@@ -44,12 +44,15 @@ class ActorCriticAgent(Agent[Unroll]):
         """Returns the share of steps with held noise, [B]. It falls linearly, and is 0 in most environments.
 
         Held noise reaches places that independent noise seldom does, but it also causes falls from which an episode
-        does not recover. The other environments keep those from filling the batches.
+        does not recover. The other environments keep those from filling the batches. Where falls are heavily
+        penalised, even a few teach the policy to keep still, so no noise is held.
         """
         config = self.config
         if not isinstance(config, AdaptiveConfig) or not config.held_noise:
             return None
         left = 1 - steps * config.num_action_repeats / config.total_environment_frames / config.held_noise_fraction
+        if left > 0 and config.adapt_held_noise:
+            left *= 1 - self.horizon.crash_weight()
         return _HELD_AT_FIRST * left * ((envs + 0.5) * _GOLDEN_RATIO % 1 < config.held_noise) if left > 0 else None
 
     def observe(self, unroll: Unroll) -> None:

@@ -96,12 +96,20 @@ class AdaptiveConfig(ActorCriticConfig):
     held_noise_fraction: Annotated[
         float, About("They hold it less and less over this fraction of the run.", above=0)
     ] = 0.5
+    adapt_held_noise: Annotated[
+        bool,
+        About(
+            "Hold less noise where episodes end with a large penalty. auto does, unless you choose --held_noise.",
+            adapts=("held_noise",),
+        ),
+    ] = AUTO
 
     def implied_defaults(self, spaces: Spaces) -> dict[str, Any]:
         adapts = self.discounting == AUTO if self.adapt_discounting == AUTO else self.adapt_discounting
         return {
             "adapt_discounting": self.discounting == AUTO,
             "adapt_lambda": adapts and self.lambda_ == AUTO,
+            "adapt_held_noise": self.held_noise == AUTO,
             "held_noise": 0.25
             * (has_continuous_actions(spaces) and self.cost_limit is None and not self.init_checkpoint),
         }

@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from seed_rl_lite.envs.spaces import Spaces
 from seed_rl_lite.learner.reports import Logs
-from seed_rl_lite.networks.statistics import count, statistic
+from seed_rl_lite.networks.statistics import count, masked_mean, statistic
 
 from ...extend import Part, Unroll
 from ..dimensions import has_continuous_actions
@@ -13,6 +13,8 @@ from .config import ActorCriticConfig, AdaptiveConfig
 _SHORTEST, _LONGEST = 10.0, 1000.0  # The limits of the horizon, 1 / (1 - discount), in steps.
 _TRACES_IN_A_HORIZON = 4.0  # The trace's own horizon, 1 / (1 - lambda), is at most the discount's divided by this.
 _EARLY = 0.3  # With Box actions, the least horizon doubles over this fraction of the run.
+_CRASH = 10.0  # A termination is a crash if its penalty is over this multiple of the usual size of a reward.
+_MANY_CRASHES = 0.2  # Crashes have their full effect once this share of the episodes end in one.
 
 
 class Horizon(Part):
@@ -23,7 +25,9 @@ class Horizon(Part):
     of later rewards.
 
     With Box actions, that floor starts at half its height. A new policy that looks far ahead learns to keep still so as
-    not to fall, and stays so. One that first learns to move can learn to stay up afterwards.
+    not to fall, and stays so. One that first learns to move can learn to stay up afterwards. Where many
+    episodes end in a crash, the horizon rises no further: the penalty itself teaches the policy to avoid one, and from
+    far ahead it outweighs the rewards for moving.
 
     With Box actions, lambda is high so that a fall is blamed on the steps that led to it. Where episodes do not
     terminate, that only adds variance, and the trace is half as long.
@@ -35,24 +39,35 @@ class Horizon(Part):
         self._adapts_lambda = isinstance(config, AdaptiveConfig) and config.adapt_lambda
         self.steps, self.episodes, self.terminations = (statistic(0.0, dtype="float64") for _ in range(3))
         self.progress = statistic(0.0)  # The furthest so far, since a resume with a larger budget sets the run's back.
+        self.crash_share = statistic(0.0)
 
     def observe(self, unroll: Unroll, progress: tf.Tensor) -> None:
         """Counts the steps of a batch whose rewards are finite, and the episodes that end with them."""
         self.progress.assign(tf.maximum(self.progress.value, progress))
         real = unroll.real & tf.math.is_finite(unroll.rewards)
-        masks = real, real & unroll.history.done[1:], real & unroll.terminated
-        for total, mask in zip((self.steps, self.episodes, self.terminations), masks, strict=True):
+        ended, terminated = real & unroll.history.done[1:], real & unroll.terminated
+        for total, mask in ((self.steps, real), (self.episodes, ended), (self.terminations, terminated)):
             total.assign_add(tf.cast(count(mask), tf.float64))
+        usual = masked_mean(tf.abs(unroll.rewards), real & ~unroll.terminated)
+        surplus = count(terminated & (unroll.rewards < -_CRASH * usual)) - self.crash_share * count(ended)
+        self.crash_share.assign_add(surplus / tf.cast(tf.maximum(self.episodes.value, 1), tf.float32))
+
+    def crash_weight(self) -> float:
+        """Returns the effect of crashes, from 0 to 1. It runs at each step of acting, so it avoids TensorFlow's ops."""
+        return min(float(self.crash_share.value.numpy()) / _MANY_CRASHES, 1.0)
 
     @property
     def discounting(self) -> tf.Tensor | float:
         if not self._adapts_discounting:
             return self._config.discounting
-        length = self.steps / tf.maximum(self.episodes.value, self._config.num_envs)
-        least = self._terminating / (1 - self._config.discounting)
-        if self._is_continuous and not self._config.init_checkpoint:
-            least *= tf.cast(1 + tf.minimum(self.progress / _EARLY, 1.0), tf.float64) / 2
-        return 1 - 1 / tf.clip_by_value(tf.cast(tf.maximum(length, least), tf.float32), _SHORTEST, _LONGEST)
+        length = tf.cast(self.steps / tf.maximum(self.episodes.value, self._config.num_envs), tf.float32)
+        length, usual = tf.minimum(length, _LONGEST), 1 / (1 - self._config.discounting)
+        if self._is_continuous:
+            if not self._config.init_checkpoint:
+                usual *= (1 + tf.minimum(self.progress / _EARLY, 1.0)) / 2
+            length -= tf.minimum(self.crash_share / _MANY_CRASHES, 1.0) * tf.nn.relu(length - usual)
+        least = tf.cast(self._terminating, tf.float32) * usual
+        return 1 - 1 / tf.clip_by_value(tf.maximum(length, least), _SHORTEST, _LONGEST)
 
     @property
     def lambda_(self) -> tf.Tensor | float:
@@ -74,6 +89,6 @@ class Horizon(Part):
         return tf.cast((self.terminations + self._config.num_envs) / (self.steps + 1), tf.float32)
 
     def logs(self) -> Logs:
-        return {
-            name: tf.cast(x, tf.float32) for name, x in (("discounting", self.discounting), ("lambda", self.lambda_))
-        }
+        logs = {"discounting": self.discounting, "lambda": self.lambda_}
+        logs |= {"crash_share": self.crash_share.value} if self._is_continuous else {}
+        return {name: tf.cast(x, tf.float32) for name, x in logs.items()}

@@ -17,7 +17,12 @@ import numpy as np
 
 from seed_rl_lite import fingerprints
 
-_FIXED_HORIZON = {"adapt_discounting": "false", "adapt_lambda": "false", "held_noise": "0.0"}
+_FIXED_HORIZON = {
+    "adapt_discounting": "false",
+    "adapt_lambda": "false",
+    "held_noise": "0.0",
+    "adapt_held_noise": "false",
+}
 _PLAIN_VALUES = {"normalize_values": "false"}
 # The values for flags that a run may lack. An agent is known by flags that only it has, not by its name, so that this
 # also holds for a user's agent that derives from it.
