@@ -69,6 +69,8 @@ def unsuited_horizon(review: Review, bootstraps: bool) -> dict[str, str]:
     if length >= _LONG * horizon * (1 - 1e-6):
         nines = "9" * min(math.ceil(math.log10(length) - 0.1), 6)
         advice = f"if the score is short of what you expect, try --discounting=0.{nines}"
+        if review.metrics.get("crash_share"):
+            advice += " only where rewards come that late, as crashes may then teach the policy to keep still"
     elif review.failed and np.ptp(review.lengths) == 0 and 4 <= length <= _SHORT * horizon and np.ptp(review.returns):
         advice = f"if a time limit ends them, try --discounting={1 - 2.5 / length:.2g}"
         advice += " or --time_limits=terminal" * bootstraps

@@ -14,7 +14,7 @@ MINATAR = {"Breakout": 28, "Freeway": 58, "SpaceInvaders": 131}
 SPREAD, FETCH_REACH = "mpe2.simple_spread_v4:parallel_env", "gymnasium_robotics:FetchReach-v4"
 MUJOCO, HINDSIGHT = "--preset=mujoco", "--hindsight_ratio=0.8"
 
-# For the references, see docs/scores.md. No default may be tuned on BipedalWalker or Ant.
+# For the references, see docs/scores.md. No default may be tuned on Ant.
 SUITE = [
     Row("ppo", "Acrobot-v1", 5e5, -74),
     Row("ppo", "MountainCar-v0", 1e6, -110),

@@ -20,7 +20,7 @@ from ..parts.off_policy.transitions import Steps
 from .batch_norm import BatchNormLayer, unit_dense
 from .support import ATOMS, Support
 
-_REACH = "heads/0/0/support/log_reach"
+_REACH = "heads/0/0/support/log_reach"  # Its name in the target networks, which is its path in the first head.
 
 
 class CategoricalHead(Part):

@@ -106,6 +106,16 @@ def test_crashes_keep_the_horizon_short_and_stop_held_noise_unless_those_were_ch
     assert (0 if shares is None else shares.max()) == pytest.approx(held, abs=1e-6)
 
 
+@pytest.mark.parametrize(("prize", "crashes"), [(0.0, 0), (1.0, 0), (0.01, 1)])
+def test_a_final_penalty_among_sparse_rewards_is_a_crash_only_if_it_dwarfs_them(prize, crashes):
+    agent = make_agent(BOX, BOX, "ppo")
+    unroll = random_unroll(agent, 500, 4, done=np.arange(501)[:, None] == 500)
+    rewards = np.zeros((500, 4), np.float32)
+    rewards[7], rewards[-1] = prize, -1
+    agent.horizon.observe(unroll._replace(rewards=tf.constant(rewards), terminated=unroll.history.done[1:]), 1.0)
+    assert float(agent.horizon.logs()["crash_share"]) == crashes
+
+
 @pytest.mark.no_export
 @pytest.mark.parametrize("agent", ["ppo", "vtrace"])
 def test_the_horizon_is_logged_survives_a_resume_and_is_not_passed_to_another_task(tmp_path, agent, capsys):

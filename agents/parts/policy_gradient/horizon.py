@@ -17,6 +17,15 @@ _CRASH = 10.0  # A termination is a crash if its penalty is over this multiple o
 _MANY_CRASHES = 0.2  # Crashes have their full effect once this share of the episodes end in one.
 
 
+def _crashes(unroll: Unroll, real: tf.Tensor) -> tf.Tensor:
+    """Returns which `real` steps [T, B] terminate with a penalty that dwarfs the rewards on the way.
+
+    Where there are no such rewards, a final penalty is the task's own score, and not a crash.
+    """
+    size = masked_mean(tf.abs(unroll.rewards), real & ~unroll.terminated & (unroll.rewards != 0))
+    return real & unroll.terminated & (size > 0) & (unroll.rewards < -_CRASH * size)
+
+
 class Horizon(Part):
     """Counts the run's steps and episodes, and gives the discount and the lambda that suit them.
 
@@ -48,8 +57,7 @@ class Horizon(Part):
         ended, terminated = real & unroll.history.done[1:], real & unroll.terminated
         for total, mask in ((self.steps, real), (self.episodes, ended), (self.terminations, terminated)):
             total.assign_add(tf.cast(count(mask), tf.float64))
-        usual = masked_mean(tf.abs(unroll.rewards), real & ~unroll.terminated)
-        surplus = count(terminated & (unroll.rewards < -_CRASH * usual)) - self.crash_share * count(ended)
+        surplus = count(_crashes(unroll, real)) - self.crash_share * count(ended)  # Updates a mean over all episodes.
         self.crash_share.assign_add(surplus / tf.cast(tf.maximum(self.episodes.value, 1), tf.float32))
 
     def crash_weight(self) -> float:
@@ -61,12 +69,12 @@ class Horizon(Part):
         if not self._adapts_discounting:
             return self._config.discounting
         length = tf.cast(self.steps / tf.maximum(self.episodes.value, self._config.num_envs), tf.float32)
-        length, usual = tf.minimum(length, _LONGEST), 1 / (1 - self._config.discounting)
+        length, base = tf.minimum(length, _LONGEST), 1 / (1 - self._config.discounting)
         if self._is_continuous:
             if not self._config.init_checkpoint:
-                usual *= (1 + tf.minimum(self.progress / _EARLY, 1.0)) / 2
-            length -= tf.minimum(self.crash_share / _MANY_CRASHES, 1.0) * tf.nn.relu(length - usual)
-        least = tf.cast(self._terminating, tf.float32) * usual
+                base *= (1 + tf.minimum(self.progress / _EARLY, 1.0)) / 2
+            length -= tf.minimum(self.crash_share / _MANY_CRASHES, 1.0) * tf.nn.relu(length - base)
+        least = tf.cast(self._terminating, tf.float32) * base
         return 1 - 1 / tf.clip_by_value(tf.maximum(length, least), _SHORTEST, _LONGEST)
 
     @property
