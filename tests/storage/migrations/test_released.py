@@ -22,7 +22,7 @@ from tests.storage.migrations.make_released import RUNS, briefed, write_datasets
 
 FOLDER = Path(__file__).with_name("released")
 RELEASED = sorted(path.parent for path in FOLDER.glob("*/*/flags.cfg"))
-NEW_IN_THIS_FORMAT = {"iql"}
+NEW_IN_THIS_FORMAT = set()  # The entries of RUNS that were added after the last release.
 # What runs did before these settings existed.
 LATER_SETTINGS = {
     "barrier_cost": "0.0",
