@@ -270,7 +270,8 @@ def test_a_vector_version_without_the_mask_is_not_used():
 
 def test_an_older_run_reads_no_mask_and_its_weights_fit_a_new_one():
     taxi = next(name for name in gym.registry if name.startswith("Taxi-"))
-    (mode,) = {RunFolder(run).read_flags()["env_mode"] for run in ROOT.glob("tests/storage/migrations/released/*/a2c")}
+    runs = ROOT.glob("tests/storage/migrations/released/format-[12]/a2c")
+    (mode,) = {RunFolder(run).read_flags()["env_mode"] for run in runs}
     old, new = source_of(taxi, env_mode=mode), source_of(taxi)
     assert len(stepped(old, 2).observation) == 1 and new.spaces.mask_input.size == 6
     assert read_alike(old.spaces.summary(), new.spaces.summary())
