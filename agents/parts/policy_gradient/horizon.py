@@ -34,9 +34,10 @@ class Horizon(Part):
     of later rewards.
 
     With Box actions, that floor starts at half its height. A new policy that looks far ahead learns to keep still so as
-    not to fall, and stays so. One that first learns to move can learn to stay up afterwards. Where many
-    episodes end in a crash, the horizon rises no further: the penalty itself teaches the policy to avoid one, and from
-    far ahead it outweighs the rewards for moving.
+    not to fall, and stays so. One that first learns to move can learn to stay up afterwards.
+
+    With Box actions, where many episodes end in a crash, the horizon stays within that of `--discounting`. The penalty
+    itself teaches the policy to avoid a crash, and from far ahead it outweighs the rewards for moving.
 
     With Box actions, lambda is high so that a fall is blamed on the steps that led to it. Where episodes do not
     terminate, that only adds variance, and the trace is half as long.
